@@ -1,0 +1,141 @@
+use std::{collections::VecDeque, fmt, time::Duration};
+
+use super::usage::Usage;
+
+/// What happened in one call: its attempts, what they cost, and why retrying stopped.
+///
+/// Only the last 32 attempts keep a [`Record`]. The totals cover all of them.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    recent: VecDeque<Record>,
+    attempts: u32,
+    usage: Usage,
+    pub(crate) stop: Option<StopReason>,
+}
+
+pub(crate) static NO_HISTORY: History =
+    History { recent: VecDeque::new(), attempts: 0, usage: Usage::ZERO, stop: None };
+
+impl History {
+    const KEPT: usize = 32;
+
+    /// How many attempts have ended. One that is still streaming is not counted yet.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The most recent attempts, oldest first.
+    pub fn records(&self) -> impl DoubleEndedIterator<Item = &Record> + ExactSizeIterator {
+        self.recent.iter()
+    }
+
+    /// The tokens reported over all attempts, discarded ones included.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// Why the call gave up, or `None` if it has not.
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        self.stop
+    }
+
+    pub(crate) fn push(&mut self, record: Record) {
+        if self.recent.len() == Self::KEPT {
+            self.recent.pop_front();
+        }
+        self.attempts = record.number;
+        self.usage = self.usage.plus(record.usage.unwrap_or_default());
+        self.recent.push_back(record);
+    }
+}
+
+/// The summary of one attempt.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub(crate) number: u32,
+    pub(crate) outcome: &'static str,
+    pub(crate) duration: Duration,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) decision: Option<(&'static str, String)>,
+    pub(crate) wait: Option<Duration>,
+}
+
+impl Record {
+    /// The attempt's number, from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// `"ok"`, or a label for the failure: the error kind's name for a model call, else `"error"`.
+    pub fn outcome(&self) -> &str {
+        self.outcome
+    }
+
+    /// The time from sending the request to the outcome.
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+
+    /// The tokens that the provider reported for this attempt.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
+    /// The name of the policy that had the last word, if any wanted a retry.
+    pub fn policy(&self) -> Option<&str> {
+        self.decision.as_ref().map(|(policy, _)| *policy)
+    }
+
+    /// Why a retry was wanted: one bounded line, with control characters escaped.
+    pub fn reason(&self) -> Option<&str> {
+        self.decision.as_ref().map(|(_, reason)| reason.as_str())
+    }
+
+    /// The wait before the next attempt, or `None` if this one was not retried.
+    pub fn wait(&self) -> Option<Duration> {
+        self.wait
+    }
+}
+
+/// Why a call ended with a failed or rejected outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// No policy asked for a retry.
+    NotRetryable,
+    /// The policy that wanted a retry has spent its count.
+    Exhausted,
+    /// A policy stopped the retry that another asked for.
+    Vetoed,
+    /// The `max_attempts` limit was reached.
+    MaxAttempts,
+    /// The wait would have been longer than `max_wait`.
+    MaxWait,
+    /// The wait would have ended after `retry_for`.
+    RetryFor,
+    /// The `call_timeout` expired, or would have during the wait.
+    CallTimeout,
+    /// The shared retry budget is empty.
+    Budget,
+    /// Output had reached the caller, and the delivery has no way to recover from there.
+    Delivered,
+    /// The inner service failed while getting ready for the next attempt.
+    NotReady,
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotRetryable => "no policy retries this",
+            Self::Exhausted => "the retries are spent",
+            Self::Vetoed => "a policy stopped the retry",
+            Self::MaxAttempts => "`max_attempts` was reached",
+            Self::MaxWait => "the wait is longer than `max_wait`",
+            Self::RetryFor => "the next attempt would start after `retry_for`",
+            Self::CallTimeout => "no time is left of `call_timeout`",
+            Self::Budget => "the retry `budget` is empty",
+            Self::Delivered => "output was already delivered (see `delivery`)",
+            Self::NotReady => "the inner service failed to get ready",
+        })
+    }
+}

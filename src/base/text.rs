@@ -1,0 +1,40 @@
+//! Makes foreign text fit for a log, a status line or a prompt.
+
+/// At most `max` bytes of `text`, cut at a character boundary.
+pub(crate) fn truncate(text: &str, max: usize) -> &str {
+    let end = (0..=max.min(text.len())).rev().find(|&i| text.is_char_boundary(i));
+    &text[..end.unwrap_or(0)]
+}
+
+/// One bounded line in which nothing can steer a terminal or forge a log record.
+pub(crate) fn printable(text: &str) -> String {
+    const MAX: usize = 600;
+    let mut line = String::new();
+    for c in text.trim().chars() {
+        if line.len() >= MAX {
+            line.push('…');
+            break;
+        }
+        // The two ranges hold the line separators and the marks that reorder text.
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// The length of the longest proper prefix of `bytes` that is also its suffix, in linear time.
+pub(crate) fn longest_border(bytes: &[u8]) -> usize {
+    // Knuth, Morris and Pratt's prefix function.
+    let mut borders = vec![0; bytes.len()];
+    for (end, byte) in bytes.iter().enumerate().skip(1) {
+        let mut border = borders[end - 1];
+        while border > 0 && bytes[border] != *byte {
+            border = borders[border - 1];
+        }
+        borders[end] = border + usize::from(bytes[border] == *byte);
+    }
+    borders.last().copied().unwrap_or(0)
+}

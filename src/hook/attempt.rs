@@ -1,0 +1,103 @@
+use std::{fmt, time::Duration};
+
+use super::{Verdict, ballot::Ballot, call::Call, ledger::Count};
+use crate::base::history::{History, NO_HISTORY};
+
+/// What a policy sees of an attempt that has just ended.
+pub struct Attempt<'a, Req, Res, E> {
+    pub(super) call: &'a Call<Req, Res, E>,
+    pub(super) result: &'a Result<Res, E>,
+    /// `None` while every policy so far has passed.
+    pub(super) ballot: Option<&'a Ballot<Req>>,
+    /// The place in the chain of the policy that is being asked.
+    pub(super) policy: usize,
+}
+
+impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
+    /// The request, with the edits of earlier retries.
+    pub fn request(&self) -> &'a Req {
+        &self.call.request
+    }
+
+    /// What the inner service returned.
+    pub fn result(&self) -> &'a Result<Res, E> {
+        self.result
+    }
+
+    /// The response, if the inner service returned one.
+    pub fn response(&self) -> Option<&'a Res> {
+        self.result.as_ref().ok()
+    }
+
+    /// The error, if the inner service returned one.
+    pub fn error(&self) -> Option<&'a E> {
+        self.result.as_ref().err()
+    }
+
+    /// The attempt's number in this call, from 1.
+    pub fn number(&self) -> u32 {
+        self.call.number()
+    }
+
+    /// The time since the call began.
+    pub fn elapsed(&self) -> Duration {
+        self.call.started.elapsed()
+    }
+
+    /// How many of this call's retries the policy voted for, since the last
+    /// [fresh](super::Retry::fresh) start.
+    pub fn retries(&self) -> u32 {
+        self.count().retries
+    }
+
+    /// The policy's limit on retries, as [`times`](super::PolicyExt::times) left it.
+    pub fn max_retries(&self) -> Option<u32> {
+        self.call.chain.policies[self.policy].max_retries()
+    }
+
+    /// The earlier attempts of this call.
+    pub fn history(&self) -> &'a History {
+        self.call.ledger.get().map_or(&NO_HISTORY, |ledger| &ledger.history)
+    }
+
+    /// The verdict of the policies that have already run. It is never `NotBefore`: see
+    /// [`wait`](Self::wait).
+    pub fn verdict(&self) -> &'a Verdict<Req> {
+        self.ballot.map_or(const { &Verdict::Pass }, |ballot| &ballot.verdict)
+    }
+
+    /// How long a retry would wait, going by the policies that have already run.
+    pub fn wait(&self) -> Duration {
+        self.ballot.map_or(Duration::ZERO, Ballot::wait)
+    }
+
+    /// The layer's `max_wait`, or [`Duration::MAX`] if it has none.
+    pub fn max_wait(&self) -> Duration {
+        self.call.chain.limits.max_wait
+    }
+
+    /// Runs `f` on a value that this policy keeps for the length of this call.
+    ///
+    /// The value starts as `T::default()`. Each policy has its own, one for each type.
+    pub fn with_state<T, R>(&self, f: impl FnOnce(&mut T) -> R) -> R
+    where
+        T: Default + Send + 'static,
+    {
+        self.call.ledger().with_state(self.policy, f)
+    }
+
+    pub(super) fn count(&self) -> Count {
+        self.call.ledger.get().map(|ledger| ledger.count(self.policy)).unwrap_or_default()
+    }
+}
+
+impl<Req: fmt::Debug, Res: fmt::Debug, E: fmt::Debug> fmt::Debug for Attempt<'_, Req, Res, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attempt")
+            .field("number", &self.number())
+            .field("request", self.request())
+            .field("result", self.result)
+            .field("verdict", self.verdict())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,58 @@
+use std::{borrow::Cow, time::Duration};
+
+use super::Verdict;
+
+/// The votes on one outcome, and the rules by which they combine.
+pub(super) struct Ballot<Req> {
+    /// Never `NotBefore`.
+    pub(super) verdict: Verdict<Req>,
+    /// The policy that cast `verdict`.
+    pub(super) decider: usize,
+    /// The latest reason given for wanting a retry. It survives a `Stop`.
+    pub(super) objection: Option<Cow<'static, str>>,
+    /// The policies that voted `Retry`.
+    pub(super) retriers: Vec<usize>,
+    /// The policies that voted `NotBefore`, with their waits.
+    pub(super) floors: Vec<(usize, Duration)>,
+    /// The delay that a `Retry` without one takes over.
+    inherited: Duration,
+}
+
+impl<Req> Ballot<Req> {
+    pub(super) fn new() -> Self {
+        Self {
+            verdict: Verdict::Pass,
+            decider: 0,
+            objection: None,
+            retriers: Vec::new(),
+            floors: Vec::new(),
+            inherited: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn cast(&mut self, policy: usize, verdict: Verdict<Req>) {
+        match &verdict {
+            Verdict::Pass => return,
+            Verdict::NotBefore(floor) => return self.floors.push((policy, *floor)),
+            Verdict::Exhausted(_) if !matches!(self.verdict, Verdict::Pass) => return,
+            Verdict::Exhausted(reason) => self.objection = Some(reason.clone()),
+            Verdict::Stop => self.inherited = Duration::ZERO,
+            Verdict::Retry(retry) => {
+                self.objection = Some(retry.reason.clone());
+                self.inherited = retry.delay.unwrap_or(self.inherited);
+                self.retriers.push(policy);
+            }
+        }
+        self.verdict = verdict;
+        self.decider = policy;
+    }
+
+    pub(super) fn wait(&self) -> Duration {
+        let (delay, last_counted) = match &self.verdict {
+            Verdict::Retry(retry) if retry.fresh => (retry.delay.unwrap_or_default(), self.decider),
+            _ => (self.inherited, usize::MAX),
+        };
+        let floors = self.floors.iter().filter(|(policy, _)| *policy <= last_counted);
+        floors.fold(delay, |wait, (_, floor)| wait.max(*floor))
+    }
+}

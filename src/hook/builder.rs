@@ -1,0 +1,97 @@
+/// The builder methods of every layer that owns a chain, which it lends through `chain_mut`.
+///
+/// Closures are taken here, and not by free functions, because only here are their argument
+/// types inferred.
+macro_rules! chain_methods {
+    ($Req:ty, $Res:ty, $E:ty) => {
+        /// Adds a policy. Those added earlier outrank it.
+        pub fn policy(
+            mut self,
+            policy: impl $crate::RetryPolicy<$Req, $Res, $E> + 'static,
+        ) -> Self {
+            self.chain_mut().policies.push(std::sync::Arc::new(policy));
+            self
+        }
+
+        /// Adds a policy that retries whenever `predicate` holds, for an error or a success.
+        ///
+        /// It has no limit unless [`times`](Self::times) follows.
+        pub fn retry_if<F>(self, predicate: F) -> Self
+        where
+            F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> bool + Send + Sync + 'static,
+        {
+            self.policy($crate::hook::RetryIf(predicate))
+        }
+
+        /// Adds a policy that returns a [`Verdict`](crate::Verdict), and so can give a reason,
+        /// wait, edit the request or veto.
+        pub fn decide<F>(self, decide: F) -> Self
+        where
+            F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> $crate::Verdict<$Req>,
+            F: Send + Sync + 'static,
+        {
+            self.policy($crate::hook::Decide(decide))
+        }
+
+        /// Adds a policy that needs to await something for its verdict.
+        ///
+        /// The future cannot borrow the attempt: copy what it needs first, as in
+        /// `|a| { let n = a.number(); async move { .. } }`.
+        pub fn decide_async<F, Fut>(self, decide: F) -> Self
+        where
+            F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> Fut + Send + Sync + 'static,
+            Fut: Future<Output = $crate::Verdict<$Req>> + Send + 'static,
+        {
+            self.policy($crate::hook::DecideAsync(decide))
+        }
+
+        /// Applies [`PolicyExt::times`](crate::PolicyExt::times) to the policy just added, if any.
+        pub fn times(mut self, retries: u32) -> Self {
+            match self.chain_mut().policies.pop() {
+                Some(last) => self.policy($crate::PolicyExt::times(last, retries)),
+                None => self,
+            }
+        }
+
+        /// Applies [`PolicyExt::with_backoff`](crate::PolicyExt::with_backoff) to the policy just
+        /// added, if any.
+        pub fn with_backoff(mut self, backoff: $crate::Backoff) -> Self {
+            match self.chain_mut().policies.pop() {
+                Some(last) => self.policy($crate::PolicyExt::with_backoff(last, backoff)),
+                None => self,
+            }
+        }
+
+        /// Applies [`PolicyExt::named`](crate::PolicyExt::named) to the policy just added, if any.
+        pub fn named(mut self, name: &'static str) -> Self {
+            match self.chain_mut().policies.pop() {
+                Some(last) => self.policy($crate::PolicyExt::named(last, name)),
+                None => self,
+            }
+        }
+
+        /// Pays for retries from a budget that calls share, so that an outage cannot multiply
+        /// load. Each call deposits once, and each retry withdraws once.
+        ///
+        /// [`TpsBudget`](tower::retry::budget::TpsBudget) is tower's implementation.
+        pub fn budget<T>(mut self, budget: std::sync::Arc<T>) -> Self
+        where
+            T: tower::retry::budget::Budget + Send + Sync + 'static,
+        {
+            self.chain_mut().limits.budget = Some(budget);
+            self
+        }
+
+        /// Tells `observer` of each step of each call. It runs inside the call's `poll`, so it
+        /// must not block.
+        pub fn observe<F>(mut self, observer: F) -> Self
+        where
+            F: Fn(&$crate::CallEvent<'_>) + Send + Sync + 'static,
+        {
+            self.chain_mut().observers.push(std::sync::Arc::new(observer));
+            self
+        }
+    };
+}
+
+pub(crate) use chain_methods;

@@ -1,0 +1,70 @@
+use std::{fmt, sync::Arc};
+
+use super::{CallEvent, RetryPolicy, limits::Limits};
+use crate::base::usage::Usage;
+
+type Observer = Arc<dyn Fn(&CallEvent<'_>) + Send + Sync>;
+type Summarize<Res, E> = fn(&Result<Res, E>) -> Summary;
+
+/// Everything that a layer's calls have in common.
+pub(crate) struct Chain<Req, Res, E> {
+    /// Outermost first.
+    pub(crate) policies: Vec<Arc<dyn RetryPolicy<Req, Res, E>>>,
+    pub(crate) observers: Vec<Observer>,
+    pub(crate) limits: Limits,
+    /// Set by an owner that can see into responses. It then reports `Receiving` itself.
+    pub(crate) summarize: Option<Summarize<Res, E>>,
+}
+
+/// What the history needs to know about an outcome.
+pub(crate) struct Summary {
+    /// A label for what went wrong, if anything did.
+    pub(crate) failure: Option<&'static str>,
+    pub(crate) usage: Option<Usage>,
+    /// The response is still streaming: if it is accepted, the call will be reopened at its end.
+    pub(crate) open: bool,
+}
+
+impl<Req, Res, E> Chain<Req, Res, E> {
+    pub(crate) fn new() -> Self {
+        Self { policies: Vec::new(), observers: Vec::new(), limits: Limits::NONE, summarize: None }
+    }
+
+    #[inline]
+    pub(crate) fn notify(&self, event: CallEvent<'_>) {
+        for observer in &self.observers {
+            observer(&event);
+        }
+    }
+
+    /// Whether anyone will read the history of a call that succeeds at once.
+    pub(super) fn is_watched(&self) -> bool {
+        !self.observers.is_empty() || self.summarize.is_some()
+    }
+
+    pub(super) fn summary(&self, result: &Result<Res, E>) -> Summary {
+        match self.summarize {
+            Some(summarize) => summarize(result),
+            None => {
+                Summary { failure: result.is_err().then_some("error"), usage: None, open: false }
+            }
+        }
+    }
+}
+
+impl<Req, Res, E> Clone for Chain<Req, Res, E> {
+    fn clone(&self) -> Self {
+        Self {
+            policies: self.policies.clone(),
+            observers: self.observers.clone(),
+            limits: self.limits.clone(),
+            summarize: self.summarize,
+        }
+    }
+}
+
+impl<Req, Res, E> fmt::Debug for Chain<Req, Res, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.policies.iter().map(|policy| policy.name())).finish()
+    }
+}

@@ -1,0 +1,70 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use tower_layer::Layer;
+
+use super::{Chain, RetryHook, chain_methods};
+
+/// Runs a chain of [`RetryPolicy`](super::RetryPolicy) values on every outcome of a service.
+///
+/// Name the request, response and error types in `new`, and the closures need no annotations.
+/// The [module's documentation](super) has an example.
+pub struct RetryHookLayer<Req, Res, E> {
+    chain: Arc<Chain<Req, Res, E>>,
+}
+
+impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
+    /// A layer with no policies, no limits and no delays.
+    pub fn new() -> Self {
+        Self { chain: Arc::new(Chain::new()) }
+    }
+
+    chain_methods!(Req, Res, E);
+
+    /// Makes at most this many attempts in a call, the first included, whatever the policies say.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.chain_mut().limits.max_attempts = Some(attempts);
+        self
+    }
+
+    /// Returns the outcome at once where a retry would have to wait longer than this.
+    pub fn max_wait(mut self, limit: Duration) -> Self {
+        self.chain_mut().limits.max_wait = limit;
+        self
+    }
+
+    /// Starts no attempt later than this after the call began. One in flight is not cut short.
+    pub fn retry_for(mut self, limit: Duration) -> Self {
+        self.chain_mut().limits.retry_for = limit;
+        self
+    }
+
+    fn chain_mut(&mut self) -> &mut Chain<Req, Res, E> {
+        Arc::make_mut(&mut self.chain)
+    }
+}
+
+impl<S, Req, Res, E> Layer<S> for RetryHookLayer<Req, Res, E> {
+    type Service = RetryHook<S, Req, Res, E>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        RetryHook { inner, chain: self.chain.clone() }
+    }
+}
+
+impl<Req: 'static, Res: 'static, E: 'static> Default for RetryHookLayer<Req, Res, E> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<Req, Res, E> Clone for RetryHookLayer<Req, Res, E> {
+    fn clone(&self) -> Self {
+        Self { chain: self.chain.clone() }
+    }
+}
+
+impl<Req, Res, E> fmt::Debug for RetryHookLayer<Req, Res, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RetryHookLayer").field("policies", &self.chain).finish()
+    }
+}

@@ -1,0 +1,89 @@
+//! Middleware that asks a chain of policies about every outcome, and calls again if they say so.
+//!
+//! It knows nothing about models or HTTP: the request is any `Clone` type, and the response and
+//! the error are the inner service's own.
+//!
+//! # Example
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_retry_hook::{Backoff, RetryHookLayer};
+//!
+//! #[derive(Debug)]
+//! enum MyError {
+//!     Unavailable,
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), MyError> {
+//! # let script = vec![Ok("A whole sentence.".to_owned()), Ok("Hm".to_owned()), Err(MyError::Unavailable)];
+//! # let script = std::sync::Arc::new(std::sync::Mutex::new(script));
+//! # let my_model = tower::service_fn(move |_: &str| std::future::ready(script.lock().unwrap().pop().unwrap()));
+//! let service = ServiceBuilder::new()
+//!     .layer(
+//!         RetryHookLayer::<&str, String, MyError>::new()
+//!             .retry_if(|a| matches!(a.error(), Some(MyError::Unavailable)))
+//!             .with_backoff(Backoff::exponential(Duration::from_secs(1)))
+//!             .retry_if(|a| a.response().is_some_and(|text| text.len() < 10))
+//!             .times(2),
+//!     )
+//!     .service(my_model);
+//!
+//! assert_eq!(service.oneshot("Say something.").await?, "A whole sentence.");
+//! # Ok(()) }
+//! ```
+//!
+//! # Customising
+//!
+//! A policy is a predicate ([`retry_if`](RetryHookLayer::retry_if)), a closure that returns a
+//! [`Verdict`] ([`decide`](RetryHookLayer::decide), [`decide_async`](RetryHookLayer::decide_async)),
+//! or a type that implements [`RetryPolicy`]. The layer has no limit and no delay of its own.
+//!
+//! # When policies run
+//!
+//! After every attempt, failed or not, every policy runs, the last one added first. As with
+//! tower's layers, the first one added is outermost: it sees the others' verdict and has the last
+//! word. Then the limits apply. Unless a retry survives both, the caller gets the outcome unchanged.
+//!
+//! # Why `Clone`
+//!
+//! The request is cloned for each attempt. The service is cloned into the response future, which
+//! outlives the `&mut self` of `call` and has to call it again. Put a service that is not `Clone`
+//! behind `tower::buffer::Buffer`.
+
+mod attempt;
+mod backoff;
+mod ballot;
+mod builder;
+mod call;
+mod chain;
+mod closure;
+mod future;
+mod layer;
+mod ledger;
+mod limits;
+mod observe;
+mod policy;
+mod service;
+mod status;
+mod tuned;
+mod verdict;
+
+pub use self::{
+    attempt::Attempt,
+    backoff::Backoff,
+    future::ResponseFuture,
+    layer::RetryHookLayer,
+    observe::CallEvent,
+    policy::RetryPolicy,
+    service::RetryHook,
+    status::{Status, StatusWatch},
+    tuned::{PolicyExt, Tuned},
+    verdict::{Decision, Retry, Verdict},
+};
+pub(crate) use self::{
+    builder::chain_methods,
+    chain::{Chain, Summary},
+    closure::{Decide, DecideAsync, RetryIf},
+};

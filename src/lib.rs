@@ -1,0 +1,8 @@
+//! Tower middleware that retries model calls.
+
+#![forbid(unsafe_code)]
+
+pub mod base;
+pub mod hook;
+
+pub use hook::{Attempt, Backoff, CallEvent, PolicyExt, RetryPolicy, Verdict};
