@@ -4,5 +4,6 @@
 
 pub mod base;
 pub mod hook;
+pub mod stall;
 
 pub use hook::{Attempt, Backoff, CallEvent, PolicyExt, RetryPolicy, Verdict};

@@ -1,0 +1,69 @@
+use std::{
+    marker::PhantomData,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use http::Response;
+use pin_project_lite::pin_project;
+
+use super::{Bodies, StallBody, StallStream, Stalled, Streams, watchdog::Watchdog};
+use crate::base::BoxError;
+
+pin_project! {
+    /// The response future of [`StallTimeout`](super::StallTimeout).
+    #[derive(Debug)]
+    pub struct ResponseFuture<F, Kind = Bodies> {
+        // `None` after a stall.
+        #[pin]
+        inner: Option<F>,
+        watchdog: Watchdog,
+        kind: PhantomData<Kind>,
+    }
+}
+
+impl<F: Future, Kind> ResponseFuture<F, Kind> {
+    pub(super) fn new(inner: F, watchdog: Watchdog) -> Self {
+        Self { inner: Some(inner), watchdog, kind: PhantomData }
+    }
+
+    fn poll_head(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(F::Output, Watchdog), Stalled>> {
+        let mut this = self.project();
+        let inner = this.inner.as_mut().as_pin_mut().expect("polled after completion");
+        if let Poll::Ready(output) = inner.poll(cx) {
+            return Poll::Ready(Ok((output, this.watchdog.hand_over())));
+        }
+        let stalled = ready!(this.watchdog.poll_stalled(cx));
+        this.inner.set(None);
+        Poll::Ready(Err(stalled))
+    }
+}
+
+impl<F, B, E> Future for ResponseFuture<F, Bodies>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    E: Into<BoxError>,
+{
+    type Output = Result<Response<StallBody<B>>, BoxError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let (result, watchdog) = ready!(self.poll_head(cx))?;
+        Poll::Ready(Ok(result.map_err(Into::into)?.map(|body| StallBody::watched(body, watchdog))))
+    }
+}
+
+impl<F, S, E> Future for ResponseFuture<F, Streams>
+where
+    F: Future<Output = Result<S, E>>,
+    E: From<Stalled>,
+{
+    type Output = Result<StallStream<S>, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let (result, watchdog) = ready!(self.poll_head(cx))?;
+        Poll::Ready(result.map(|stream| StallStream::watched(stream, watchdog)))
+    }
+}
