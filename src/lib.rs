@@ -5,5 +5,6 @@
 pub mod base;
 pub mod hook;
 pub mod stall;
+pub mod wire;
 
 pub use hook::{Attempt, Backoff, CallEvent, PolicyExt, RetryPolicy, Verdict};

@@ -1,0 +1,55 @@
+//! Errors from the client below.
+//!
+//! They are told apart by their texts. Most of the types are private, and a downcast to the
+//! public ones would work only for the version of hyper, h2 or rustls that this crate had named.
+
+use std::{error::Error, io};
+
+use super::{ErrorKind, Failure};
+
+const BAD_CERTIFICATE: &[&str] = &["invalid peer certificate", "certificate verify failed"];
+const BAD_REQUEST: &[&str] =
+    &["invalid URL", "client error (User", "builder error", "unsupported scheme"];
+const UNSENT: &[&str] = &[
+    "client error (Connect)",
+    "tcp connect error",
+    "dns error",
+    // HTTP/2's `REFUSED_STREAM`, and a `GOAWAY` that leaves this stream out.
+    "refused stream before processing",
+    "connection error received: not a result of an error",
+    // tower's `LoadShed`.
+    "service overloaded",
+];
+
+/// An error and its causes, outermost first.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    let next = |error: &&'a (dyn Error + 'static)| match error.downcast_ref::<io::Error>() {
+        // `io::Error::source` skips the error that it wraps.
+        Some(io) => io.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+        None => (*error).source(),
+    };
+    // A chain may loop.
+    std::iter::successors(Some(error), next).take(32)
+}
+
+/// Classifies an error that came before the response head, or else `in_body`.
+pub(crate) fn transport(error: &(dyn Error + 'static), in_body: bool) -> Failure {
+    let mut texts: Vec<_> = causes(error).map(ToString::to_string).collect();
+    texts.dedup();
+    let message = texts.join(": ");
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    let kind = if in_body {
+        ErrorKind::Cut
+    } else if says(BAD_CERTIFICATE) {
+        ErrorKind::Certificate
+    } else if says(BAD_REQUEST) {
+        ErrorKind::InvalidRequest
+    } else {
+        ErrorKind::Network
+    };
+    let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let refused = io_errors.any(|io| io.kind() == io::ErrorKind::ConnectionRefused);
+    Failure { unsent: !in_body && (refused || says(UNSENT)), ..Failure::new(kind, message) }
+}

@@ -1,0 +1,121 @@
+//! Anthropic's Messages.
+
+mod splice;
+
+use super::{Decoded, Paths, Wire};
+use crate::wire::{
+    answer::{Answer, Block, Fragment, total},
+    json::Json,
+    splice::Splice,
+};
+
+pub(super) struct Anthropic;
+
+impl Wire for Anthropic {
+    fn serves(&self, path: &str, body: Json<'_>) -> bool {
+        let vertex = path.ends_with("awPredict") && path.contains("/publishers/anthropic/");
+        // Many other APIs have a `/messages`, and counting tokens on Vertex has the same suffix.
+        let messages = path.ends_with("/messages") && body.get("messages").is_array();
+        path.ends_with("/v1/messages") || messages || vertex && !path.contains("/count-tokens:")
+    }
+
+    fn token_limits(&self) -> Paths {
+        &[&["max_tokens"]]
+    }
+
+    fn stop_sequences(&self) -> Paths {
+        &[&["stop_sequences"]]
+    }
+
+    fn is_constrained(&self, body: Json<'_>) -> bool {
+        body.get("output_format").or(body.at(&["output_config", "format"])).is_set()
+    }
+
+    fn decode<'a>(&self, json: Json<'a>, _: bool, answer: &mut Answer) -> Decoded<'a> {
+        let [kind, index, delta] = json.pick(["type", "index", "delta"]);
+        match kind.name() {
+            b"content_block_delta" => read_delta(delta, index, answer),
+            b"content_block_start" => read_block(json.get("content_block"), index.u64(), answer),
+            b"content_block_stop" => {
+                answer.marks.reasoning = answer.block == Block::Reasoning;
+                (answer.block, answer.block_open) = (Block::Text, false);
+            }
+            b"message_start" => read_message(json.get("message"), answer),
+            b"message_delta" => {
+                count(json.get("usage"), answer);
+                answer.marks.ending = true;
+                answer.finish(delta.get("stop_reason"));
+            }
+            b"message_stop" => answer.end(),
+            b"message" | b"" if json.get("content").is_array() => {
+                read_message(json, answer);
+                answer.finish(json.get("stop_reason"));
+                answer.end();
+            }
+            _ => return Decoded::Unknown,
+        }
+        Decoded::Known
+    }
+
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<splice::AnthropicSplice>::default()
+    }
+}
+
+fn read_message(message: Json<'_>, answer: &mut Answer) {
+    count(message.get("usage"), answer);
+    for (index, block) in message.get("content").items().enumerate() {
+        read_block(block, Some(index as u64), answer);
+    }
+}
+
+fn read_block(block: Json<'_>, key: Option<u64>, answer: &mut Answer) {
+    answer.block = match block.get("type").name() {
+        b"text" => {
+            answer.text(block.get("text"));
+            Block::Text
+        }
+        b"thinking" | b"redacted_thinking" => {
+            answer.hidden_reasoning();
+            answer.reasoning(block.get("thinking"));
+            Block::Reasoning
+        }
+        b"tool_use" => {
+            let [id, name, input] = block.pick(["id", "name", "input"]);
+            // In a stream, `{}` only holds the place of the arguments.
+            let arguments =
+                if input.is_set() || !answer.streamed { input } else { Json::default() };
+            answer.tool_call(Fragment { key, id, name, arguments, ..Fragment::default() });
+            Block::Tool
+        }
+        _ => {
+            answer.other();
+            Block::Other
+        }
+    };
+}
+
+fn read_delta(delta: Json<'_>, index: Json<'_>, answer: &mut Answer) {
+    let [kind, text] = delta.pick(["type", "text"]);
+    match (kind.name(), answer.block) {
+        (b"text_delta", _) => answer.text(text),
+        (b"thinking_delta" | b"signature_delta", _) => {
+            answer.hidden_reasoning();
+            answer.reasoning(delta.get("thinking"));
+        }
+        (b"input_json_delta", Block::Other) => answer.other(),
+        (b"input_json_delta", _) => {
+            let arguments = delta.get("partial_json");
+            answer.tool_call(Fragment { key: index.u64(), arguments, ..Fragment::default() });
+        }
+        _ => answer.marks.progress = true,
+    }
+}
+
+fn count(usage: Json<'_>, answer: &mut Answer) {
+    let input =
+        usage.pick(["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]);
+    // The closing report may leave out what the opening one said about the prompt.
+    let input = total(input).max(answer.usage.map(|usage| usage.input));
+    answer.count(input, usage.get("output_tokens").u64());
+}

@@ -1,0 +1,141 @@
+//! Chat Completions, as OpenAI, Azure, OpenRouter, DeepSeek, Groq, Mistral, vLLM and llama.cpp
+//! speak it.
+
+mod splice;
+
+use super::{Decoded, Paths, Wire};
+use crate::wire::{
+    FinishReason,
+    answer::{Answer, Fragment},
+    classify::holds_error,
+    json::Json,
+    splice::Splice,
+};
+
+pub(super) struct Chat;
+
+impl Wire for Chat {
+    fn serves(&self, path: &str, _: Json<'_>) -> bool {
+        path.ends_with("/chat/completions")
+    }
+
+    fn token_limits(&self) -> Paths {
+        &[&["max_completion_tokens"], &["max_tokens"]]
+    }
+
+    fn choice_counts(&self) -> Paths {
+        &[&["n"]]
+    }
+
+    fn stop_sequences(&self) -> Paths {
+        &[&["stop"]]
+    }
+
+    fn is_constrained(&self, body: Json<'_>) -> bool {
+        !matches!(body.at(&["response_format", "type"]).name(), b"" | b"text")
+            || body.members().any(|(key, value)| {
+                let key = key.name();
+                let constrains = matches!(key, b"grammar" | b"json_schema" | b"structured_outputs");
+                (constrains || key.starts_with(b"guided_")) && value.is_set()
+            })
+    }
+
+    fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a> {
+        let [choices, usage, error, groq] = json.pick(["choices", "usage", "error", "x_groq"]);
+        let [groq_usage, groq_error] = groq.pick(["usage", "error"]);
+        let [input, output] = usage.or(groq_usage).pick(["prompt_tokens", "completion_tokens"]);
+        answer.count(input.u64(), output.u64());
+        if holds_error(error) {
+            return Decoded::Error(json);
+        } else if holds_error(groq_error) {
+            return Decoded::Error(groq);
+        } else if !choices.is_array() {
+            return Decoded::Unknown;
+        }
+        let mut plain = bare && !answer.streamed;
+        for (place, choice) in choices.items().enumerate() {
+            let [index, delta, message, finish, native, error] = choice.pick([
+                "index",
+                "delta",
+                "message",
+                "finish_reason",
+                "native_finish_reason",
+                "error",
+            ]);
+            if holds_error(error) {
+                return Decoded::Error(choice);
+            }
+            answer.choose(index.u64().unwrap_or(place as u64));
+            // Perplexity sends both: in a stream the message repeats all the deltas so far.
+            let whole = message.exists() && (bare || !delta.exists() && !answer.has_output());
+            plain |= bare && whole;
+            read_message(if whole { message } else { delta }, whole, answer);
+            answer.finish(finish);
+            if Answer::names_token_limit(native) {
+                answer.finish_as(FinishReason::TokenLimit);
+            }
+        }
+        if plain {
+            answer.end();
+        }
+        Decoded::Known
+    }
+
+    fn ends_with_done(&self) -> bool {
+        true
+    }
+
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<splice::ChatSplice>::default()
+    }
+}
+
+fn read_message(message: Json<'_>, whole: bool, answer: &mut Answer) {
+    let [mut content, mut reasoning, mut details, mut calls] = [Json::default(); 4];
+    for (key, value) in message.members().filter(|(_, value)| value.is_set()) {
+        match key.name() {
+            b"content" => content = value,
+            b"reasoning" | b"reasoning_content" => reasoning = value,
+            b"reasoning_details" => details = value,
+            b"tool_calls" => calls = value,
+            b"refusal" => answer.refusal(value),
+            b"function_call" => {
+                let [name, arguments] = value.pick(["name", "arguments"]);
+                answer.tool_call(Fragment { key: Some(0), name, arguments, ..Fragment::default() });
+            }
+            b"audio" | b"images" | b"executed_tools" => answer.other(),
+            _ => {}
+        }
+    }
+    answer.reasoning(reasoning);
+    for detail in details.items() {
+        answer.hidden_reasoning();
+        // The details repeat `reasoning`, where there is one.
+        if !reasoning.exists() {
+            answer.reasoning(detail.get("text").or(detail.get("summary")));
+        }
+    }
+    answer.text(content);
+    for part in content.items() {
+        match part.get("type").name() {
+            b"text" => answer.text(part.get("text")),
+            b"thinking" => {
+                part.get("thinking").items().for_each(|t| answer.reasoning(t.get("text")))
+            }
+            _ => answer.other(),
+        }
+    }
+    for call in calls.items() {
+        let [index, id, function, custom] = call.pick(["index", "id", "function", "custom"]);
+        let [name, arguments, input] = function.or(custom).pick(["name", "arguments", "input"]);
+        answer.tool_call(Fragment {
+            key: index.u64(),
+            whole,
+            id,
+            name,
+            arguments: arguments.or(input),
+            free_form: custom.is_set(),
+            recap: false,
+        });
+    }
+}

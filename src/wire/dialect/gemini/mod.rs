@@ -1,0 +1,119 @@
+//! Google's `generateContent`, plain or streamed as events or as one JSON array.
+
+mod splice;
+
+use super::{Decoded, Paths, Wire};
+use crate::wire::{
+    Role,
+    answer::{Answer, Fragment, total},
+    json::{Json, quote},
+    splice::Splice,
+};
+
+pub(super) struct Gemini;
+
+const STREAMING: &str = ":streamGenerateContent";
+
+impl Wire for Gemini {
+    fn serves(&self, path: &str, body: Json<'_>) -> bool {
+        // Code Assist has the same methods, but wraps the request and every chunk.
+        (path.ends_with(":generateContent") || path.ends_with(STREAMING))
+            && !body.get("request").exists()
+    }
+
+    fn streams(&self, path: &str, _: Json<'_>) -> bool {
+        path.ends_with(STREAMING)
+    }
+
+    fn turns_key(&self) -> &'static str {
+        "contents"
+    }
+
+    fn turn(&self, role: Role, text: &str) -> String {
+        let role = if role == Role::Assistant { "model" } else { role.name() };
+        format!(r#"{{"role":"{role}","parts":[{}]}}"#, self.text_part(text))
+    }
+
+    fn text_part(&self, text: &str) -> String {
+        format!(r#"{{"text":{}}}"#, quote(text))
+    }
+
+    fn token_limits(&self) -> Paths {
+        &[
+            &["generation_config", "maxOutputTokens"],
+            &["generation_config", "max_output_tokens"],
+            &["generationConfig", "max_output_tokens"],
+            &["generationConfig", "maxOutputTokens"],
+        ]
+    }
+
+    fn choice_counts(&self) -> Paths {
+        &[&["generationConfig", "candidateCount"], &["generation_config", "candidate_count"]]
+    }
+
+    fn stop_sequences(&self) -> Paths {
+        &[&["generationConfig", "stopSequences"], &["generation_config", "stop_sequences"]]
+    }
+
+    fn is_constrained(&self, body: Json<'_>) -> bool {
+        let config = body.get("generationConfig").or(body.get("generation_config"));
+        config.members().any(|(key, value)| match key.name() {
+            b"responseMimeType" | b"response_mime_type" => {
+                value.is_set() && value.name() != b"text/plain"
+            }
+            key => key.starts_with(b"response") && key.ends_with(b"chema") && value.is_set(),
+        })
+    }
+
+    fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a> {
+        let [candidates, usage, feedback] =
+            json.pick(["candidates", "usageMetadata", "promptFeedback"]);
+        if !candidates.or(usage).or(feedback).exists() {
+            return Decoded::Unknown;
+        }
+        let [input, output, thoughts] =
+            usage.pick(["promptTokenCount", "candidatesTokenCount", "thoughtsTokenCount"]);
+        answer.count(input.u64(), total([output, thoughts]));
+        for candidate in candidates.items() {
+            let [index, content, finish] = candidate.pick(["index", "content", "finishReason"]);
+            answer.choose(index.u64().unwrap_or(0));
+            content.get("parts").items().for_each(|part| read_part(part, answer));
+            if finish.name() != b"FINISH_REASON_UNSPECIFIED" {
+                answer.finish(finish);
+            }
+        }
+        if feedback.get("blockReason").is_set() {
+            answer.finish_blocked();
+        }
+        if bare && !answer.streamed {
+            answer.end();
+        }
+        Decoded::Known
+    }
+
+    fn has_end_marker(&self) -> bool {
+        false
+    }
+
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<splice::GeminiSplice>::default()
+    }
+}
+
+fn read_part(part: Json<'_>, answer: &mut Answer) {
+    let [text, thought, call] = part.pick(["text", "thought", "functionCall"]);
+    let is_content =
+        |(key, value): (Json<'_>, Json<'_>)| !key.name().starts_with(b"thought") && value.is_set();
+    if call.exists() {
+        let [id, name, arguments] = call.pick(["id", "name", "args"]);
+        answer.marks.tool = true;
+        answer.tool_call(Fragment { id, name, arguments, whole: true, ..Fragment::default() });
+    } else if thought.is_set() {
+        answer.marks.reasoning = true;
+        answer.reasoning(text);
+    } else if text.exists() {
+        answer.text(text);
+    } else if part.members().any(is_content) {
+        answer.other();
+    }
+}

@@ -1,0 +1,116 @@
+//! The providers' formats, a module each.
+
+mod anthropic;
+mod chat;
+mod gemini;
+mod ollama;
+mod responses;
+
+use super::{
+    Role,
+    answer::Answer,
+    json::{Json, quote},
+    splice::Splice,
+};
+
+/// A provider's wire format.
+///
+/// It is recognised from the request. [`ModelRequest::with_dialect`](crate::ModelRequest::with_dialect)
+/// overrides that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// OpenAI's Chat Completions and the many servers that copy it: `…/chat/completions`.
+    Chat,
+    /// OpenAI's Responses: `…/responses`.
+    Responses,
+    /// Anthropic's Messages: `…/messages`, and `:rawPredict` on Vertex.
+    Anthropic,
+    /// Google's `:generateContent` and `:streamGenerateContent`.
+    Gemini,
+    /// Ollama's `/api/chat` and `/api/generate`.
+    Ollama,
+}
+
+impl Dialect {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
+
+    #[inline]
+    pub(super) fn wire(self) -> &'static dyn Wire {
+        match self {
+            Self::Chat => &chat::Chat,
+            Self::Responses => &responses::Responses,
+            Self::Anthropic => &anthropic::Anthropic,
+            Self::Gemini => &gemini::Gemini,
+            Self::Ollama => &ollama::Ollama,
+        }
+    }
+}
+
+/// What a dialect made of one JSON frame.
+pub(super) enum Decoded<'a> {
+    Known,
+    Unknown,
+    /// A provider's error, for the classifier.
+    Error(Json<'a>),
+}
+
+/// Paths to places in a request.
+pub(super) type Paths = &'static [&'static [&'static str]];
+
+/// All that differs between dialects. The defaults are the commonest case.
+pub(super) trait Wire: Sync {
+    /// Whether a `POST` of `body` to `path` is in this dialect.
+    fn serves(&self, path: &str, body: Json<'_>) -> bool;
+
+    fn streams(&self, _path: &str, body: Json<'_>) -> bool {
+        body.get("stream").bool() == Some(true)
+    }
+
+    /// The key of the conversation.
+    fn turns_key(&self) -> &'static str {
+        "messages"
+    }
+
+    /// One turn of the conversation, as JSON.
+    fn turn(&self, role: Role, text: &str) -> String {
+        format!(r#"{{"role":"{}","content":{}}}"#, role.name(), quote(text))
+    }
+
+    /// One more part for an assistant turn whose content is an array.
+    fn text_part(&self, text: &str) -> String {
+        format!(r#"{{"type":"text","text":{}}}"#, quote(text))
+    }
+
+    /// Where the output token limit may stand: the strongest first, the most widely read last.
+    fn token_limits(&self) -> Paths;
+
+    /// Where the number of choices may stand.
+    fn choice_counts(&self) -> Paths {
+        &[]
+    }
+
+    /// Where stop sequences may stand.
+    fn stop_sequences(&self) -> Paths {
+        &[]
+    }
+
+    /// Whether the request forces the answer into a schema or grammar.
+    fn is_constrained(&self, body: Json<'_>) -> bool;
+
+    /// Reports one frame into `answer`. It is `bare` if the body is not events or an array.
+    fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a>;
+
+    /// Whether something marks the end of a stream, after the finish reason.
+    fn has_end_marker(&self) -> bool {
+        true
+    }
+
+    /// Whether that marker is `[DONE]`.
+    fn ends_with_done(&self) -> bool {
+        false
+    }
+
+    fn splice(&self) -> Box<dyn Splice>;
+}

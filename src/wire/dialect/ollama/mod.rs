@@ -1,0 +1,67 @@
+//! Ollama's own API: one JSON object a line.
+
+mod splice;
+
+use super::{Decoded, Paths, Wire};
+use crate::wire::{
+    answer::{Answer, Fragment},
+    json::Json,
+    splice::Splice,
+};
+
+pub(super) struct Ollama;
+
+impl Wire for Ollama {
+    fn serves(&self, path: &str, body: Json<'_>) -> bool {
+        // Many web apps have an `/api/chat` too, but theirs takes no model.
+        (path.ends_with("/api/chat") || path.ends_with("/api/generate"))
+            && body.get("model").exists()
+    }
+
+    fn streams(&self, _: &str, body: Json<'_>) -> bool {
+        body.get("stream").bool() != Some(false)
+    }
+
+    fn token_limits(&self) -> Paths {
+        &[&["options", "num_predict"]]
+    }
+
+    fn stop_sequences(&self) -> Paths {
+        &[&["options", "stop"]]
+    }
+
+    fn is_constrained(&self, body: Json<'_>) -> bool {
+        body.get("format").is_set()
+    }
+
+    fn decode<'a>(&self, json: Json<'a>, _: bool, answer: &mut Answer) -> Decoded<'a> {
+        let [message, done, response, thinking] =
+            json.pick(["message", "done", "response", "thinking"]);
+        if !done.exists() && !message.is_object() {
+            return Decoded::Unknown;
+        }
+        let [content, thought, calls] = message.pick(["content", "thinking", "tool_calls"]);
+        answer.reasoning(thought.or(thinking));
+        answer.text(content.or(response));
+        for call in calls.items() {
+            let [name, arguments] = call.get("function").pick(["name", "arguments"]);
+            let id = call.get("id");
+            answer.tool_call(Fragment { id, name, arguments, whole: true, ..Fragment::default() });
+        }
+        if done.is_set() {
+            let [reason, input, output] =
+                json.pick(["done_reason", "prompt_eval_count", "eval_count"]);
+            if message.get("images").or(json.get("image")).is_set() {
+                answer.other();
+            }
+            answer.count(input.u64(), output.u64());
+            answer.finish(reason);
+            answer.end();
+        }
+        Decoded::Known
+    }
+
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<splice::OllamaSplice>::default()
+    }
+}

@@ -1,0 +1,155 @@
+//! OpenAI's Responses.
+
+mod splice;
+
+use super::{Decoded, Paths, Wire};
+use crate::wire::{
+    FinishReason, Role,
+    answer::{Answer, Fragment},
+    classify::holds_error,
+    json::{Json, quote},
+    splice::Splice,
+};
+
+pub(super) struct Responses;
+
+impl Wire for Responses {
+    fn serves(&self, path: &str, _: Json<'_>) -> bool {
+        path.ends_with("/responses")
+    }
+
+    fn turns_key(&self) -> &'static str {
+        "input"
+    }
+
+    fn turn(&self, role: Role, text: &str) -> String {
+        // llama.cpp needs the `type`.
+        format!(r#"{{"type":"message","role":"{}","content":{}}}"#, role.name(), quote(text))
+    }
+
+    fn text_part(&self, text: &str) -> String {
+        format!(r#"{{"type":"output_text","text":{}}}"#, quote(text))
+    }
+
+    fn token_limits(&self) -> Paths {
+        &[&["max_output_tokens"]]
+    }
+
+    fn is_constrained(&self, body: Json<'_>) -> bool {
+        !matches!(body.at(&["text", "format", "type"]).name(), b"" | b"text")
+    }
+
+    fn decode<'a>(&self, json: Json<'a>, _: bool, answer: &mut Answer) -> Decoded<'a> {
+        let [kind, delta] = json.pick(["type", "delta"]);
+        let Some(kind) = kind.name().strip_prefix(b"response.") else {
+            let plain = json.get("object").name() == b"response" || json.get("output").is_array();
+            return if plain { read_response(json, answer) } else { Decoded::Unknown };
+        };
+        let key = || json.get("output_index").u64();
+        match kind {
+            b"output_text.delta" => answer.text(delta),
+            b"refusal.delta" => answer.refusal(delta),
+            b"function_call_arguments.delta" | b"custom_tool_call_input.delta" => {
+                answer.tool_call(Fragment { key: key(), arguments: delta, ..Fragment::default() });
+            }
+            b"output_item.added" => read_item(json.get("item"), key(), false, answer),
+            b"output_item.done" => {
+                read_item(json.get("item"), key(), true, answer);
+                answer.block_open = false;
+            }
+            b"completed" | b"incomplete" | b"done" => {
+                return read_response(json.get("response"), answer);
+            }
+            b"failed" => {
+                count(json.get("response"), answer);
+                return Decoded::Error(json.get("response").or(json));
+            }
+            b"error" => return Decoded::Error(json),
+            b"created" | b"queued" | b"in_progress" => {}
+            _ if kind.starts_with(b"reasoning") || is_reasoning_part(json) => {
+                answer.hidden_reasoning();
+                answer.reasoning(delta);
+            }
+            b"audio.delta" | b"audio.transcript.delta" => answer.other(),
+            // Whatever else happens to an item shows that the model is at work.
+            _ => answer.marks.progress = json.get("item_id").or(json.get("output_index")).exists(),
+        }
+        Decoded::Known
+    }
+
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<splice::ResponsesSplice>::default()
+    }
+}
+
+fn is_reasoning_part(json: Json<'_>) -> bool {
+    json.at(&["part", "type"]).name() == b"reasoning_text"
+}
+
+/// Reads a plain body, or the response in a stream's last event.
+fn read_response<'a>(response: Json<'a>, answer: &mut Answer) -> Decoded<'a> {
+    let [status, error, output] = response.pick(["status", "error", "output"]);
+    count(response, answer);
+    if holds_error(error) || status.name() == b"failed" {
+        return Decoded::Error(response);
+    }
+    if !answer.has_output() {
+        for (index, item) in output.items().enumerate() {
+            (answer.has_text, answer.has_reasoning) = (false, false);
+            read_item(item, Some(index as u64), true, answer);
+        }
+    }
+    answer.finish_as(FinishReason::Stop);
+    answer.finish(response.at(&["incomplete_details", "reason"]).or(status));
+    answer.end();
+    Decoded::Known
+}
+
+/// An item that is `done` repeats its content, which is news only from a server without deltas.
+fn read_item(item: Json<'_>, key: Option<u64>, done: bool, answer: &mut Answer) {
+    let [kind, content] = item.pick(["type", "content"]);
+    match kind.name() {
+        b"message" if done && !answer.has_text => {
+            for part in content.items() {
+                match part.get("type").name() {
+                    b"output_text" | b"text" => answer.text(part.get("text")),
+                    b"refusal" => answer.refusal(part.get("refusal")),
+                    _ => answer.other(),
+                }
+            }
+        }
+        b"message" => {}
+        b"reasoning" => {
+            if done && !answer.has_reasoning {
+                let parts = item.get("summary").items().chain(content.items());
+                parts.for_each(|part| answer.reasoning(part.get("text")));
+            }
+            answer.hidden_reasoning();
+        }
+        kind @ (b"function_call" | b"custom_tool_call") => {
+            let [id, name, arguments, input] = item.pick(["call_id", "name", "arguments", "input"]);
+            let arguments = if done { arguments.or(input) } else { Json::default() };
+            let free_form = kind == b"custom_tool_call";
+            answer.tool_call(Fragment {
+                key,
+                id,
+                name,
+                arguments,
+                free_form,
+                whole: !done,
+                recap: done,
+            });
+        }
+        // The caller runs these too, though they are not function calls.
+        b"computer_call" | b"local_shell_call" | b"shell_call" | b"apply_patch_call" => {
+            answer.other();
+            (answer.marks.tool, answer.marks.visible) = (true, false);
+        }
+        _ => answer.other(),
+    }
+}
+
+fn count(response: Json<'_>, answer: &mut Answer) {
+    let [input, output] = response.get("usage").pick(["input_tokens", "output_tokens"]);
+    answer.count(input.u64(), output.u64());
+}

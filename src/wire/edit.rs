@@ -1,0 +1,140 @@
+//! Edits to a request's body. Every byte outside the edit stays as it was.
+
+use std::{error::Error, fmt};
+
+use super::{
+    Dialect,
+    json::{Json, patch::Patch, quote},
+    request::is_assistant,
+};
+
+/// Who speaks a turn of the conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// The caller.
+    User,
+    /// The model.
+    Assistant,
+}
+
+impl Role {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Assistant => "assistant",
+        }
+    }
+}
+
+/// A request could not be edited, and is unchanged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EditError(pub(crate) &'static str);
+
+impl fmt::Display for EditError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot edit the request: {}", self.0)
+    }
+}
+
+impl Error for EditError {}
+
+fn edit(body: &[u8], why: &'static str, f: impl FnOnce(&mut Patch) -> Option<()>) -> Edited {
+    let mut patch = Patch(body.to_vec());
+    f(&mut patch).map(|()| patch.0).ok_or(EditError(why))
+}
+
+type Edited = Result<Vec<u8>, EditError>;
+
+const NOT_AN_OBJECT: &str = "its body is not a JSON object";
+
+/// Sets `model`. With `only_if_present`, a body that names no model is left alone.
+pub(crate) fn set_model(body: &[u8], model: &str, only_if_present: bool) -> Edited {
+    edit(body, NOT_AN_OBJECT, |patch| {
+        let absent = patch.read(|root| root.get("model").exists()) != Some(true);
+        if only_if_present && absent { Some(()) } else { patch.set(&["model"], &quote(model)) }
+    })
+}
+
+/// Sets the token limit in every field that the request uses for it, or else in the usual one.
+pub(crate) fn set_token_limit(body: &[u8], dialect: Dialect, limit: u64, openai: bool) -> Edited {
+    let paths = dialect.wire().token_limits();
+    edit(body, "its body has no place for a token limit", |patch| {
+        let mut used: Vec<_> =
+            patch.read(|root| paths.iter().filter(|p| root.at(p).exists()).collect())?;
+        if used.is_empty() {
+            let has_parent =
+                |path: &&&[&str]| patch.read(|root| root.get(path[0]).is_object()) == Some(true);
+            // OpenAI's reasoning models reject the older field, and Ollama reads no other.
+            let usual =
+                if openai && dialect == Dialect::Chat { paths.first() } else { paths.last() };
+            used.extend(paths.iter().rev().find(has_parent).or(usual));
+        }
+        used.into_iter().try_for_each(|path| patch.set(path, &limit.to_string()))
+    })
+}
+
+/// Appends a turn. Assistant text joins an assistant turn that is already last.
+pub(crate) fn append(body: &[u8], dialect: Dialect, role: Role, text: &str) -> Edited {
+    let (wire, key) = (dialect.wire(), dialect.wire().turns_key());
+    edit(body, "its body has no conversation", |patch| {
+        // Responses takes a string for a conversation, and Gemini a single turn.
+        let as_array = patch.read(|root| match root.get(key) {
+            turns if turns.is_array() => Some(None),
+            turns if turns.is_string() => Some(Some(wire.turn(Role::User, &turns.text()))),
+            turns if turns.is_object() => Some(Some(turns.source().into_owned())),
+            turns => {
+                (!turns.exists() && dialect == Dialect::Responses).then(|| Some(String::new()))
+            }
+        })??;
+        if let Some(turn) = as_array {
+            patch.set(&[key], &format!("[{turn}]"))?;
+        }
+        if role == Role::Assistant && join_prefill(patch, dialect, text).is_some() {
+            return Some(());
+        }
+        // These ask a server to continue the last turn, which is about to be another.
+        patch.remove(|root| last_turn(root, key), "prefix");
+        if patch.read(|root| root.get(CONTINUE).is_set())? {
+            patch.remove(|root| root, CONTINUE);
+            patch.remove(|root| root, GENERATION_PROMPT);
+        }
+        patch.push(|root| root.get(key), &wire.turn(role, text))
+    })
+}
+
+const CONTINUE: &str = "continue_final_message";
+const GENERATION_PROMPT: &str = "add_generation_prompt";
+
+/// Sets the two flags without which vLLM starts a new turn after a prefill.
+pub(crate) fn continue_final_message(body: &[u8]) -> Edited {
+    edit(body, NOT_AN_OBJECT, |patch| {
+        patch.set(&[CONTINUE], "true")?;
+        patch.set(&[GENERATION_PROMPT], "false")
+    })
+}
+
+fn last_turn<'a>(root: Json<'a>, key: &str) -> Json<'a> {
+    root.get(key).items().last().unwrap_or_default()
+}
+
+fn join_prefill(patch: &mut Patch, dialect: Dialect, text: &str) -> Option<()> {
+    fn content<'a>(root: Json<'a>, key: &str) -> Json<'a> {
+        let turn =
+            Some(last_turn(root, key)).filter(|turn| is_assistant(*turn)).unwrap_or_default();
+        turn.get("content").or(turn.get("parts"))
+    }
+    let key = dialect.wire().turns_key();
+    let prefill = patch.read(|root| {
+        let content = content(root, key);
+        content.is_string().then(|| content.text().into_owned())
+    })?;
+    match prefill {
+        Some(prefill) => {
+            // llama.cpp repeats the prefill in a plain reply.
+            let joined = format!("{prefill}{}", text.strip_prefix(&prefill).unwrap_or(text));
+            patch.replace(|root| content(root, key), &quote(&joined))
+        }
+        None => patch.push(|root| content(root, key), &dialect.wire().text_part(text)),
+    }
+}

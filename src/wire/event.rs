@@ -1,0 +1,92 @@
+use crate::base::usage::Usage;
+
+/// A piece of an answer, the same in every [`Dialect`](crate::Dialect).
+///
+/// Where a request asks for several choices, events carry the first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// More of the answer's text.
+    Text(String),
+    /// More of the model's reasoning.
+    Reasoning(String),
+    /// More of the text with which the model declines.
+    Refusal(String),
+    /// A fragment of a tool call. Run none before [`Finish`](Self::Finish).
+    ToolCall(ToolCall),
+    /// The tokens used. Sent once, just before `Finish`, if the provider reported any.
+    Usage(Usage),
+    /// The answer is whole and accepted. Always the last event.
+    Finish(FinishReason),
+    /// Everything so far is void, and a new attempt follows from its start. Only in
+    /// [`Delivery::Restart`](crate::Delivery::Restart).
+    #[non_exhaustive]
+    Restart {
+        /// The number of the attempt that follows.
+        attempt: u32,
+        /// Why the earlier one was given up.
+        reason: String,
+    },
+}
+
+/// A call to one of the caller's tools: whole in a [`Reply`](crate::Reply), a fragment in an
+/// [`Event`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ToolCall {
+    pub(super) index: usize,
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) arguments: String,
+    /// The tool takes any text, not JSON.
+    pub(super) free_form: bool,
+}
+
+impl ToolCall {
+    /// The call's place among the answer's calls, from 0. Its fragments share it.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The provider's id for the call. Empty if it has none, and in most later fragments.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The tool's name. Empty in most later fragments.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The arguments as text, normally JSON. In a fragment, the next piece of that text.
+    pub fn arguments(&self) -> &str {
+        &self.arguments
+    }
+
+    /// Whether a whole call has a name, and arguments that are JSON where the tool takes JSON.
+    /// Empty arguments are valid.
+    pub fn is_well_formed(&self) -> bool {
+        let is_json = || serde_json::from_str::<serde::de::IgnoredAny>(&self.arguments).is_ok();
+        !self.name.is_empty() && (self.free_form || self.arguments.trim().is_empty() || is_json())
+    }
+}
+
+/// Why the model stopped.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// It was done, or reached a stop sequence.
+    #[default]
+    Stop,
+    /// It wants its tool calls run.
+    ToolCalls,
+    /// It reached the request's token limit.
+    TokenLimit,
+    /// It filled the context window, so a higher token limit would not help.
+    ContextFull,
+    /// A filter or a refusal ended it.
+    ContentFilter,
+    /// The work goes on elsewhere: a background job is queued, or the turn is paused.
+    Pending,
+    /// A reason with no variant here, as the provider wrote it.
+    Other(String),
+}

@@ -1,0 +1,183 @@
+//! Cuts a body into frames, and keeps its bytes.
+//!
+//! Content types lie and providers mix formats, so the first byte of each frame chooses: `{`
+//! opens a bare JSON object (a plain body, a line of NDJSON, an element of Gemini's array, or
+//! Gemini's error between two events), and anything else is a server-sent event. No byte is
+//! scanned twice, however the body is split.
+
+mod buffer;
+mod object;
+mod sse;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use self::{buffer::Buffer, object::ObjectScan, sse::EventScan};
+
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// Whitespace, a comment, punctuation, or an event without data.
+    Filler,
+    /// A server-sent event.
+    Event,
+    /// A bare JSON object.
+    Object,
+    /// The `]` that closes a top-level array.
+    ArrayEnd,
+}
+
+/// How a body is laid out, going by its first frame with content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Layout {
+    #[default]
+    Unknown,
+    Events,
+    Objects,
+    Array,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    /// Where a byte order mark may stand.
+    #[default]
+    Start,
+    Between,
+    Comment,
+    Event,
+    Object,
+}
+
+#[derive(Default)]
+pub(crate) struct Scanner {
+    buffer: Buffer,
+    /// The last whole frame. Whatever follows it is unfinished or unscanned.
+    frame: Range<usize>,
+    state: State,
+    layout: Layout,
+    event: EventScan,
+    object: ObjectScan,
+    /// How much of the unfinished frame has been scanned.
+    scanned: usize,
+}
+
+impl Scanner {
+    #[inline]
+    pub(crate) fn push(&mut self, chunk: Bytes) {
+        self.buffer.push(chunk);
+    }
+
+    /// Moves to the next whole frame, if there is one.
+    #[inline]
+    pub(crate) fn next(&mut self) -> Option<Shape> {
+        let rest = &self.buffer[self.frame.end..];
+        let first = *rest.first()?;
+        if self.state == State::Start {
+            if rest.starts_with(BOM) {
+                return self.cut(BOM.len(), Shape::Filler);
+            } else if BOM.starts_with(rest) {
+                return None;
+            }
+            self.state = State::Between;
+        }
+        if self.state == State::Between {
+            self.state = match (first, self.layout) {
+                (b' ' | b'\t' | b'\r' | b'\n', _) => {
+                    let blank = rest.len() - rest.trim_ascii_start().len();
+                    return self.cut(blank, Shape::Filler);
+                }
+                (b'[', Layout::Unknown) => {
+                    self.layout = Layout::Array;
+                    return self.cut(1, Shape::Filler);
+                }
+                (b',', Layout::Array) => return self.cut(1, Shape::Filler),
+                (b']', Layout::Array) => return self.cut(1, Shape::ArrayEnd),
+                (b':', _) => State::Comment,
+                (b'{', _) => State::Object,
+                _ => {
+                    self.event.reset();
+                    State::Event
+                }
+            };
+        }
+        let from = std::mem::replace(&mut self.scanned, rest.len());
+        let (length, shape) = match self.state {
+            State::Object => (self.object.scan(rest, from)?, Shape::Object),
+            State::Event => (self.event.scan(rest, from)?, self.event.shape()),
+            _ => (from + memchr::memchr2(b'\r', b'\n', &rest[from..])? + 1, Shape::Filler),
+        };
+        self.cut(length, shape)
+    }
+
+    /// At the end of the body: moves to a last event that lacks its blank line, if there is one.
+    pub(crate) fn last(&mut self) -> Option<Shape> {
+        let rest = &self.buffer[self.frame.end..];
+        match self.state {
+            State::Event => self.event.close(rest),
+            State::Comment => self.event.reset(),
+            _ => return None,
+        }
+        self.cut(rest.len(), self.event.shape())
+    }
+
+    #[inline]
+    fn cut(&mut self, length: usize, shape: Shape) -> Option<Shape> {
+        self.frame = self.frame.end..self.frame.end + length;
+        (self.state, self.scanned) = (State::Between, 0);
+        self.layout = match (self.layout, shape) {
+            (Layout::Unknown, Shape::Event) => Layout::Events,
+            (Layout::Unknown, Shape::Object) => Layout::Objects,
+            (layout, _) => layout,
+        };
+        Some(shape)
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The current frame as it came.
+    #[inline]
+    pub(crate) fn raw(&self) -> &[u8] {
+        &self.buffer[self.frame.clone()]
+    }
+
+    /// The current frame's event name and data.
+    #[inline]
+    pub(crate) fn fields(&self, shape: Shape) -> (&[u8], &[u8]) {
+        match shape {
+            Shape::Event => self.event.fields(self.raw()),
+            Shape::Object => (&[], self.raw()),
+            Shape::Filler | Shape::ArrayEnd => (&[], &[]),
+        }
+    }
+
+    /// How many of the bytes not yet taken belong to whole frames.
+    #[inline]
+    pub(crate) fn whole(&self) -> usize {
+        self.frame.end
+    }
+
+    /// How many bytes follow the current frame.
+    #[inline]
+    pub(crate) fn unfinished(&self) -> usize {
+        self.buffer.len() - self.frame.end
+    }
+
+    /// Takes bytes of whole frames from the front. The current frame can no longer be read.
+    #[inline]
+    pub(crate) fn take(&mut self, length: usize) -> Bytes {
+        self.frame = self.frame.end - length..self.frame.end - length;
+        self.buffer.split_to(length)
+    }
+
+    /// Takes everything. Scanning is over.
+    pub(crate) fn take_all(&mut self) -> Bytes {
+        self.frame.end = self.buffer.len();
+        self.take(self.frame.end)
+    }
+}

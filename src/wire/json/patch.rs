@@ -1,0 +1,95 @@
+//! Changes one place in a JSON object and leaves every other byte alone.
+
+use std::ops::Range;
+
+use super::{Index, Json, quote};
+
+/// A JSON object that is being edited. An edit fails, with `None`, where the shape does not fit.
+pub(crate) struct Patch(pub(crate) Vec<u8>);
+
+impl Patch {
+    pub(crate) fn of(json: Json<'_>) -> Self {
+        Self(json.bytes().to_vec())
+    }
+
+    /// Sets the value at `path`, and creates the objects that lead to it.
+    pub(crate) fn set(&mut self, path: &[&str], value: &str) -> Option<()> {
+        self.edit(|mut json| {
+            let mut rest = path;
+            while let [key, deeper @ ..] = rest {
+                if !json.is_object() {
+                    return (!json.exists()).then(|| (json.span(), nest(rest, value)));
+                }
+                if json.get(key).nodes.is_empty() {
+                    return Some(last_child(
+                        json,
+                        &format!("{}:{}", quote(key), nest(deeper, value)),
+                    ));
+                }
+                (json, rest) = (json.get(key), deeper);
+            }
+            Some((json.span(), value.to_owned()))
+        })
+    }
+
+    /// Replaces the value that `find` picks.
+    pub(crate) fn replace(
+        &mut self,
+        find: impl FnOnce(Json<'_>) -> Json<'_>,
+        value: &str,
+    ) -> Option<()> {
+        self.edit(|root| {
+            let json = find(root);
+            (!json.nodes.is_empty()).then(|| (json.span(), value.to_owned()))
+        })
+    }
+
+    /// Appends to the array that `find` picks.
+    pub(crate) fn push(
+        &mut self,
+        find: impl FnOnce(Json<'_>) -> Json<'_>,
+        item: &str,
+    ) -> Option<()> {
+        self.edit(|root| Some(find(root)).filter(|a| a.is_array()).map(|a| last_child(a, item)))
+    }
+
+    /// Removes `key` from the object that `find` picks, if it is there.
+    pub(crate) fn remove(&mut self, find: impl FnOnce(Json<'_>) -> Json<'_>, key: &str) {
+        self.edit(|root| {
+            let members: Vec<_> = find(root).members().collect();
+            let place = members.iter().position(|(name, _)| name.name() == key.as_bytes())?;
+            let (name, value) = members[place];
+            // One of the commas next to the member goes with it.
+            let span = match (members.get(place + 1), members[..place].last()) {
+                (Some((next, _)), _) => name.span().start..next.span().start,
+                (None, Some((_, previous))) => previous.span().end..value.span().end,
+                (None, None) => name.span().start..value.span().end,
+            };
+            Some((span, String::new()))
+        });
+    }
+
+    /// Reads from the object as it is now.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(Json<'_>) -> T) -> Option<T> {
+        Index::default().parse(&self.0).ok().filter(|root| root.is_object()).map(read)
+    }
+
+    fn edit(
+        &mut self,
+        plan: impl FnOnce(Json<'_>) -> Option<(Range<usize>, String)>,
+    ) -> Option<()> {
+        let (span, text) = self.read(plan)??;
+        self.0.splice(span, text.into_bytes());
+        Some(())
+    }
+}
+
+fn nest(path: &[&str], value: &str) -> String {
+    path.iter().rev().fold(value.to_owned(), |inner, key| format!("{{{}:{inner}}}", quote(key)))
+}
+
+fn last_child(container: Json<'_>, child: &str) -> (Range<usize>, String) {
+    let before_close = container.span().end - 1;
+    let comma = if container.is_set() { "," } else { "" };
+    (before_close..before_close, format!("{comma}{child}"))
+}

@@ -1,0 +1,28 @@
+//! Bytes to events and back. No I/O and no clock.
+
+mod answer;
+pub(crate) mod classify;
+mod dialect;
+pub(crate) mod edit;
+mod event;
+mod framing;
+mod json;
+mod parser;
+mod reply;
+pub(crate) mod request;
+mod splice;
+pub(crate) mod url;
+
+pub(crate) use self::{
+    answer::Marks,
+    classify::Failure,
+    parser::{Ending, Parser},
+    splice::Splicer,
+};
+pub use self::{
+    classify::ErrorKind,
+    dialect::Dialect,
+    edit::{EditError, Role},
+    event::{Event, FinishReason, ToolCall},
+    reply::Reply,
+};

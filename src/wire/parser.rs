@@ -1,0 +1,186 @@
+//! Reads one attempt's body: frames it, decodes each frame once, and says when it is whole.
+
+use bytes::Bytes;
+
+use super::{
+    Dialect, ErrorKind, Failure,
+    answer::{Answer, Marks},
+    classify,
+    dialect::Decoded,
+    framing::{Layout, Scanner, Shape},
+    json::{Index, Invalid, Json, MAX_DEPTH},
+    request::Profile,
+};
+
+/// What a body that has stopped amounts to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Whole,
+    /// JSON in some format other than the dialect's.
+    Foreign,
+    Cut,
+}
+
+/// The frame that a [`Parser`] has just read.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame<'a> {
+    pub(super) raw: &'a [u8],
+    pub(super) json: Json<'a>,
+    pub(super) layout: Layout,
+    pub(super) marks: Marks,
+}
+
+pub(crate) struct Parser {
+    pub(crate) scanner: Scanner,
+    pub(crate) answer: Answer,
+    dialect: Dialect,
+    index: Index,
+    /// The request's body, so that what an error quotes from it decides nothing.
+    request: Bytes,
+    max_event: usize,
+    /// The current frame's shape, if it holds JSON.
+    json_in: Option<Shape>,
+    seen_known: bool,
+    seen_unknown: bool,
+    broke_in_frame: bool,
+}
+
+impl Parser {
+    pub(crate) fn new(
+        dialect: Dialect,
+        profile: &Profile,
+        request: Bytes,
+        max_event: usize,
+    ) -> Self {
+        Self {
+            scanner: Scanner::default(),
+            answer: Answer::new(profile.stream, profile.choices),
+            dialect,
+            index: Index::default(),
+            request,
+            max_event,
+            json_in: None,
+            seen_known: false,
+            seen_unknown: false,
+            broke_in_frame: false,
+        }
+    }
+
+    /// Reads the next whole frame into `answer`. Returns whether there was one.
+    #[inline]
+    pub(crate) fn next(&mut self) -> Result<bool, Failure> {
+        let shape = self.scanner.next();
+        let size = match shape {
+            Some(Shape::Filler) => 0,
+            Some(_) => self.scanner.raw().len(),
+            None => self.scanner.unfinished(),
+        };
+        if size > self.max_event {
+            let message =
+                format!("an event is over {} bytes (see `max_event_bytes`)", self.max_event);
+            return Err(Failure::new(ErrorKind::EventTooLarge, message));
+        }
+        shape.map_or(Ok(false), |shape| self.decode(shape).map(|()| true))
+    }
+
+    /// Once the body has stopped: reads a last event that lacks its blank line, and returns
+    /// whether it counts. It does only if it closes the answer, since it may itself be cut.
+    pub(crate) fn last(&mut self) -> Result<bool, Failure> {
+        self.broke_in_frame = self.scanner.unfinished() > 0;
+        let Some(shape) = self.scanner.last() else { return Ok(false) };
+        let counts = match self.decode(shape) {
+            Ok(()) if self.json_in.is_some() => {
+                self.answer.is_finished() || self.answer.ended || !self.seen_known
+            }
+            Ok(()) => {
+                self.answer.marks.ending || shape == Shape::Filler && self.answer.is_finished()
+            }
+            Err(failure) if self.json_in.is_some() => return Err(failure),
+            Err(_) => false,
+        };
+        self.broke_in_frame = !counts;
+        Ok(counts)
+    }
+
+    #[inline]
+    fn decode(&mut self, shape: Shape) -> Result<(), Failure> {
+        let answer = &mut self.answer;
+        (answer.marks, self.json_in) = (Marks::default(), None);
+        answer.events.clear();
+        let (name, data) = self.scanner.fields(shape);
+        let data = data.trim_ascii_start();
+        if !data.starts_with(b"{") {
+            if name == b"error" {
+                return Err(classify::in_band_text(data, &self.request));
+            }
+            let done = data.starts_with(b"[DONE]");
+            answer.marks.ending = done || shape == Shape::ArrayEnd;
+            answer.ended |= done && self.dialect.wire().ends_with_done() && self.seen_known
+                || shape == Shape::ArrayEnd && answer.is_finished();
+            return Ok(());
+        }
+        let json = self.index.parse(data).map_err(|invalid| match invalid {
+            Invalid::Syntax => Failure::new(ErrorKind::Cut, "an event is not valid JSON"),
+            Invalid::TooDeep => {
+                Failure::new(ErrorKind::TooDeep, format!("JSON nests deeper than {MAX_DEPTH}"))
+            }
+        })?;
+        self.json_in = Some(shape);
+        let bare = self.scanner.layout() == Layout::Objects;
+        let error = match self.dialect.wire().decode(json, bare, answer) {
+            Decoded::Error(error) => error,
+            _ if name == b"error" => json,
+            Decoded::Unknown if classify::is_error(json) => json,
+            Decoded::Unknown => {
+                if !is_keep_alive(json) {
+                    self.seen_unknown = true;
+                    answer.marks.progress = !self.seen_known;
+                }
+                return Ok(());
+            }
+            Decoded::Known => {
+                self.seen_known = true;
+                return answer.failure.take().map_or(Ok(()), Err);
+            }
+        };
+        Err(classify::in_band(error, &self.request))
+    }
+
+    /// The frame that was just read. It is gone once bytes are taken from the scanner.
+    pub(crate) fn frame(&self) -> Frame<'_> {
+        let data = self.json_in.map(|shape| self.scanner.fields(shape).1.trim_ascii_start());
+        Frame {
+            raw: self.scanner.raw(),
+            json: data.map(|data| self.index.root(data)).unwrap_or_default(),
+            layout: self.scanner.layout(),
+            marks: self.answer.marks,
+        }
+    }
+
+    /// Whether only usage and the end marker can still come.
+    #[inline]
+    pub(crate) fn is_closing(&self) -> bool {
+        self.answer.is_finished() && self.dialect.wire().has_end_marker()
+    }
+
+    /// Judges a body that has stopped, `cleanly` or not.
+    pub(crate) fn ending(&self, cleanly: bool) -> Ending {
+        let answer = &self.answer;
+        // With no end marker, a finish reason may be the first of two: doubt it if more had begun
+        // to arrive, or if the body broke in the middle of a server-side tool's work.
+        let in_tool_work = !cleanly && answer.block_open && answer.has_other_output;
+        let doubtful = !self.is_closing() && (self.broke_in_frame || in_tool_work);
+        let array_open = self.scanner.layout() == Layout::Array;
+        if answer.ended || answer.is_finished() && !doubtful && !array_open {
+            Ending::Whole
+        } else if cleanly && self.seen_unknown && !self.seen_known && !self.broke_in_frame {
+            Ending::Foreign
+        } else {
+            Ending::Cut
+        }
+    }
+}
+
+fn is_keep_alive(json: Json<'_>) -> bool {
+    !json.is_set() || matches!(json.get("type").name(), b"ping" | b"keepalive" | b"heartbeat")
+}

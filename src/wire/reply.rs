@@ -1,0 +1,110 @@
+use serde::de::DeserializeOwned;
+
+use super::{Event, FinishReason, ToolCall};
+use crate::base::usage::Usage;
+
+/// A whole answer, the same in every [`Dialect`](crate::Dialect), streamed or not.
+///
+/// Where a request asks for several choices, this is the first. The others are in the raw body.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    text: String,
+    reasoning: String,
+    refusal: String,
+    tool_calls: Vec<ToolCall>,
+    usage: Option<Usage>,
+    finish: FinishReason,
+    /// There was output that has no event, such as an image or a server-side tool's work.
+    pub(crate) has_other_output: bool,
+    /// Bytes held, roughly.
+    size: usize,
+}
+
+impl Reply {
+    /// The answer's text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The model's reasoning, as far as the provider shows it.
+    pub fn reasoning(&self) -> &str {
+        &self.reasoning
+    }
+
+    /// The text with which the model declined, if it did.
+    pub fn refusal(&self) -> Option<&str> {
+        Some(self.refusal.as_str()).filter(|refusal| !refusal.is_empty())
+    }
+
+    /// The calls to the caller's tools.
+    pub fn tool_calls(&self) -> &[ToolCall] {
+        &self.tool_calls
+    }
+
+    /// The tokens used, if the provider reported them.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
+    /// Why the model stopped.
+    pub fn finish_reason(&self) -> &FinishReason {
+        &self.finish
+    }
+
+    /// Whether there is nothing here but whitespace and reasoning.
+    pub fn is_empty(&self) -> bool {
+        self.text.trim().is_empty()
+            && self.refusal.is_empty()
+            && self.tool_calls.is_empty()
+            && !self.has_other_output
+    }
+
+    /// Parses the text as JSON. A Markdown fence around the whole of it is tolerated.
+    ///
+    /// # Errors
+    ///
+    /// If the text is not a `T`.
+    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(unfenced(&self.text).unwrap_or(&self.text))
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn push(&mut self, event: &Event) {
+        let (whole, more) = match event {
+            Event::Text(text) => (&mut self.text, text),
+            Event::Reasoning(text) => (&mut self.reasoning, text),
+            Event::Refusal(text) => (&mut self.refusal, text),
+            Event::ToolCall(fragment) => return self.push_tool_call(fragment),
+            Event::Usage(usage) => return self.usage = Some(*usage),
+            Event::Finish(reason) => return self.finish = reason.clone(),
+            Event::Restart { .. } => return *self = Self::default(),
+        };
+        whole.push_str(more);
+        self.size += more.len();
+    }
+
+    fn push_tool_call(&mut self, fragment: &ToolCall) {
+        self.size += fragment.id.len() + fragment.name.len() + fragment.arguments.len();
+        let Some(call) = self.tool_calls.get_mut(fragment.index) else {
+            self.size += size_of::<ToolCall>();
+            return self.tool_calls.push(fragment.clone());
+        };
+        call.arguments.push_str(&fragment.arguments);
+        for (known, given) in [(&mut call.id, &fragment.id), (&mut call.name, &fragment.name)] {
+            if known.is_empty() {
+                known.clone_from(given);
+            }
+        }
+    }
+}
+
+fn unfenced(text: &str) -> Option<&str> {
+    let fence = ["```", "~~~"].into_iter().find(|fence| text.trim().starts_with(fence))?;
+    let inside = text.trim().strip_suffix(fence)?.trim_matches(fence.chars().next()?).trim();
+    let tagged = |tag: &&str| inside.get(..tag.len()).is_some_and(|t| t.eq_ignore_ascii_case(tag));
+    let tag = ["jsonc\n", "json5\n", "javascript", "json"].into_iter().find(tagged);
+    Some(&inside[tag.map_or(0, str::len)..])
+}

@@ -1,0 +1,117 @@
+//! Reads what matters about a request.
+
+use http::{Method, Uri};
+
+use super::{
+    Dialect,
+    json::{Index, Json},
+    url,
+};
+
+/// The facts about a request that its call needs, from one pass over the body.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Profile {
+    pub(crate) dialect: Option<Dialect>,
+    /// The dialect that edits follow: `dialect`, or else the one that the body looks like.
+    pub(crate) shape: Option<Dialect>,
+    pub(crate) stream: bool,
+    pub(crate) choices: u64,
+    pub(crate) model: Option<String>,
+    pub(crate) token_limit: Option<u64>,
+    /// An empty answer can be the right one.
+    pub(crate) may_be_empty: bool,
+    /// Sending it twice does nothing that sending it once does not, but for the bill.
+    pub(crate) repeatable: bool,
+    pub(crate) constrained: bool,
+    /// The server keeps the turn, so a second request would not see the same conversation.
+    pub(crate) stateful: bool,
+}
+
+/// Ends of paths at which a `POST` only computes.
+const PURE: &[&str] = &[
+    "/completions",
+    "/embeddings",
+    "/embedding",
+    "/embed",
+    "/rerank",
+    "/reranking",
+    "/moderations",
+    "/count_tokens",
+    "/count-tokens",
+    "/input_tokens",
+    "/tokenize",
+    "/detokenize",
+    "/completion",
+    "/infill",
+    "/v1/chat",
+    "/v2/chat",
+    "/audio/speech",
+    "/audio/transcriptions",
+    "/audio/translations",
+    "/images/generations",
+    "/converse",
+    "/converse-stream",
+    "/invoke",
+    "/invoke-with-response-stream",
+    ":countTokens",
+    ":computeTokens",
+    ":embedContent",
+    ":batchEmbedContents",
+    ":generateContent",
+    ":streamGenerateContent",
+    ":predict",
+    ":rawPredict",
+    ":streamRawPredict",
+];
+
+impl Profile {
+    pub(crate) fn read(method: &Method, uri: &Uri, body: &[u8], chosen: Option<Dialect>) -> Self {
+        let mut index = Index::default();
+        let body = index.parse(body).unwrap_or_default();
+        let path = uri.path().trim_end_matches('/').replace("%3A", ":").replace("%3a", ":");
+        let find = |fits: &dyn Fn(Dialect) -> bool| Dialect::ALL.into_iter().find(|&d| fits(d));
+        let readable = method == Method::POST && body.is_object();
+        let dialect = chosen.or_else(|| find(&|d| readable && d.wire().serves(&path, body)));
+        let shape = dialect.or_else(|| find(&|d| body.get(d.wire().turns_key()).is_array()));
+        let background = body.get("background").bool() == Some(true);
+        let computes = dialect.is_some() || PURE.iter().any(|end| path.ends_with(end));
+        let in_body = || Some(body.get("model").text().into_owned()).filter(|m| !m.is_empty());
+
+        let mut profile = Self {
+            dialect,
+            shape,
+            stream: body.get("stream").bool() == Some(true) || path.ends_with("-stream"),
+            choices: 1,
+            model: url::model(uri).or_else(in_body),
+            repeatable: method.is_idempotent() || computes,
+            stateful: background || body.get("conversation").is_set(),
+            ..Self::default()
+        };
+        if let Some(wire) = shape.map(Dialect::wire) {
+            let number = |paths: &[&[&str]]| paths.iter().find_map(|path| body.at(path).u64());
+            let last_turn = body.get(wire.turns_key()).items().last().unwrap_or_default();
+            profile.stream |= wire.streams(&path, body);
+            profile.choices = number(wire.choice_counts()).unwrap_or(1);
+            profile.token_limit = number(wire.token_limits());
+            profile.constrained = wire.is_constrained(body);
+            profile.may_be_empty = wire.stop_sequences().iter().any(|path| body.at(path).is_set())
+                || is_tool_result(last_turn)
+                || is_assistant(last_turn);
+        }
+        profile
+    }
+}
+
+pub(super) fn is_assistant(turn: Json<'_>) -> bool {
+    matches!(turn.get("role").name(), b"assistant" | b"model")
+}
+
+fn is_tool_result(turn: Json<'_>) -> bool {
+    let [role, kind, content, parts] = turn.pick(["role", "type", "content", "parts"]);
+    matches!(role.name(), b"tool" | b"function")
+        || kind.name().ends_with(b"_output")
+        || content.items().any(|block| block.get("type").name() == b"tool_result")
+        || parts
+            .items()
+            .any(|part| part.get("functionResponse").or(part.get("function_response")).exists())
+}

@@ -1,0 +1,237 @@
+//! Joins a broken stream and its continuations into one that is valid in its dialect.
+//!
+//! The first attempt reaches the caller untouched, and the splicer only takes notes. Of a
+//! continuation, text is rewritten into the first attempt's stream as it arrives. All else waits
+//! for a proper ending, so that a second break leaves nothing half delivered.
+
+mod output;
+mod overlap;
+mod usage;
+
+pub(super) use self::output::Output;
+use self::{overlap::Overlap, usage::UsageSum};
+use super::{
+    Dialect, ErrorKind, Event, Failure,
+    json::{Index, Json},
+    parser::Frame,
+};
+
+pub(super) const OPEN_REASONING: &str =
+    "it broke off inside a reasoning block, which is signed as a whole";
+const OTHER_OUTPUT: &str =
+    "it has output other than text, such as a server-side tool's or a second choice";
+const REFUSAL: &str = "the model declined";
+
+/// A dialect's part in a splice.
+pub(super) trait Splice: Send {
+    /// The usage object in a frame.
+    fn usage<'a>(&self, json: Json<'a>) -> Json<'a>;
+
+    /// Takes note of a frame of the first attempt that the caller got.
+    fn delivered(&mut self, json: Json<'_>);
+
+    /// Why the stream cannot go on from where it stands, if it cannot.
+    fn obstacle(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Writes more text, into the open block or a new one.
+    fn text(&mut self, text: &str, out: &mut Output);
+
+    /// Writes what a continuation's frame holds apart from its preamble, text and ending, and
+    /// takes note of the ending.
+    fn carry(&mut self, json: Json<'_>, out: &mut Output);
+
+    /// Closes what is open and writes the one ending.
+    fn end(&mut self, usage: Option<&str>, out: &mut Output);
+}
+
+pub(crate) struct Splicer {
+    dialect: Box<dyn Splice>,
+    out: Output,
+    /// All the text that the caller has.
+    text: String,
+    usage: UsageSum,
+    obstacle: Option<&'static str>,
+    /// Bytes kept for delivered frames other than text.
+    notes: usize,
+    continuation: Option<Continuation>,
+}
+
+struct Continuation {
+    overlap: Overlap,
+    /// The model reasoning its way back in. It is passed on only with a tool call, which may
+    /// need its signature.
+    reasoning: Vec<Held>,
+    /// Everything from the first tool call or ending on.
+    tail: Vec<Held>,
+    has_tool: bool,
+    size: usize,
+}
+
+struct Held {
+    json: Vec<u8>,
+    events: Vec<Event>,
+}
+
+impl Splicer {
+    pub(crate) fn new(dialect: Dialect) -> Self {
+        let (out, text, usage) = Default::default();
+        let dialect = dialect.wire().splice();
+        Self { dialect, out, text, usage, obstacle: None, notes: 0, continuation: None }
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Bytes held, roughly.
+    pub(crate) fn size(&self) -> usize {
+        self.text.len() + self.notes + self.continuation.as_ref().map_or(0, |c| c.size)
+    }
+
+    pub(crate) fn is_continuing(&self) -> bool {
+        self.continuation.is_some()
+    }
+
+    /// Why a continuation could not be spliced in faithfully, if it could not.
+    pub(crate) fn obstacle(&self) -> Option<&'static str> {
+        self.obstacle.or_else(|| self.dialect.obstacle())
+    }
+
+    /// Takes note of any frame of any attempt, delivered or not.
+    pub(crate) fn observe(&mut self, frame: Frame<'_>) {
+        self.usage.note(self.dialect.usage(frame.json));
+        if frame.marks.other && !frame.marks.tool {
+            self.obstacle = Some(OTHER_OUTPUT);
+        }
+    }
+
+    /// Takes note of a frame of the first attempt that the caller gets.
+    pub(crate) fn delivered(&mut self, frame: Frame<'_>, events: &[Event]) {
+        self.out.follow(frame.raw, frame.layout);
+        self.dialect.delivered(frame.json);
+        self.notes += if events.is_empty() { frame.json.bytes().len() } else { 0 };
+        for event in events {
+            match event {
+                Event::Text(text) => self.text.push_str(text),
+                Event::Refusal(_) => self.obstacle = Some(REFUSAL),
+                _ => {}
+            }
+        }
+    }
+
+    /// Starts on a continuation, and forgets what the last one held back.
+    pub(crate) fn begin_continuation(&mut self, prefill: bool) {
+        self.usage.next_attempt();
+        let overlap = Overlap::new(&self.text, prefill);
+        let (reasoning, tail) = Default::default();
+        self.continuation =
+            Some(Continuation { overlap, reasoning, tail, has_tool: false, size: 0 });
+    }
+
+    /// Takes a frame of the continuation. What the caller may have now goes to `ready` and
+    /// [`take`](Self::take).
+    pub(crate) fn feed(
+        &mut self,
+        frame: Frame<'_>,
+        events: &[Event],
+        ready: &mut impl Extend<Event>,
+    ) -> Result<(), Failure> {
+        let (Frame { json, marks, .. }, Some(state)) = (frame, &mut self.continuation) else {
+            return Ok(());
+        };
+        if events.iter().any(|event| matches!(event, Event::Refusal(_))) {
+            return Err(Failure::new(ErrorKind::ContentFilter, "the model declined to go on"));
+        } else if !json.exists() {
+            return Ok(());
+        } else if !self.out.fits(frame.layout) {
+            return Err(Failure::new(
+                ErrorKind::CannotResume,
+                "the continuation is not a stream of the same form",
+            ));
+        }
+        state.has_tool |= marks.tool;
+        let mut hold = |events: Vec<Event>| {
+            state.size += json.bytes().len() + size_of::<Held>();
+            Held { json: json.bytes().to_vec(), events }
+        };
+        if marks.tool || marks.other || marks.ending || !state.tail.is_empty() {
+            state.tail.push(hold(events.to_vec()));
+            return Ok(());
+        }
+        if marks.reasoning {
+            let reasoning = events.iter().filter(|event| matches!(event, Event::Reasoning(_)));
+            state.reasoning.push(hold(reasoning.cloned().collect()));
+        }
+        self.write_text(events, ready)?;
+        if !marks.reasoning {
+            self.dialect.carry(json, &mut self.out);
+        }
+        Ok(())
+    }
+
+    /// The continuation has ended properly: writes what was held, and the ending.
+    pub(crate) fn finish(&mut self, ready: &mut impl Extend<Event>) -> Result<(), Failure> {
+        let Some(state) = &mut self.continuation else { return Ok(()) };
+        let reasoning =
+            if state.has_tool { std::mem::take(&mut state.reasoning) } else { Vec::new() };
+        let mut tail = std::mem::take(&mut state.tail);
+
+        // The overlap is settled first, since nothing may be written for an attempt that fails.
+        let mut text = String::new();
+        let mut texts =
+            tail.iter_mut().flat_map(|held| &mut held.events).filter_map(|event| match event {
+                Event::Text(text) => Some(text),
+                _ => None,
+            });
+        while !state.overlap.is_settled()
+            && let Some(piece) = texts.next()
+        {
+            text += &state.overlap.push(&self.text, &std::mem::take(piece))?;
+        }
+        text += &state.overlap.finish(&self.text)?;
+        self.emit(text, ready);
+
+        let mut index = Index::default();
+        for Held { json, events } in reasoning.into_iter().chain(tail) {
+            for event in events {
+                match event {
+                    Event::Text(text) => self.emit(text, ready),
+                    event => ready.extend([event]),
+                }
+            }
+            self.dialect.carry(index.parse(&json).unwrap_or_default(), &mut self.out);
+        }
+        self.dialect.end(self.usage.total().as_deref(), &mut self.out);
+        self.out.close();
+        Ok(())
+    }
+
+    /// The bytes written since the last call.
+    pub(crate) fn take(&mut self) -> Vec<u8> {
+        self.out.take()
+    }
+
+    fn write_text(
+        &mut self,
+        events: &[Event],
+        ready: &mut impl Extend<Event>,
+    ) -> Result<(), Failure> {
+        for event in events {
+            if let (Event::Text(piece), Some(state)) = (event, &mut self.continuation) {
+                let text = state.overlap.push(&self.text, piece)?;
+                self.emit(text, ready);
+            }
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, text: String, ready: &mut impl Extend<Event>) {
+        if !text.is_empty() {
+            self.dialect.text(&text, &mut self.out);
+            self.text.push_str(&text);
+            ready.extend([Event::Text(text)]);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+use crate::wire::framing::Layout;
+
+/// Writes frames in the layout of the stream that the caller already has part of.
+#[derive(Default)]
+pub(in crate::wire) struct Output {
+    bytes: Vec<u8>,
+    layout: Layout,
+    /// The caller's last byte, and its last that is not whitespace.
+    last: u8,
+    last_solid: u8,
+}
+
+impl Output {
+    /// Takes note of bytes that reached the caller untouched.
+    pub(super) fn follow(&mut self, raw: &[u8], layout: Layout) {
+        self.layout = layout;
+        self.last = raw.last().copied().unwrap_or(self.last);
+        self.last_solid = raw.trim_ascii_end().last().copied().unwrap_or(self.last_solid);
+    }
+
+    pub(super) fn fits(&self, layout: Layout) -> bool {
+        self.layout == layout
+    }
+
+    pub(in crate::wire) fn frame(&mut self, data: impl AsRef<[u8]>) {
+        self.write(None, data.as_ref());
+    }
+
+    pub(in crate::wire) fn named(&mut self, name: &str, data: impl AsRef<[u8]>) {
+        self.write(Some(name), data.as_ref());
+    }
+
+    /// Writes an event whose JSON repeats its name as `type`. Each member has a comma before it.
+    pub(in crate::wire) fn typed(&mut self, name: &str, members: &str) {
+        self.named(name, format!(r#"{{"type":"{name}"{members}}}"#));
+    }
+
+    fn write(&mut self, name: Option<&str>, data: &[u8]) {
+        // The break may have come between a frame and the separator after it.
+        if self.layout == Layout::Array && self.last_solid == b'}' {
+            self.bytes.push(b',');
+        } else if self.last != b'\n' {
+            self.bytes.push(b'\n');
+        }
+        if self.layout == Layout::Events {
+            if let Some(name) = name {
+                self.line(b"event: ", name.as_bytes());
+            }
+            self.line(b"data: ", data);
+            self.bytes.push(b'\n');
+        } else {
+            self.line(b"", data);
+        }
+        (self.last, self.last_solid) = (b'\n', b'}');
+    }
+
+    fn line(&mut self, field: &[u8], value: &[u8]) {
+        self.bytes.extend_from_slice(field);
+        self.bytes.extend(value.iter().map(|&b| if b == b'\n' || b == b'\r' { b' ' } else { b }));
+        self.bytes.push(b'\n');
+    }
+
+    pub(super) fn close(&mut self) {
+        if self.layout == Layout::Array {
+            self.bytes.push(b']');
+        }
+    }
+
+    pub(super) fn take(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+}

@@ -1,0 +1,47 @@
+//! The model's name in a URL: Azure, Bedrock, Gemini and Vertex put it there.
+
+use std::{fmt::Write, ops::Range};
+
+use http::Uri;
+
+fn model_span(path: &str) -> Option<Range<usize>> {
+    let after = |marker: &str, end: char| {
+        let start = path.rfind(marker)? + marker.len();
+        Some(start..start + path[start..].find(end)?)
+    };
+    after("/deployments/", '/').or_else(|| after("/models/", ':')).or_else(|| after("/model/", '/'))
+}
+
+pub(super) fn model(uri: &Uri) -> Option<String> {
+    model_span(uri.path()).map(|span| uri.path()[span].to_owned())
+}
+
+/// `uri` with another model, or `None` if it names none. The name cannot leave its segment.
+pub(crate) fn with_model(uri: &Uri, model: &str) -> Option<Uri> {
+    let span = model_span(uri.path())?;
+    let gemini = uri.path()[span.end..].starts_with(':');
+    let model = model.strip_prefix("models/").filter(|_| gemini).unwrap_or(model);
+    let mut segment = String::new();
+    for byte in model.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-._~@".contains(&byte) {
+            segment.push(byte.into());
+        } else {
+            write!(segment, "%{byte:02X}").ok()?;
+        }
+    }
+    let mut target = uri.path_and_query()?.as_str().to_owned();
+    target.replace_range(span, &segment);
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query = Some(target.parse().ok()?);
+    Uri::from_parts(parts).ok()
+}
+
+pub(crate) fn names_model(uri: &Uri) -> bool {
+    model_span(uri.path()).is_some()
+}
+
+/// The method at the end of a Google path, with its colon.
+pub(crate) fn method(uri: &Uri) -> Option<&str> {
+    let segment = uri.path().rsplit('/').next()?;
+    segment.rfind(':').map(|colon| &segment[colon..])
+}
