@@ -4,6 +4,7 @@
 
 pub mod base;
 pub mod hook;
+pub mod model;
 pub mod stall;
 pub mod wire;
 

@@ -1,0 +1,79 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use sync_wrapper::SyncWrapper;
+
+use super::{Flow, ModelError, Piece, View};
+
+/// A response as the provider's own bytes.
+///
+/// A stream is passed on in whole events. If it fails, the body ends in an error, never cleanly.
+pub struct ModelBody {
+    state: State,
+    /// The bytes left, if all of them are at hand.
+    exact: Option<u64>,
+}
+
+enum State {
+    Open(SyncWrapper<Box<dyn Flow>>),
+    Failing(ModelError),
+    Done,
+}
+
+impl ModelBody {
+    pub(super) fn new(flow: Box<dyn Flow>, exact: Option<u64>) -> Self {
+        Self { state: State::Open(SyncWrapper::new(flow)), exact }
+    }
+}
+
+impl Body for ModelBody {
+    type Data = Bytes;
+    type Error = ModelError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, ModelError>>> {
+        if let State::Open(flow) = &mut self.state {
+            match ready!(flow.get_mut().poll_piece(cx, View::Bytes)) {
+                Some(Ok(Piece::Frame(frame))) => {
+                    let size = frame.data_ref().map_or(0, Bytes::len) as u64;
+                    self.exact = self.exact.map(|left| left.saturating_sub(size));
+                    return Poll::Ready(Some(Ok(frame)));
+                }
+                Some(Ok(Piece::Event(_))) => unreachable!("bytes were asked for"),
+                Some(Err(error)) => {
+                    // A server that proxies this body aborts at an error. Yielding first lets it
+                    // flush what it has, which may be the provider's own error event.
+                    self.state = State::Failing(error);
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                None => {}
+            }
+        }
+        match std::mem::replace(&mut self.state, State::Done) {
+            State::Failing(error) => Poll::Ready(Some(Err(error))),
+            _ => Poll::Ready(None),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self.state, State::Done) || self.exact == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.exact.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for ModelBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ModelBody").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+use std::{error::Error, fmt, sync::Arc, time::Duration};
+
+use http::StatusCode;
+
+use crate::{
+    base::{
+        history::{History, StopReason},
+        text,
+        usage::Usage,
+    },
+    wire::{ErrorKind, Failure, Reply, classify},
+};
+
+/// Why a model call, or one attempt of it, failed.
+///
+/// `Display` is one bounded line without credentials. It says what happened, after how many
+/// attempts, and which setting changes that.
+#[derive(Clone)]
+pub struct ModelError(pub(crate) Box<Details>);
+
+#[derive(Clone)]
+pub(crate) struct Details {
+    /// Its texts are redacted and printable.
+    pub(crate) failure: Failure,
+    pub(crate) status: Option<StatusCode>,
+    pub(crate) source: Option<Arc<dyn Error + Send + Sync>>,
+    pub(crate) history: History,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) reply: Option<Reply>,
+    pub(crate) delivered: u64,
+}
+
+impl ModelError {
+    /// An error of your own, for a watcher or a layer below. Such an error keeps its kind.
+    pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+        Self::from_failure(Failure::new(kind, message.as_ref()))
+    }
+
+    pub(crate) fn from_failure(mut failure: Failure) -> Self {
+        failure.message = text::printable(&failure.message);
+        failure.code = failure.code.as_deref().map(text::printable);
+        let (status, source, history, usage, reply) = Default::default();
+        Self(Box::new(Details { failure, status, source, history, usage, reply, delivered: 0 }))
+    }
+
+    pub(crate) fn caused_by(mut self, source: impl Into<Arc<dyn Error + Send + Sync>>) -> Self {
+        self.0.source = Some(source.into());
+        self
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.failure.kind
+    }
+
+    /// What the provider or the transport said.
+    pub fn message(&self) -> &str {
+        &self.0.failure.message
+    }
+
+    /// The most specific code that the provider gave, such as `insufficient_quota`.
+    pub fn code(&self) -> Option<&str> {
+        self.0.failure.code.as_deref()
+    }
+
+    /// The response's status, if there was a response. It is 200 for a failure inside a stream.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.0.status
+    }
+
+    /// The wait that the server asked for, in a header or in the body.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.failure.wait
+    }
+
+    /// The server's own word on whether to retry, such as `x-should-retry`.
+    pub fn should_retry(&self) -> Option<bool> {
+        self.0.failure.should_retry
+    }
+
+    /// Whether the same request may well succeed after a wait.
+    ///
+    /// The server's word outranks the kind, except that quota, context overflow and content filter
+    /// are never transient.
+    pub fn is_transient(&self) -> bool {
+        use ErrorKind::{ContentFilter, ContextOverflow, Quota};
+        !matches!(self.kind(), Quota | ContextOverflow | ContentFilter)
+            && self.should_retry().unwrap_or(self.kind().is_transient())
+    }
+
+    /// Whether the request provably never reached the server, as when the connection was refused.
+    pub fn is_unsent(&self) -> bool {
+        self.0.failure.unsent
+    }
+
+    /// How many bytes of the stream the caller had been given before the failure, as bytes or as
+    /// the events in them.
+    pub fn delivered_bytes(&self) -> u64 {
+        self.0.delivered
+    }
+
+    /// The answer that was [rejected](ErrorKind::Rejected).
+    pub fn reply(&self) -> Option<&Reply> {
+        self.0.reply.as_ref()
+    }
+
+    /// The call's attempts, and why it gave up. [`ModelRetryLayer`](crate::ModelRetryLayer) fills
+    /// it in when the call ends.
+    pub fn history(&self) -> &History {
+        &self.0.history
+    }
+
+    /// The first `T` among the causes, such as the client's own error or a
+    /// [`Stalled`](crate::stall::Stalled).
+    pub fn downcast_ref<T: Error + 'static>(&self) -> Option<&T> {
+        classify::causes(self.source()?).find_map(|cause| cause.downcast_ref())
+    }
+}
+
+impl fmt::Display for ModelError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind())?;
+        if let Some(status) = self.status().filter(|status| !status.is_success()) {
+            write!(f, " (HTTP {})", status.as_u16())?;
+        }
+        write!(f, ": {}", self.message())?;
+        if let Some(wait) = self.retry_after() {
+            write!(f, "; the server asks for a wait of {wait:?}")?;
+        }
+        if self.delivered_bytes() > 0 {
+            write!(f, "; {} bytes had been delivered", self.delivered_bytes())?;
+        }
+        let history = self.history();
+        let Some(stop) = history.stop_reason() else { return Ok(()) };
+        let plural = if history.attempts() == 1 { "" } else { "s" };
+        write!(f, "; gave up after {} attempt{plural}: {stop}", history.attempts())?;
+        match (stop, history.records().next_back().and_then(|last| last.policy())) {
+            (StopReason::Exhausted, Some("transient")) => f.write_str(" (see `max_retries`)"),
+            (StopReason::Exhausted, Some("bad_sample")) => f.write_str(" (see `max_resamples`)"),
+            (StopReason::Exhausted | StopReason::Vetoed, Some(policy)) => {
+                write!(f, " (see the policy `{policy}`)")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Leaves out the source, which may show a URL with its key, and the reply.
+impl fmt::Debug for ModelError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ModelError").field(&self.kind()).field(&self.to_string()).finish()
+    }
+}
+
+impl Error for ModelError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

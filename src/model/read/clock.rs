@@ -1,0 +1,78 @@
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    base::duration::{self, NEVER},
+    stall::Alarm,
+};
+
+/// An allowance of time that chunks do not renew, unlike a stall timeout's.
+///
+/// It runs only while the reader waits on the provider, or reads chunks that bring nothing.
+#[derive(Default)]
+pub(super) struct Allowance {
+    limit: Duration,
+    spent: Duration,
+    running_since: Option<Instant>,
+    /// The running stretch includes a wait for a wake-up, which the consumer may have slept through.
+    parked: bool,
+    excused: bool,
+    alarm: Alarm,
+}
+
+impl Allowance {
+    #[inline]
+    pub(super) fn renew(&mut self, limit: Duration) {
+        (self.limit, self.spent, self.running_since) = (limit, Duration::ZERO, None);
+        (self.parked, self.excused) = (false, false);
+    }
+
+    pub(super) fn limit(&self) -> Duration {
+        self.limit
+    }
+
+    /// Stops the clock, since the consumer has its turn.
+    #[inline]
+    pub(super) fn pause(&mut self) {
+        let Some(since) = self.running_since.take() else { return };
+        let spent = self.spent.saturating_add(since.elapsed());
+        // A consumer that was waiting would have been woken at the limit. This one was away, and
+        // output may be queued behind the keep-alive that it found.
+        let was_away = self.parked && spent > self.limit.saturating_add(duration::SECOND);
+        if was_away && !self.excused {
+            self.excused = true;
+        } else {
+            self.spent = spent;
+        }
+        self.parked = false;
+    }
+
+    /// For after a chunk that brought nothing: keeps the clock running, even if the next is ready.
+    pub(super) fn is_spent(&mut self) -> bool {
+        if self.limit == NEVER {
+            return false;
+        }
+        self.pause();
+        self.running_since = Some(Instant::now());
+        self.spent >= self.limit
+    }
+
+    /// For when the body is pending. Also ready at `deadline`.
+    pub(super) fn poll_spent(
+        &mut self,
+        cx: &mut Context<'_>,
+        deadline: Option<Instant>,
+    ) -> Poll<()> {
+        self.parked = true;
+        let since = *self.running_since.get_or_insert_with(Instant::now);
+        let spent_at = duration::after(since, self.limit.saturating_sub(self.spent));
+        match deadline {
+            None if self.limit == NEVER => Poll::Pending,
+            _ => self.alarm.poll_until(cx, deadline.map_or(spent_at, |at| at.min(spent_at))),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What a [`Reader`] becomes when its answer has ended.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Response, response::Parts};
+
+use super::{End, Reader};
+use crate::{
+    base::{duration::NEVER, usage::Usage},
+    model::{
+        Continuation, ModelError, ModelRequest, ModelResponse, Payload, Stage,
+        read::{Remainder, open::not_spliceable},
+    },
+    wire::{Event, Reply, Splicer},
+};
+
+/// What a continuation takes over from the attempt that broke off.
+pub(crate) struct Carry {
+    splicer: Box<Splicer>,
+    kept: Option<Box<Reply>>,
+    usage: Option<Usage>,
+    delivered: u64,
+}
+
+impl Carry {
+    pub(crate) fn text(&self) -> Arc<str> {
+        self.splicer.text().into()
+    }
+
+    /// Why the answer to `request` cannot be resumed, if it cannot.
+    pub(crate) fn obstacle(&self, request: &ModelRequest) -> Option<&'static str> {
+        let (profile, text) = (request.profile(), self.splicer.text());
+        if profile.choices > 1 {
+            Some("it has several choices")
+        } else if profile.constrained && !text.trim().is_empty() {
+            Some("it is held to a schema, under which a continuation would start anew")
+        } else if profile.stateful {
+            Some("the server keeps its conversation")
+        } else if Continuation::Prefill.request(request, text).is_err() {
+            Some("its request has no conversation to continue")
+        } else {
+            self.splicer.obstacle()
+        }
+    }
+}
+
+impl Reader {
+    /// Makes this attempt the continuation of an earlier one.
+    pub(crate) fn continue_from(&mut self, mut carry: Carry, continuation: Continuation) {
+        carry.splicer.begin_continuation(continuation != Continuation::UserTurn);
+        (self.splicer, self.kept) = (Some(carry.splicer), carry.kept);
+        (self.earlier_usage, self.delivered) = (carry.usage, carry.delivered);
+    }
+
+    pub(crate) fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    pub(in crate::model::read) fn release(self: Box<Self>, mut head: Parts) -> ModelResponse {
+        // With a length, a proxy's client would take the last byte for a clean end.
+        head.headers.remove(http::header::CONTENT_LENGTH);
+        ModelResponse::new(head, &self.source.exchange, Stage::Streaming)
+            .with_payload(Payload::Reading(self))
+    }
+
+    /// The outcome of an answer that the caller has seen part of, and what is needed to resume it.
+    pub(crate) fn conclude_live(
+        mut self: Box<Self>,
+    ) -> (Result<ModelResponse, ModelError>, Option<Carry>) {
+        let finished = match self.end.take() {
+            Some(End::Reported(error) | End::Failed(error)) => Err(error),
+            Some(End::Foreign) => Err(self.source.exchange.fail(not_spliceable())),
+            Some(End::Whole) | None => self.finish_splice(),
+        };
+        let Err(error) = finished else {
+            // The headers went to the caller. A copy would pin the client's read buffer.
+            let (mut head, ()) = Response::new(()).into_parts();
+            head.status = self.source.exchange.status.unwrap_or_default();
+            return (Ok(self.into_whole(head, Stage::Streamed)), None);
+        };
+        let (error, usage) = (self.stamp(error), self.total_usage());
+        let Self { splicer, kept, delivered, .. } = *self;
+        (Err(error), splicer.map(|splicer| Carry { splicer, kept, usage, delivered }))
+    }
+
+    /// The outcome of an answer that ended before the caller saw any of it.
+    pub(in crate::model::read) fn conclude_held(
+        mut self: Box<Self>,
+        head: Parts,
+    ) -> Result<ModelResponse, ModelError> {
+        let reported = match self.end.take() {
+            Some(End::Whole) | None => return Ok(self.into_whole(head, Stage::Held)),
+            Some(End::Failed(error)) => return Err(self.stamp(error)),
+            Some(End::Reported(error)) => Some(self.stamp(error)),
+            Some(End::Foreign) => None,
+        };
+        let Self { mut source, mut parser, .. } = *self;
+        source.allow(if reported.is_some() { source.exchange.settings.finish } else { NEVER });
+        let mut response = ModelResponse::new(head, &source.exchange, Stage::Held);
+        let rest = Remainder::new(parser.scanner.take_all(), source, reported.is_some());
+        (response.0.usage, response.0.error) = (parser.answer.usage, reported);
+        Ok(response.with_payload(rest))
+    }
+
+    fn finish_splice(&mut self) -> Result<(), ModelError> {
+        let Some(splicer) = &mut self.splicer else { return Ok(()) };
+        splicer.finish(&mut self.events).map_err(|failure| self.source.exchange.fail(failure))
+    }
+
+    fn into_whole(mut self: Box<Self>, head: Parts, stage: Stage) -> ModelResponse {
+        let answer = &self.parser.answer;
+        let (usage, has_other_output) = (answer.usage, answer.has_other_output);
+        let closing = self
+            .total_usage()
+            .map(Event::Usage)
+            .into_iter()
+            .chain([Event::Finish(answer.finish_reason())]);
+        self.events.extend(closing);
+        let bytes = self.take_last_bytes();
+
+        let Self { mut source, kept, events, .. } = *self;
+        let reply = kept.map(|kept| *kept).or((stage == Stage::Held).then(Reply::default)).map(
+            |mut reply| {
+                events.iter().for_each(|event| reply.push(event));
+                reply.has_other_output = has_other_output;
+                reply
+            },
+        );
+        source.exchange.record_usage(usage);
+        source.allow(source.exchange.settings.finish);
+        let mut response = ModelResponse::new(head, &source.exchange, stage);
+        let mut rest = Remainder::new(bytes, source, true);
+        (rest.events, rest.has_other_output) = (Some(events), has_other_output);
+        (response.0.reply, response.0.usage) = (reply, usage);
+        response.with_payload(rest)
+    }
+
+    fn take_last_bytes(&mut self) -> Bytes {
+        match &mut self.splicer {
+            Some(splicer) if splicer.is_continuing() => {
+                self.source.close();
+                splicer.take().into()
+            }
+            _ if self.parser.answer.ended => self.parser.scanner.take_all(),
+            // Anything further is half an event.
+            _ => self.parser.scanner.take(self.ready_bytes + self.held_bytes),
+        }
+    }
+
+    fn total_usage(&self) -> Option<Usage> {
+        self.earlier_usage.into_iter().chain(self.parser.answer.usage).reduce(Usage::plus)
+    }
+
+    fn stamp(&self, mut error: ModelError) -> ModelError {
+        self.source.exchange.record_usage(self.parser.answer.usage);
+        (error.0.usage, error.0.delivered) = (self.parser.answer.usage, self.delivered);
+        error
+    }
+}

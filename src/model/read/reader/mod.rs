@@ -1,0 +1,302 @@
+//! Reads one attempt's answer, and keeps apart what the caller may have from what is held back.
+
+mod conclude;
+
+use std::{
+    collections::VecDeque,
+    task::{Context, Poll, ready},
+};
+
+use http_body::Frame;
+
+pub(crate) use self::conclude::Carry;
+use super::{
+    source::{Source, Stop},
+    too_much_held,
+};
+use crate::{
+    base::usage::Usage,
+    model::{Delivery, ModelError, Piece, View, request::Watcher},
+    wire::{Dialect, Ending, ErrorKind, Event, Failure, Marks, Parser, Reply, Splicer},
+};
+
+pub(crate) enum Step {
+    Piece(Piece),
+    /// The answer has ended, well or badly, and all that was ready has been handed over.
+    End,
+}
+
+enum End {
+    Whole,
+    /// The body is compressed, or in another format.
+    Foreign,
+    /// The provider sent an error, and the body is still a response in its own right.
+    Reported(ModelError),
+    Failed(ModelError),
+}
+
+pub(crate) struct Reader {
+    source: Source,
+    parser: Parser,
+    delivery: Delivery,
+    watchers: Vec<Watcher>,
+    /// Present in resume delivery.
+    splicer: Option<Box<Splicer>>,
+    /// What has been handed over, if a policy will want the whole reply.
+    kept: Option<Box<Reply>>,
+    /// What the attempts before a continuation reported.
+    earlier_usage: Option<Usage>,
+    /// Not yet handed over. The first `ready_events` may be.
+    events: VecDeque<Event>,
+    ready_events: usize,
+    // The bytes stay in the parser's scanner: first the ready ones, then the held ones.
+    ready_bytes: usize,
+    held_bytes: usize,
+    /// From here to the end, everything is held.
+    holding: bool,
+    /// There is output that the caller may have.
+    releasable: bool,
+    /// `None` until the response has been released and is being read.
+    view: Option<View>,
+    /// The finish reason has come, and the short clock runs.
+    closing: bool,
+    delivered: u64,
+    end: Option<End>,
+}
+
+impl Reader {
+    pub(super) fn new(dialect: Dialect, mut source: Source) -> Box<Self> {
+        let exchange = &source.exchange;
+        let (request, delivery) = (&exchange.request, exchange.delivery());
+        let parser = Parser::new(
+            dialect,
+            request.profile(),
+            request.body().clone(),
+            exchange.settings.max_event,
+        );
+        let splicer = (delivery == Delivery::Resume).then(|| Box::new(Splicer::new(dialect)));
+        let kept = request.is_reply_required().then(Box::default);
+        let watchers = request.new_watchers();
+        source.allow(exchange.call.control.stretch(exchange.settings.no_output));
+        Box::new(Self {
+            source,
+            parser,
+            delivery,
+            watchers,
+            splicer,
+            kept,
+            earlier_usage: None,
+            events: VecDeque::new(),
+            ready_events: 0,
+            ready_bytes: 0,
+            held_bytes: 0,
+            holding: delivery == Delivery::Complete,
+            releasable: false,
+            view: None,
+            closing: false,
+            delivered: 0,
+            end: None,
+        })
+    }
+
+    pub(crate) fn delivery(&self) -> Delivery {
+        self.delivery
+    }
+
+    /// Reads until the response can be released, which gives `true`, or the answer has ended.
+    pub(super) fn poll_release(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        while self.end.is_none() && !self.releasable {
+            if !self.read_frame() {
+                ready!(self.poll_input(cx));
+            }
+        }
+        self.source.pause();
+        Poll::Ready(self.end.is_none())
+    }
+
+    pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>, view: View) -> Poll<Step> {
+        if self.view.is_none() {
+            self.view = Some(view);
+            let needed = !self.watchers.is_empty() || self.splicer.is_some() || self.kept.is_some();
+            self.parser.answer.collect = needed || view == View::Events;
+        }
+        loop {
+            // Bytes go out a chunk at a time and events one by one, which keeps the queue short.
+            while self.end.is_none()
+                && (view == View::Bytes || self.ready_events == 0)
+                && self.read_frame()
+            {}
+            if let Some(piece) = self.take_ready(view) {
+                self.source.pause();
+                return Poll::Ready(Step::Piece(piece));
+            } else if self.end.is_some() {
+                return Poll::Ready(Step::End);
+            }
+            ready!(self.poll_input(cx));
+        }
+    }
+
+    #[inline]
+    fn take_ready(&mut self, view: View) -> Option<Piece> {
+        while self.ready_events > 0 {
+            self.ready_events -= 1;
+            let event = self.events.pop_front()?;
+            if let Some(kept) = &mut self.kept {
+                kept.push(&event);
+            }
+            if view == View::Events {
+                return Some(Piece::Event(event));
+            }
+        }
+        let mut bytes = self.parser.scanner.take(std::mem::take(&mut self.ready_bytes));
+        if let Some(splicer) = self.splicer.as_mut().filter(|splicer| splicer.is_continuing()) {
+            bytes = splicer.take().into();
+        }
+        self.delivered += bytes.len() as u64;
+        (view == View::Bytes && !bytes.is_empty()).then(|| Piece::Frame(Frame::data(bytes)))
+    }
+
+    /// Gives the parser another chunk, or else ends the answer.
+    #[inline]
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let thinking = !self.parser.answer.has_output() || self.parser.answer.block_open;
+        self.source.exchange.call.control.set_thinking(thinking);
+        match ready!(self.source.poll_chunk(cx)) {
+            Ok(chunk) => {
+                // gzip does not always come with its header.
+                if self.source.is_at_first_chunk() && chunk[0] == 0x1f {
+                    self.end = Some(End::Foreign);
+                }
+                self.parser.scanner.push(chunk);
+            }
+            Err(stop) => self.on_stop(stop),
+        }
+        Poll::Ready(())
+    }
+
+    #[cold]
+    fn on_stop(&mut self, stop: Stop) {
+        let last = self.parser.last();
+        // Without its blank line, the event is only worth having if the answer is whole.
+        self.holding |= matches!(last, Ok(true));
+        self.on_parsed(last);
+        self.source.close();
+        self.end = self.end.take().or_else(|| {
+            Some(match self.parser.ending(matches!(stop, Stop::End)) {
+                Ending::Whole => End::Whole,
+                Ending::Foreign => End::Foreign,
+                Ending::Cut => End::Failed(self.source.error(stop)),
+            })
+        });
+    }
+
+    /// Reads one frame if the parser has a whole one. `false` asks for more input.
+    #[inline]
+    fn read_frame(&mut self) -> bool {
+        let parsed = self.parser.next();
+        self.on_parsed(parsed)
+    }
+
+    #[inline]
+    fn on_parsed(&mut self, parsed: Result<bool, Failure>) -> bool {
+        match parsed {
+            Ok(false) => return false,
+            Ok(true) => {
+                self.end = self.on_frame().map_or_else(
+                    |error| Some(End::Failed(error)),
+                    |()| self.parser.answer.ended.then_some(End::Whole),
+                )
+            }
+            Err(failure) => self.on_failure(failure),
+        }
+        true
+    }
+
+    #[cold]
+    fn on_failure(&mut self, failure: Failure) {
+        let unreadable =
+            matches!(failure.kind, ErrorKind::Cut | ErrorKind::EventTooLarge | ErrorKind::TooDeep);
+        let error = self.source.exchange.fail(failure);
+        if let Some(splicer) = self.splicer.as_mut().filter(|_| !unreadable) {
+            splicer.observe(self.parser.frame());
+        }
+        // The provider's own error event goes to the caller, unless the stream may yet go on.
+        if !unreadable && !self.holding && self.splicer.is_none() {
+            self.ready_bytes = self.parser.scanner.whole();
+        }
+        self.end = Some(if unreadable { End::Failed(error) } else { End::Reported(error) });
+    }
+
+    #[inline]
+    fn on_frame(&mut self) -> Result<(), ModelError> {
+        let marks = self.parser.answer.marks;
+        self.wind_clocks(marks);
+        for watcher in &mut self.watchers {
+            let watched = self.parser.answer.events.iter().try_for_each(watcher);
+            watched.map_err(|error| self.source.exchange.adopt(error))?;
+        }
+        let resumable = self.splicer.is_some();
+        self.holding |= self.parser.answer.ended
+            || marks.tool && resumable
+            || marks.ending && (resumable || self.kept.is_some());
+
+        if let Some(splicer) = &mut self.splicer {
+            let (frame, events) = (self.parser.frame(), &self.parser.answer.events);
+            splicer.observe(frame);
+            if splicer.is_continuing() {
+                // The splicer does its own holding, and writes its own bytes.
+                let fed = splicer.feed(frame, events, &mut self.events);
+                fed.map_err(|failure| self.source.exchange.fail(failure))?;
+                (self.ready_bytes, self.ready_events) =
+                    (self.parser.scanner.whole(), self.events.len());
+                return self.check_size();
+            } else if !self.holding {
+                splicer.delivered(frame, events);
+            }
+        }
+        if !self.parser.answer.events.is_empty() {
+            self.events.extend(self.parser.answer.events.drain(..));
+        }
+        if self.holding {
+            self.held_bytes = self.parser.scanner.whole() - self.ready_bytes;
+        } else {
+            (self.ready_bytes, self.ready_events) =
+                (self.parser.scanner.whole(), self.events.len());
+            self.releasable |= marks.visible || marks.tool;
+        }
+        self.check_size()
+    }
+
+    #[inline]
+    fn wind_clocks(&mut self, marks: Marks) {
+        if !marks.progress && !marks.ending {
+            return;
+        }
+        let was_closing = std::mem::replace(&mut self.closing, self.parser.is_closing());
+        let exchange = &mut self.source.exchange;
+        if marks.progress {
+            exchange.report_output();
+        }
+        if marks.progress || self.closing != was_closing {
+            let settings = &exchange.settings;
+            let limit = if self.closing {
+                settings.finish
+            } else {
+                exchange.call.control.stretch(settings.no_output)
+            };
+            self.source.allow(limit);
+        }
+    }
+
+    #[inline]
+    fn check_size(&self) -> Result<(), ModelError> {
+        let unreleased = if self.view.is_none() { self.ready_bytes } else { 0 };
+        let kept = self.kept.as_ref().map_or(0, |kept| kept.size());
+        let noted = self.splicer.as_ref().map_or(0, |splicer| splicer.size());
+        let exchange = &self.source.exchange;
+        if unreleased + self.held_bytes + kept.max(noted) > exchange.settings.max_held {
+            return Err(exchange.fail(too_much_held(exchange.settings.max_held)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+use bytes::Bytes;
+use http::{HeaderValue, Uri, header};
+
+use super::{ModelRequest, secrets};
+use crate::wire::{Dialect, EditError, Role, edit, url};
+
+/// Edits. Each leaves the bytes and the order of every other field alone, and on an error leaves
+/// the request unchanged.
+impl ModelRequest {
+    /// Replaces the body.
+    pub fn set_body(&mut self, body: impl Into<Bytes>) {
+        self.replace_body(body.into(), None);
+    }
+
+    /// Appends a turn of text to the conversation. Assistant text joins a prefill that is last.
+    ///
+    /// # Errors
+    ///
+    /// If the body has no conversation in a known dialect.
+    pub fn append_message(&mut self, role: Role, text: &str) -> Result<(), EditError> {
+        let dialect = self.shape()?;
+        self.edit_body(|body| edit::append(body, dialect, role, text))
+    }
+
+    /// Appends a rejected `answer` and the user's `feedback` on it, in place of the pair that this
+    /// method appended before.
+    ///
+    /// # Errors
+    ///
+    /// If the body has no conversation in a known dialect.
+    pub fn set_feedback(&mut self, answer: &str, feedback: &str) -> Result<(), EditError> {
+        let dialect = self.shape()?;
+        let base = self.0.without_feedback.as_ref().unwrap_or(self.body()).clone();
+        // Providers refuse a blank turn, and some refuse two user turns in a row.
+        let answer = if answer.trim().is_empty() { "(no answer)" } else { answer };
+        let body = edit::append(&base, dialect, Role::Assistant, answer)?;
+        let body = edit::append(&body, dialect, Role::User, feedback)?;
+        self.replace_body(body.into(), Some(base));
+        Ok(())
+    }
+
+    /// Sets the model, in the URL if it is named there (Azure, Bedrock, Gemini, Vertex), and in
+    /// the body unless it is named in the URL alone.
+    ///
+    /// # Errors
+    ///
+    /// If it belongs in the body and that is not a JSON object.
+    pub fn set_model(&mut self, model: &str) -> Result<(), EditError> {
+        let uri = url::names_model(self.uri())
+            .then(|| {
+                url::with_model(self.uri(), model).ok_or(EditError("its URL would be too long"))
+            })
+            .transpose()?;
+        self.edit_body(|body| edit::set_model(body, model, uri.is_some()))?;
+        if let Some(uri) = uri {
+            *self.uri_mut() = uri;
+        }
+        Ok(())
+    }
+
+    /// Sets the limit on output tokens, in the field that the request already uses if it has one.
+    ///
+    /// # Errors
+    ///
+    /// If the body is not in a known dialect.
+    pub fn set_token_limit(&mut self, limit: u64) -> Result<(), EditError> {
+        let dialect = self.shape()?;
+        let host = self.uri().host().unwrap_or_default();
+        let openai = host == "api.openai.com" || host.ends_with(".openai.azure.com");
+        self.edit_body(|body| edit::set_token_limit(body, dialect, limit, openai))
+    }
+
+    /// Sends the request to `endpoint`, in the same dialect. Without a path, it keeps its own.
+    ///
+    /// If the origin changes, all headers and query parameters go, apart from a few that are known
+    /// to be harmless, such as `content-type`, `anthropic-version` and `alt`.
+    ///
+    /// # Errors
+    ///
+    /// If `endpoint` lacks a scheme or a host.
+    pub fn set_endpoint(&mut self, endpoint: &Uri) -> Result<(), EditError> {
+        let (Some(scheme), Some(authority)) = (endpoint.scheme(), endpoint.authority()) else {
+            return Err(EditError("the endpoint is not an absolute URL"));
+        };
+        let same_origin = secrets::origin(self.uri()) == secrets::origin(endpoint);
+        let mut target = match (endpoint.path(), url::method(self.uri())) {
+            ("/", _) => self.uri().path().to_owned(),
+            // Google's method says whether the answer streams, so it belongs to the request.
+            (path, Some(method)) => {
+                format!(
+                    "{}{method}",
+                    path.strip_suffix(url::method(endpoint).unwrap_or("")).unwrap_or(path)
+                )
+            }
+            (path, None) => path.to_owned(),
+        };
+        let given = |name| secrets::parameters(endpoint).any(|(other, _)| other == name);
+        let kept = secrets::parameters(self.uri()).filter(|(name, _)| {
+            (same_origin || secrets::is_harmless_parameter(name)) && !given(*name)
+        });
+        for (place, (_, pair)) in secrets::parameters(endpoint).chain(kept).enumerate() {
+            target.push(if place == 0 { '?' } else { '&' });
+            target.push_str(pair);
+        }
+        let uri = Uri::builder().scheme(scheme.clone()).authority(authority.clone());
+        let uri = uri
+            .path_and_query(target)
+            .build()
+            .map_err(|_| EditError("its URL would be too long"))?;
+
+        let dialect = self.dialect();
+        let inner = self.reshape();
+        (inner.head.uri, inner.dialect) = (uri, dialect);
+        if !same_origin {
+            let harmless = inner
+                .head
+                .headers
+                .iter()
+                .filter(|(name, value)| secrets::is_harmless_header(name, value));
+            inner.head.headers =
+                harmless.map(|(name, value)| (name.clone(), value.clone())).collect();
+        }
+        Ok(())
+    }
+
+    fn shape(&self) -> Result<Dialect, EditError> {
+        self.profile().shape.ok_or(EditError("its dialect is not known"))
+    }
+
+    fn edit_body(
+        &mut self,
+        edit: impl Fn(&[u8]) -> Result<Vec<u8>, EditError>,
+    ) -> Result<(), EditError> {
+        let body = edit(self.body())?;
+        let without_feedback = self.0.without_feedback.as_deref().map(&edit).transpose()?;
+        self.replace_body(body.into(), without_feedback.map(Bytes::from));
+        Ok(())
+    }
+
+    fn replace_body(&mut self, body: Bytes, without_feedback: Option<Bytes>) {
+        let inner = self.reshape();
+        if let Some(length) = inner.head.headers.get_mut(header::CONTENT_LENGTH) {
+            *length = HeaderValue::from(body.len());
+        }
+        (inner.body, inner.without_feedback) = (body, without_feedback);
+    }
+}
