@@ -5,6 +5,7 @@
 pub mod base;
 pub mod hook;
 pub mod model;
+pub mod policy;
 pub mod stall;
 pub mod wire;
 

@@ -1,0 +1,122 @@
+use std::fmt;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+
+use crate::{base::setting::ConfigError, model::ModelRequest, wire::EditError};
+
+/// Where a [`fallback`](super::fallback) goes. A string converts to a model.
+#[derive(Clone)]
+pub struct Target {
+    model: Option<String>,
+    endpoint: Option<Uri>,
+    headers: HeaderMap,
+}
+
+impl Target {
+    /// Another model at the call's original endpoint.
+    pub fn model(name: impl Into<String>) -> Self {
+        Self { model: Some(name.into()), endpoint: None, headers: HeaderMap::new() }
+    }
+
+    /// Another endpoint: a whole URL, or an origin alone to keep the request's path.
+    ///
+    /// Another origin gets none of the request's credentials, so give it its own.
+    ///
+    /// # Errors
+    ///
+    /// If `url` is not an absolute `http` or `https` URL.
+    pub fn endpoint(url: impl AsRef<str>) -> Result<Self, ConfigError> {
+        let endpoint = url
+            .as_ref()
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        // The URL may hold a key, so the error leaves it out.
+        let invalid =
+            || ConfigError::new("a fallback's `url` must be an absolute http or https URL");
+        Ok(Self {
+            model: None,
+            endpoint: Some(endpoint.ok_or_else(invalid)?),
+            headers: HeaderMap::new(),
+        })
+    }
+
+    /// Asks for this model there, in place of the call's original one.
+    pub fn with_model(mut self, name: impl Into<String>) -> Self {
+        self.model = Some(name.into());
+        self
+    }
+
+    /// Sends `Authorization: Bearer` there.
+    ///
+    /// # Errors
+    ///
+    /// If the key cannot stand in a header.
+    pub fn bearer_auth(self, key: impl AsRef<str>) -> Result<Self, ConfigError> {
+        self.with_header("authorization", format!("Bearer {}", key.as_ref().trim()))
+    }
+
+    /// Sends this header there, and nowhere else.
+    ///
+    /// # Errors
+    ///
+    /// If it is not a valid header.
+    pub fn with_header(mut self, name: &str, value: impl AsRef<str>) -> Result<Self, ConfigError> {
+        let header =
+            HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.as_ref().trim()).ok());
+        let (name, mut value) = header.ok_or_else(|| {
+            ConfigError::new(format!("a fallback's header {name:?} is not valid"))
+        })?;
+        value.set_sensitive(true);
+        self.headers.insert(name, value);
+        Ok(self)
+    }
+
+    /// `current` with its other edits kept, but nothing left of an earlier target.
+    pub(super) fn aim(
+        &self,
+        current: &ModelRequest,
+        original: &ModelRequest,
+    ) -> Result<ModelRequest, EditError> {
+        let mut request = current.clone();
+        if let Some(model) = original.model().filter(|model| current.model() != Some(model)) {
+            request.set_model(model)?;
+        }
+        request.uri_mut().clone_from(original.uri());
+        request.headers_mut().clone_from(original.headers());
+        if let Some(endpoint) = &self.endpoint {
+            request.set_endpoint(endpoint)?;
+        }
+        if let Some(model) = &self.model {
+            request.set_model(model)?;
+        }
+        request.headers_mut().extend(self.headers.clone());
+        Ok(request)
+    }
+}
+
+impl From<&str> for Target {
+    fn from(model: &str) -> Self {
+        Self::model(model)
+    }
+}
+
+impl From<String> for Target {
+    fn from(model: String) -> Self {
+        Self::model(model)
+    }
+}
+
+/// The model and the host, and never a credential.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = [self.model.as_deref(), self.endpoint.as_ref().and_then(Uri::host)];
+        f.write_str(&names.into_iter().flatten().collect::<Vec<_>>().join(" at "))
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Target").field(&self.to_string()).finish()
+    }
+}

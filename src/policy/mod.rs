@@ -1,0 +1,49 @@
+//! Ready-made policies for model calls.
+//!
+//! Each is an ordinary [`RetryPolicy`], built on the public API alone, and works in every dialect.
+//! Adjust one with [`PolicyExt`](crate::PolicyExt), or with the layer's methods of the same names.
+//!
+//! | to | use |
+//! |---|---|
+//! | judge an answer | [`retry_if_reply`], [`validate`], [`validate_async`], [`parses_as`] |
+//! | finish an answer that hit its token limit | [`raise_token_limit`] |
+//! | stop an answer that loops | [`repetition_guard`] |
+//! | move to another model or endpoint | [`fallback`] |
+//! | outlast an outage | [`patient`], [`throttled`] |
+//! | tell an agent what failed, and go on | [`error_retry`] |
+//! | cap the bill | [`stop_after_tokens`] |
+//! | rebuild the defaults | [`transient`], [`bad_sample`], [`server_wait`], [`failure_backoff`] |
+
+mod attempt;
+mod bad_sample;
+mod error_retry;
+mod failure_backoff;
+mod fallback;
+mod judge;
+mod parses_as;
+mod patient;
+mod raise_token_limit;
+mod repetition_guard;
+mod server_wait;
+mod stop_after_tokens;
+mod throttled;
+mod transient;
+
+pub use self::{
+    attempt::ModelAttempt,
+    bad_sample::bad_sample,
+    error_retry::{ErrorRetry, Handled, Repairable, Scope, error_retry},
+    failure_backoff::failure_backoff,
+    fallback::{Target, fallback},
+    judge::{Judge, retry_if_reply, validate, validate_async},
+    parses_as::parses_as,
+    patient::patient,
+    raise_token_limit::raise_token_limit,
+    repetition_guard::{RepetitionGuard, repetition_guard},
+    server_wait::server_wait,
+    stop_after_tokens::stop_after_tokens,
+    throttled::throttled,
+    transient::transient,
+};
+#[cfg(doc)]
+use crate::hook::RetryPolicy;
