@@ -1,0 +1,100 @@
+use std::{collections::BTreeMap, fmt};
+
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{self, MapAccess, Visitor},
+};
+
+use super::format::Scalar;
+use crate::{
+    base::setting::{self, ConfigError},
+    policy::Target,
+};
+
+const FIELDS: [&str; 4] = ["model", "url", "api_key_env", "api_key_header"];
+
+/// An entry of `fallbacks`: a model's name, or a table of [`FIELDS`]. It holds the name of the
+/// variable with the key, never the key.
+#[derive(Clone, PartialEq, Eq)]
+pub(in crate::client) struct Fallback(BTreeMap<&'static str, String>);
+
+impl Fallback {
+    fn model(name: &str) -> Self {
+        Self([("model", name.to_owned())].into())
+    }
+
+    pub(super) fn models(list: &str) -> Vec<Self> {
+        list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Self::model).collect()
+    }
+
+    pub(in crate::client) fn target(&self) -> Result<Target, ConfigError> {
+        let [model, url, variable, header] = FIELDS.map(|field| self.0.get(field));
+        let target = match (url, model) {
+            (Some(url), Some(model)) => Target::endpoint(url)?.with_model(model),
+            (Some(url), None) => Target::endpoint(url)?,
+            (None, Some(model)) => Target::model(model),
+            (None, None) => {
+                return Err(ConfigError::new("an entry of `fallbacks` needs a `model` or a `url`"));
+            }
+        };
+        let Some(variable) = variable else { return Ok(target) };
+        let unset = || {
+            ConfigError::new(format!(
+                "`api_key_env` of the fallback to {target} names a variable that is not set"
+            ))
+        };
+        let key = setting::variable(variable).ok_or_else(unset)?;
+        match header {
+            Some(header) => target.with_header(header, key),
+            None => target.bearer_auth(key),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Fallback {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Entry)
+    }
+}
+
+struct Entry;
+
+impl<'de> Visitor<'de> for Entry {
+    type Value = Fallback;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a model's name or a table in `fallbacks`")
+    }
+
+    fn visit_str<E: de::Error>(self, name: &str) -> Result<Fallback, E> {
+        if name.trim().is_empty() {
+            return Err(E::custom("a model's name in `fallbacks` is blank"));
+        }
+        Ok(Fallback::model(name.trim()))
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Fallback, M::Error> {
+        let mut fields = BTreeMap::new();
+        while let Some(key) = map.next_key::<String>()? {
+            let field = FIELDS.into_iter().find(|field| *field == key);
+            let field = field.ok_or_else(|| de::Error::unknown_field(&key, &FIELDS))?;
+            if let Some(value) = map.next_value_seed(Scalar(field))? {
+                fields.insert(field, value.trim().to_owned());
+            }
+        }
+        Ok(Fallback(fields))
+    }
+}
+
+impl Serialize for Fallback {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+/// Leaves out the URL, which may hold a key.
+impl fmt::Debug for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fallback").field("model", &self.0.get("model")).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,137 @@
+//! The stored form of a [`Config`], in any self-describing serde format.
+//!
+//! It is written by hand so that every error names its key, whatever the format.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeSeed, Error, MapAccess, Visitor},
+    ser::SerializeMap,
+};
+
+use super::{Config, unknown_key, value::Written};
+use crate::base::setting::ConfigError;
+
+/// The format's version, which a file may state. Later releases keep reading it.
+const VERSION: u32 = 1;
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Table)
+    }
+}
+
+struct Table;
+
+impl<'de> Visitor<'de> for Table {
+    type Value = Config;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of retry settings")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Config, M::Error> {
+        let mut config = Config::new();
+        while let Some(key) = map.next_key::<String>()? {
+            let within = |error: M::Error| {
+                Error::custom(format_args!("in `{key}`: {}", error.to_string().trim_end()))
+            };
+            match key.as_str() {
+                "fallbacks" => config.fallbacks = map.next_value().map_err(within)?,
+                "agents" => config.agents = map.next_value().map_err(within).and_then(flat)?,
+                _ => map.next_value_seed(Setting { key: &key, config: &mut config })?,
+            }
+        }
+        Ok(config)
+    }
+}
+
+fn flat<E: Error>(agents: BTreeMap<String, Config>) -> Result<BTreeMap<String, Config>, E> {
+    match agents.iter().find(|(_, agent)| !agent.agents.is_empty()) {
+        Some((name, _)) => {
+            Err(E::custom(format_args!("the agent {name:?} cannot have `agents` of its own")))
+        }
+        None => Ok(agents),
+    }
+}
+
+/// Reads one value into its place. As a seed, it lets the format say where a bad one stands.
+struct Setting<'a> {
+    key: &'a str,
+    config: &'a mut Config,
+}
+
+impl<'de> DeserializeSeed<'de> for Setting<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        let Self { key, config } = self;
+        if key != "version" && !super::KEYS.contains(&key) {
+            return Err(Error::custom(unknown_key(key)));
+        }
+        let Some(text) = Scalar(key).deserialize(deserializer)? else { return Ok(()) };
+        let version = || {
+            if text == VERSION.to_string() {
+                Ok(())
+            } else {
+                Err("1, the only version that this release reads")
+            }
+        };
+        let read = config.read(key, &text, None).unwrap_or_else(version);
+        read.map_err(|expected| Error::custom(ConfigError::invalid(key, &text, expected)))
+    }
+}
+
+/// A string, number or boolean under the given key, as text. Null is `None`.
+pub(super) struct Scalar<'a>(pub(super) &'a str);
+
+impl<'de> DeserializeSeed<'de> for Scalar<'_> {
+    type Value = Option<String>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! as_text {
+    ($($visit:ident: $type:ty),*) => {
+        $(fn $visit<E: Error>(self, value: $type) -> Result<Self::Value, E> {
+            Ok(Some(value.to_string()))
+        })*
+    };
+}
+
+impl Visitor<'_> for Scalar<'_> {
+    type Value = Option<String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a single value for `{}`", self.0)
+    }
+
+    as_text!(visit_str: &str, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_bool: bool);
+
+    fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+}
+
+impl Serialize for Config {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("version", &VERSION)?;
+        for (key, value) in self.entries() {
+            match value {
+                Written::Number(number) => map.serialize_entry(key, &number)?,
+                Written::Text(text) => map.serialize_entry(key, &text)?,
+            }
+        }
+        if let Some(fallbacks) = &self.fallbacks {
+            map.serialize_entry("fallbacks", fallbacks)?;
+        }
+        if !self.agents.is_empty() {
+            map.serialize_entry("agents", &self.agents)?;
+        }
+        map.end()
+    }
+}

@@ -1,0 +1,174 @@
+//! The table of settings. Each row is a key in files, a variable, and a builder method.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Fallback, value::*};
+use crate::{
+    base::duration::NEVER,
+    client::ModelRetryLayer,
+    model::{Continuation, Delivery, read::Settings},
+};
+
+macro_rules! settings {
+    (
+        $given:ident;
+        with_default { $($(#[$doc:meta])* $key:ident: $type:ty, $kind:ident = $default:expr;)* }
+        without_default { $($(#[$bare_doc:meta])* $bare:ident: $bare_type:ty, $bare_kind:ident;)* }
+    ) => {
+        settings!(@all $($(#[$doc])* $key: $type, $kind;)* $($(#[$bare_doc])* $bare: $bare_type, $bare_kind;)*);
+
+        /// The settings in force.
+        pub(in crate::client) struct Values {
+            $(pub(in crate::client) $key: $type,)*
+        }
+
+        impl Config {
+            pub(in crate::client) fn values(&self) -> Values {
+                let $given = self;
+                Values { $($key: self.$key.unwrap_or_else(|| $default),)* }
+            }
+
+            /// The same configuration with every default written out, for showing what is in force.
+            pub fn with_defaults(self) -> Self {
+                let values = self.values();
+                Self { $($key: Some(values.$key),)* stall_timeout: None, ..self }
+            }
+        }
+    };
+    (@all $($(#[$doc:meta])* $key:ident: $type:ty, $kind:ident;)*) => {
+        /// Counts, delays, clocks, delivery and fallbacks, from a file, the environment or code.
+        ///
+        /// A value holds only what was set, so values stack: [`merge`](Self::merge) them from the
+        /// weakest to the strongest, and give the result to [`ModelRetryLayer::config`]. One in a
+        /// request's extensions applies to that call alone.
+        ///
+        /// ```
+        /// use tower_retry_hook::Config;
+        ///
+        /// # fn main() -> Result<(), tower::BoxError> {
+        /// let project: Config = toml::from_str(
+        ///     r#"
+        ///     max_retries = 3
+        ///     stall_timeout = "90s"
+        ///
+        ///     [agents.researcher]
+        ///     stall_timeout = "5 min"
+        ///     "#,
+        /// )?;
+        /// let mut config = project.for_agent("researcher")?.merge(&Config::from_env()?);
+        /// config.set("--max-retries", "8")?;
+        ///
+        /// assert_eq!(config, Config::new().max_retries(8).stall_timeout(std::time::Duration::from_secs(300)));
+        /// # Ok(()) }
+        /// ```
+        ///
+        /// It can name a URL and a variable whose value is sent there, so read one only from a
+        /// source that you trust.
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        pub struct Config {
+            $(pub(in crate::client) $key: Option<$type>,)*
+            pub(in crate::client) fallbacks: Option<Vec<Fallback>>,
+            pub(super) agents: BTreeMap<String, Config>,
+        }
+
+        pub(super) const KEYS: &[&str] = &[$(stringify!($key)),*];
+
+        impl Config {
+            $(
+                $(#[$doc])*
+                pub fn $key(self, value: $type) -> Self {
+                    self.merge(&Self { $key: Some($kind::normalize(value)), ..Self::default() })
+                }
+            )*
+
+            pub(super) fn overlay(&mut self, over: &Self) {
+                $(self.$key = over.$key.or(self.$key);)*
+            }
+
+            /// Reads `text` into `key`. `None` is an unknown key, and an error is what was expected.
+            pub(super) fn read(&mut self, key: &str, text: &str, bare: Option<Duration>) -> Option<Result<(), &'static str>> {
+                match key {
+                    $(stringify!($key) => {
+                        self.$key = $kind::read(text, bare).map($kind::normalize);
+                        Some(self.$key.map(drop).ok_or($kind::EXPECTED))
+                    })*
+                    _ => None,
+                }
+            }
+
+            pub(super) fn entries(&self) -> impl Iterator<Item = (&'static str, Written)> {
+                [$(self.$key.map(|value| (stringify!($key), $kind::write(value)))),*].into_iter().flatten()
+            }
+        }
+
+        /// Settings. A [`Config`] has the same ones.
+        impl<B> ModelRetryLayer<B> {
+            $(
+                $(#[$doc])*
+                pub fn $key(mut self, value: $type) -> Self {
+                    self.recipe.config = self.recipe.config.$key(value);
+                    self
+                }
+            )*
+        }
+    };
+}
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+settings! {
+    given;
+    with_default {
+        /// Retries of transient failures, for each model. The default is 5.
+        max_retries: u32, Count = 5;
+        /// Retries of empty or malformed answers, for each model. The default is 2.
+        max_resamples: u32, Count = 2;
+        /// Attempts in a call, the first included, whatever the policies say. No limit by default.
+        max_attempts: u32, CountLimit = u32::MAX;
+        /// The wait after a first failure. It doubles, and is jittered down by at most half. The
+        /// default is 1 s.
+        backoff: Duration, Delay = secs(1);
+        /// Where that doubling ends. The default is 60 s, or `backoff` if that is longer.
+        max_backoff: Duration, Delay = given.backoff.unwrap_or_default().max(secs(60));
+        /// A retry that would wait longer is not made. The default is 120 s, or the longest backoff
+        /// if that is longer.
+        max_wait: Duration, TimeLimit = given.max_backoff.or(given.backoff).unwrap_or_default().max(secs(120));
+        /// No attempt starts later than this after the call began. No limit by default.
+        retry_for: Duration, TimeLimit = NEVER;
+        /// The wait for the head and first chunk of a stream. The default is 300 s. Zero is no limit.
+        first_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(300));
+        /// The same for a request that does not stream. The default is 600 s. Zero is no limit.
+        plain_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(600));
+        /// The wait between two chunks. The default is 90 s. Zero is no limit.
+        gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(90));
+        /// The same before the first output, and in a tool call or reasoning block. The default is
+        /// 360 s. Zero is no limit.
+        thinking_gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(360));
+        /// The wait for model output, which keep-alives do not end. The default is 600 s. Zero is no
+        /// limit.
+        no_output_timeout: Duration, Timeout = Settings::DEFAULT.no_output;
+        /// The wait for usage and the end marker after the finish reason. Then the answer is a
+        /// success. The default is 2 s. Zero is no limit.
+        finish_timeout: Duration, Timeout = Settings::DEFAULT.finish;
+        /// The whole call, with its waits, async policies and stream. Zero, the default, is no limit.
+        call_timeout: Duration, Timeout = NEVER;
+        /// How [`Delivery::Resume`] asks the model to go on. The default is a user turn.
+        continuation: Continuation, ContinuationName = Continuation::UserTurn;
+        /// The largest event, or plain body. The default is 32 MiB.
+        max_event_bytes: usize, Size = Settings::DEFAULT.max_event;
+        /// The most that is held of one response. The default is 64 MiB.
+        max_held_bytes: usize, Size = Settings::DEFAULT.max_held;
+        /// The largest body that [`HttpRetryLayer`](crate::HttpRetryLayer) buffers. The default is
+        /// 64 MiB.
+        max_request_bytes: usize, Size = 64 << 20;
+    }
+    without_default {
+        /// One value for `first_response_timeout`, `plain_response_timeout`, `gap_timeout` and
+        /// `thinking_gap_timeout`. Zero is no limit.
+        stall_timeout: Duration, Timeout;
+        /// When a streamed answer reaches the caller. Unless it is set, policies may choose.
+        delivery: Delivery, DeliveryName;
+    }
+}

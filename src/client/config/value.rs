@@ -1,0 +1,168 @@
+//! The kinds of value that a setting can have, and how each is read and written.
+
+use std::time::Duration;
+
+use crate::{
+    base::{
+        duration::{self, NEVER},
+        setting,
+    },
+    model::{Continuation, Delivery},
+};
+
+pub(super) enum Written {
+    Number(u32),
+    Text(String),
+}
+
+pub(super) trait Kind {
+    type Value;
+    const EXPECTED: &str;
+
+    /// `bare` is the unit of a number that has none, if the setting's name gives one.
+    fn read(text: &str, bare: Option<Duration>) -> Option<Self::Value>;
+
+    fn write(value: Self::Value) -> Written;
+
+    fn normalize(value: Self::Value) -> Self::Value {
+        value
+    }
+}
+
+pub(super) struct Count;
+pub(super) struct CountLimit;
+pub(super) struct Delay;
+pub(super) struct TimeLimit;
+pub(super) struct Timeout;
+pub(super) struct Size;
+pub(super) struct DeliveryName;
+pub(super) struct ContinuationName;
+
+impl Kind for Count {
+    type Value = u32;
+    const EXPECTED: &str = "a whole number, from 0";
+
+    fn read(text: &str, bare: Option<Duration>) -> Option<u32> {
+        text.trim().parse().ok().filter(|_| bare.is_none())
+    }
+
+    fn write(count: u32) -> Written {
+        Written::Number(count)
+    }
+}
+
+impl Kind for CountLimit {
+    type Value = u32;
+    const EXPECTED: &str = "a whole number from 1, or `off`";
+
+    fn read(text: &str, bare: Option<Duration>) -> Option<u32> {
+        if setting::is_off(text) {
+            Some(u32::MAX)
+        } else {
+            Count::read(text, bare).filter(|n| *n > 0)
+        }
+    }
+
+    fn write(count: u32) -> Written {
+        if count == u32::MAX { Written::Text("off".into()) } else { Written::Number(count) }
+    }
+}
+
+impl Kind for Delay {
+    type Value = Duration;
+    const EXPECTED: &str = TimeLimit::EXPECTED;
+
+    fn read(text: &str, bare: Option<Duration>) -> Option<Duration> {
+        if setting::is_off(text) { Some(Duration::ZERO) } else { setting::duration(text, bare) }
+    }
+
+    fn write(delay: Duration) -> Written {
+        Written::Text(duration::format(delay))
+    }
+}
+
+impl Kind for TimeLimit {
+    type Value = Duration;
+    const EXPECTED: &str = "a duration such as `90s`, `1500ms` or `2 min`, or `off`";
+
+    fn read(text: &str, bare: Option<Duration>) -> Option<Duration> {
+        if setting::is_off(text) { Some(NEVER) } else { setting::duration(text, bare) }
+    }
+
+    fn write(limit: Duration) -> Written {
+        if limit == NEVER { Written::Text("off".into()) } else { Delay::write(limit) }
+    }
+}
+
+impl Kind for Timeout {
+    type Value = Duration;
+    const EXPECTED: &str =
+        "a duration such as `90s`, `1500ms` or `2 min`, or `0`, `off` or `false`";
+
+    fn read(text: &str, bare: Option<Duration>) -> Option<Duration> {
+        TimeLimit::read(text, bare)
+    }
+
+    fn write(limit: Duration) -> Written {
+        TimeLimit::write(limit)
+    }
+
+    fn normalize(limit: Duration) -> Duration {
+        duration::timeout(limit)
+    }
+}
+
+const UNITS: [(&str, usize); 8] = [
+    ("GiB", 1 << 30),
+    ("MiB", 1 << 20),
+    ("KiB", 1 << 10),
+    ("B", 1),
+    ("GB", 1_000_000_000),
+    ("MB", 1_000_000),
+    ("kB", 1000),
+    ("", 1),
+];
+
+impl Kind for Size {
+    type Value = usize;
+    const EXPECTED: &str = "a number of bytes, or a size such as `512 KiB` or `32 MiB`";
+
+    fn read(text: &str, bare: Option<Duration>) -> Option<usize> {
+        let number = text.trim().trim_end_matches(char::is_alphabetic);
+        let (_, unit) = UNITS
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(&text.trim()[number.len()..]))?;
+        number.trim().parse::<usize>().ok().filter(|_| bare.is_none())?.checked_mul(*unit)
+    }
+
+    fn write(bytes: usize) -> Written {
+        let (name, unit) =
+            UNITS.into_iter().find(|(_, unit)| bytes % unit == 0).unwrap_or(("B", 1));
+        Written::Text(format!("{} {name}", bytes / unit))
+    }
+}
+
+macro_rules! names {
+    ($kind:ident, $type:ident, $expected:literal, $($name:literal => $variant:ident),*) => {
+        impl Kind for $kind {
+            type Value = $type;
+            const EXPECTED: &str = $expected;
+
+            fn read(text: &str, _: Option<Duration>) -> Option<$type> {
+                match text.trim().to_ascii_lowercase().replace('_', "-").as_str() {
+                    $($name => Some($type::$variant),)*
+                    _ => None,
+                }
+            }
+
+            fn write(value: $type) -> Written {
+                Written::Text(match value { $($type::$variant => $name),* }.into())
+            }
+        }
+    };
+}
+
+names!(DeliveryName, Delivery, "`first-output`, `complete`, `restart` or `resume`",
+    "first-output" => FirstOutput, "complete" => Complete, "restart" => Restart, "resume" => Resume);
+names!(ContinuationName, Continuation, "`user-turn`, `prefill` or `vllm-prefill`",
+    "user-turn" => UserTurn, "prefill" => Prefill, "vllm-prefill" => VllmPrefill);

@@ -1,0 +1,93 @@
+use std::{
+    fmt,
+    marker::PhantomData,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, header};
+use tower::Service;
+use tower_layer::Layer;
+
+use crate::model::ModelRequest;
+
+/// Lets an HTTP client take a [`ModelRequest`].
+///
+/// `B` is the client's request body, and is inferred. The layer asks for an uncompressed response,
+/// since a compressed one cannot be read.
+pub struct TransportLayer<B>(PhantomData<fn() -> B>);
+
+/// The service that [`TransportLayer`] makes.
+pub struct Transport<S, B> {
+    inner: S,
+    body: PhantomData<fn() -> B>,
+}
+
+impl<B> TransportLayer<B> {
+    /// The layer.
+    pub const fn new() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<S: Service<Request<B>>, B> Layer<S> for TransportLayer<B> {
+    type Service = Transport<S, B>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Transport { inner, body: PhantomData }
+    }
+}
+
+impl<S: Service<Request<B>>, B: From<Bytes>> Service<ModelRequest> for Transport<S, B> {
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = S::Future;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: ModelRequest) -> S::Future {
+        let is_read = request.dialect().is_some();
+        let (mut head, body) = Request::<Bytes>::from(request).into_parts();
+        if is_read || !head.headers.contains_key(header::ACCEPT_ENCODING) {
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        // However the body first came, it is now whole, and perhaps edited.
+        head.headers.remove(header::TRANSFER_ENCODING);
+        if let Some(length) = head.headers.get_mut(header::CONTENT_LENGTH) {
+            *length = body.len().into();
+        }
+        self.inner.call(Request::from_parts(head, body.into()))
+    }
+}
+
+impl<B> Default for TransportLayer<B> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<B> Clone for TransportLayer<B> {
+    fn clone(&self) -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Clone, B> Clone for Transport<S, B> {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), body: PhantomData }
+    }
+}
+
+impl<B> fmt::Debug for TransportLayer<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("TransportLayer")
+    }
+}
+
+impl<S: fmt::Debug, B> fmt::Debug for Transport<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Transport").field(&self.inner).finish()
+    }
+}

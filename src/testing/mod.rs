@@ -1,0 +1,38 @@
+//! A scripted provider, for testing policies and stacks. Needs the `test-util` feature.
+//!
+//! The nth request gets the nth [`Turn`], and the last turn repeats. Answers are written in the
+//! request's own dialect, streamed if it asks for that. In memory, a [`Provider`] runs on tokio's
+//! paused clock. [`Provider::serve`] puts the same script on a loopback socket.
+//!
+//! ```
+//! use tower::{Layer, ServiceExt};
+//! use tower_retry_hook::{
+//!     Dialect, ModelRetryLayer,
+//!     testing::{self, Provider, Turn},
+//! };
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! let provider = Provider::new([Turn::status(503), Turn::answer("I cannot"), Turn::answer("42")]);
+//! let layer = ModelRetryLayer::new().retry_if_reply(|reply| reply.text().contains("cannot"));
+//!
+//! let request = testing::request(Dialect::Anthropic, true);
+//! let response = layer.layer(provider.clone()).oneshot(request.into()).await?;
+//!
+//! assert_eq!(response.into_reply().await?.text(), "42");
+//! assert_eq!(provider.requests().len(), 3);
+//! # Ok(()) }
+//! ```
+
+mod body;
+mod encode;
+mod provider;
+mod server;
+mod turn;
+
+pub use self::{
+    body::ScriptedBody,
+    provider::{Provider, request},
+    server::Server,
+    turn::Turn,
+};
