@@ -12,11 +12,7 @@ use super::{
     plan::{Plan, summarize},
 };
 use crate::{
-    base::{
-        duration,
-        history::{History, StopReason},
-        text,
-    },
+    base::{duration, history::History, text},
     hook::{CallEvent, ResponseFuture},
     model::{
         ModelError, ModelRequest, ModelResponse,
@@ -76,7 +72,7 @@ impl Call {
                     ErrorKind::CallTimeout,
                     format!("the call took over {limit:?}"),
                 ));
-                self.hook.abort(&summarize(&outcome), StopReason::CallTimeout);
+                self.hook.abort(&summarize(&outcome));
                 outcome
             }
         };

@@ -8,7 +8,7 @@ use super::{
     http::OnlyIfUnsent,
 };
 use crate::{
-    base::setting::ConfigError,
+    base::{history::StopReason, setting::ConfigError},
     hook::{Backoff, Chain, PolicyExt, Summary},
     model::{ModelError, ModelRequest, ModelResponse, Stage, read::Settings},
     policy::{self, Target},
@@ -119,5 +119,11 @@ pub(super) fn summarize(result: &Result<ModelResponse, ModelError>) -> Summary {
         Ok(response) => (response.error(), response.0.usage, response.0.stage == Stage::Streaming),
         Err(error) => (Some(error), error.0.usage, false),
     };
-    Summary { failure: error.map(|error| error.kind().as_str()), usage, open }
+    let kind = error.map(ModelError::kind);
+    let stop = if kind == Some(ErrorKind::CallTimeout) {
+        StopReason::CallTimeout
+    } else {
+        StopReason::NotRetryable
+    };
+    Summary { failure: kind.map(ErrorKind::as_str), stop, usage, open }
 }

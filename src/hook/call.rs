@@ -81,7 +81,7 @@ impl<Req, Res, E> Call<Req, Res, E> {
         }
         let wait = ballot.wait();
         let admitted = match (&ballot.verdict, &ballot.objection) {
-            (_, None) => Err(summary.failure.map(|_| StopReason::NotRetryable)),
+            (_, None) => Err(summary.failure.map(|_| summary.stop)),
             (Verdict::Retry(_), _) if !may_retry => Err(Some(StopReason::Delivered)),
             (Verdict::Retry(_), _) => {
                 self.chain.limits.admit(self.number(), self.started.elapsed(), wait).map_err(Some)
@@ -144,12 +144,12 @@ impl<Req, Res, E> Call<Req, Res, E> {
     }
 
     /// Ends the call without a vote, and records the attempt in progress if there is one.
-    pub(super) fn abort(&mut self, summary: &Summary, stop: StopReason) {
+    pub(super) fn abort(&mut self, summary: &Summary) {
         if self.ledger().history.attempts() < self.number() {
             let record = self.record(summary, Instant::now());
             self.ledger_mut().history.push(record);
         }
-        self.finish(Some(stop));
+        self.finish(Some(summary.stop));
     }
 
     pub(super) fn finish(&mut self, stop: Option<StopReason>) {

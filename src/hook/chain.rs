@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use super::{CallEvent, RetryPolicy, limits::Limits};
-use crate::base::usage::Usage;
+use crate::base::{history::StopReason, usage::Usage};
 
 type Observer = Arc<dyn Fn(&CallEvent<'_>) + Send + Sync>;
 type Summarize<Res, E> = fn(&Result<Res, E>) -> Summary;
@@ -20,6 +20,8 @@ pub(crate) struct Chain<Req, Res, E> {
 pub(crate) struct Summary {
     /// A label for what went wrong, if anything did.
     pub(crate) failure: Option<&'static str>,
+    /// Why the call stops, if this is a failure that no policy wants to retry.
+    pub(crate) stop: StopReason,
     pub(crate) usage: Option<Usage>,
     /// The response is still streaming: if it is accepted, the call will be reopened at its end.
     pub(crate) open: bool,
@@ -45,9 +47,12 @@ impl<Req, Res, E> Chain<Req, Res, E> {
     pub(super) fn summary(&self, result: &Result<Res, E>) -> Summary {
         match self.summarize {
             Some(summarize) => summarize(result),
-            None => {
-                Summary { failure: result.is_err().then_some("error"), usage: None, open: false }
-            }
+            None => Summary {
+                failure: result.is_err().then_some("error"),
+                stop: StopReason::NotRetryable,
+                usage: None,
+                open: false,
+            },
         }
     }
 }

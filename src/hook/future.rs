@@ -33,6 +33,7 @@ pin_project! {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "the whole enum is boxed")]
 enum Between<Req, Res, E> {
     Voting(Vote<Req, Res, E>),
     Waiting(Pin<Box<Sleep>>),
@@ -104,8 +105,8 @@ where
     }
 
     /// Ends the call from outside.
-    pub(crate) fn abort(&mut self, summary: &Summary, stop: StopReason) {
-        self.call.abort(summary, stop);
+    pub(crate) fn abort(&mut self, summary: &Summary) {
+        self.call.abort(summary);
     }
 
     pub(crate) fn history(&self) -> &History {

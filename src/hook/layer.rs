@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
+use tower::Service;
 use tower_layer::Layer;
 
 use super::{Chain, RetryHook, chain_methods};
@@ -43,8 +44,11 @@ impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
     }
 }
 
-impl<S, Req, Res, E> Layer<S> for RetryHookLayer<Req, Res, E> {
-    type Service = RetryHook<S, Req, Res, E>;
+impl<S, Req, Res, E> Layer<S> for RetryHookLayer<Req, Res, E>
+where
+    S: Service<Req, Response = Res, Error = E>,
+{
+    type Service = RetryHook<S, Req>;
 
     fn layer(&self, inner: S) -> Self::Service {
         RetryHook { inner, chain: self.chain.clone() }

@@ -9,22 +9,19 @@ use tower::Service;
 use super::{Chain, ResponseFuture};
 
 /// The service that [`RetryHookLayer`](super::RetryHookLayer) makes.
-pub struct RetryHook<S, Req, Res, E> {
+pub struct RetryHook<S: Service<Req>, Req> {
     pub(super) inner: S,
-    pub(super) chain: Arc<Chain<Req, Res, E>>,
+    pub(super) chain: Arc<Chain<Req, S::Response, S::Error>>,
 }
 
-// No `'static` here: with it, a service whose error is `BoxError` fails inside `tokio::spawn`.
-impl<S, Req, Res, E> Service<Req> for RetryHook<S, Req, Res, E>
-where
-    S: Service<Req, Response = Res, Error = E> + Clone,
-    Req: Clone,
-{
-    type Response = Res;
-    type Error = E;
+// No `'static` here, and no parameter for the error: with either, a service whose error is
+// `BoxError` fails inside `tokio::spawn` with a higher-ranked lifetime error.
+impl<S: Service<Req> + Clone, Req: Clone> Service<Req> for RetryHook<S, Req> {
+    type Response = S::Response;
+    type Error = S::Error;
     type Future = ResponseFuture<S, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), E>> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
     }
 
@@ -34,13 +31,13 @@ where
     }
 }
 
-impl<S: Clone, Req, Res, E> Clone for RetryHook<S, Req, Res, E> {
+impl<S: Service<Req> + Clone, Req> Clone for RetryHook<S, Req> {
     fn clone(&self) -> Self {
         Self { inner: self.inner.clone(), chain: self.chain.clone() }
     }
 }
 
-impl<S: fmt::Debug, Req, Res, E> fmt::Debug for RetryHook<S, Req, Res, E> {
+impl<S: Service<Req> + fmt::Debug, Req> fmt::Debug for RetryHook<S, Req> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RetryHook")
             .field("inner", &self.inner)

@@ -137,7 +137,7 @@ impl Kind for Size {
 
     fn write(bytes: usize) -> Written {
         let (name, unit) =
-            UNITS.into_iter().find(|(_, unit)| bytes % unit == 0).unwrap_or(("B", 1));
+            UNITS.into_iter().find(|(_, unit)| bytes.is_multiple_of(*unit)).unwrap_or(("B", 1));
         Written::Text(format!("{} {name}", bytes / unit))
     }
 }

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::wire::{
     json::{Json, patch::Patch, quote},
@@ -13,6 +13,8 @@ pub(super) struct ResponsesSplice {
     sequence: Option<u64>,
     /// Each item that the caller has seen, in its latest form, for the closing event.
     items: Vec<String>,
+    /// The ids of those items, as JSON. A server may use the same ones in every response.
+    ids: HashSet<String>,
     /// The places in `items` of the open items other than the message, by their [`key`].
     open: HashMap<Vec<u8>, usize>,
     message: Option<Message>,
@@ -88,8 +90,8 @@ impl ResponsesSplice {
 
     fn open_message(&mut self, out: &mut Output) -> Message {
         let index = self.items.len();
-        let unused = |id: &String| !self.items.iter().any(|item| item.contains(id.as_str()));
-        let id = self.spare_id.take().filter(unused).unwrap_or_else(|| format!(r#""msg_{index}""#));
+        let spare = self.spare_id.take().filter(|id| self.ids.insert(id.clone()));
+        let id = spare.unwrap_or_else(|| format!(r#""msg_resumed_{index}""#));
         let message = Message { id, index, closed_parts: Vec::new(), part: None };
         self.items.push(String::new());
         self.write_item("added", &message, "in_progress", out);
@@ -127,6 +129,10 @@ impl ResponsesSplice {
     }
 }
 
+fn item_id(json: Json<'_>) -> String {
+    quote(&json.at(&["item", "id"]).text())
+}
+
 fn is_message(json: Json<'_>) -> bool {
     json.at(&["item", "type"]).name() == b"message"
 }
@@ -139,6 +145,9 @@ impl Splice for ResponsesSplice {
     fn delivered(&mut self, json: Json<'_>) {
         let [kind, sequence, delta] = json.pick(["type", "sequence_number", "delta"]);
         self.sequence = sequence.u64().or(self.sequence);
+        if kind.name() == b"response.output_item.added" {
+            self.ids.insert(item_id(json));
+        }
         match (kind.name(), &mut self.message) {
             (b"response.output_text.delta", Some(message)) => {
                 message.part.get_or_insert_default().text.push_str(&delta.text());
@@ -149,8 +158,7 @@ impl Splice for ResponsesSplice {
                     .map(|id| id.source().into());
             }
             (b"response.output_item.added", _) if is_message(json) => {
-                let id = quote(&json.at(&["item", "id"]).text());
-                let index = self.items.len();
+                let (id, index) = (item_id(json), self.items.len());
                 self.items.push(json.get("item").source().into());
                 self.message = Some(Message { id, index, closed_parts: Vec::new(), part: None });
             }
@@ -203,7 +211,11 @@ impl Splice for ResponsesSplice {
             b"response.completed" | b"response.incomplete" | b"response.done" => {
                 self.last_event = Some((kind.text().into(), Patch::of(json)));
             }
-            _ if is_message(json) => self.spare_id = Some(quote(&json.at(&["item", "id"]).text())),
+            _ if is_message(json) => self.spare_id = Some(item_id(json)),
+            // The caller has this reasoning already. Its later events find no open item.
+            b"response.output_item.added"
+                if json.at(&["item", "type"]).name() == b"reasoning"
+                    && self.ids.contains(&item_id(json)) => {}
             name => {
                 if name == b"response.output_item.added" {
                     self.close_message("completed", out);
