@@ -1,0 +1,122 @@
+use std::time::Duration;
+
+use crate::support::*;
+
+fn read(text: &str) -> Result<Config, String> {
+    toml::from_str(text).map_err(|error| error.message().to_owned())
+}
+
+/// A file of format version 1 with every key. It must open in every release.
+const VERSION_1: &str = r#"
+version = 1
+max_retries = 3
+max_resamples = 1
+max_attempts = 9
+backoff = "1500ms"
+max_backoff = "2 min"
+max_wait = "off"
+retry_for = "1h 30m"
+stall_timeout = "90s"
+first_response_timeout = "1.5 minutes"
+plain_response_timeout = false
+gap_timeout = 0
+thinking_gap_timeout = "5m"
+no_output_timeout = "10m"
+finish_timeout = "1s"
+call_timeout = "1d"
+delivery = "first-output"
+continuation = "vllm-prefill"
+max_event_bytes = "1 MiB"
+max_held_bytes = 2000
+max_request_bytes = "3MB"
+fallbacks = ["small", { url = "https://b.example", model = "m", api_key_env = "KEY", api_key_header = "x-api-key" }]
+
+[agents.quick]
+stall_timeout = "5s"
+"#;
+
+#[test]
+fn a_version_1_file_opens_whole_and_survives_a_round_trip() {
+    let config = read(VERSION_1).unwrap();
+    let written = toml::to_string(&config).unwrap();
+    assert_eq!(read(&written).unwrap(), config);
+    assert_eq!(
+        serde_json::from_value::<Config>(serde_json::to_value(&config).unwrap()).unwrap(),
+        config
+    );
+    for line in [
+        r#"retry_for = "5400s""#,
+        r#"gap_timeout = "off""#,
+        r#"max_request_bytes = "3000000 B""#,
+        r#"api_key_env = "KEY""#,
+    ] {
+        assert!(written.contains(line), "{written}");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    assert_eq!(read(&format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"))), read(VERSION_1));
+}
+
+#[test]
+fn an_error_names_its_key() {
+    for (text, key) in [
+        ("max_retrys = 3", "max_retrys"),
+        ("max_retries = -1", "max_retries"),
+        ("max_retries = 99999999999", "max_retries"),
+        ("backoff = 5", "backoff"),
+        ("backoff = [1]", "backoff"),
+        ("backoff = \"\"", "backoff"),
+        ("delivery = \"soon\"", "delivery"),
+        ("max_attempts = 0", "max_attempts"),
+        ("max_held_bytes = \"99999999999 GiB\"", "max_held_bytes"),
+        ("version = 2", "version"),
+        ("fallbacks = 3", "fallbacks"),
+        ("fallbacks = [{ modle = \"m\" }]", "modle"),
+        ("[agents.a]\nstall_timeout = \"soon\"", "stall_timeout"),
+        ("[agents.a.agents.b]", "agents"),
+    ] {
+        let error = read(text).unwrap_err();
+        assert!(error.contains(&format!("`{key}`")), "{error}");
+    }
+    assert!(read(VERSION_1).unwrap().for_agent("slow").unwrap_err().to_string().contains("quick"));
+    let missing_key =
+        read("fallbacks = [{ model = \"m\", api_key_env = \"NO_SUCH_VARIABLE\" }]").unwrap();
+    assert!(Model::new().config(&missing_key).unwrap_err().to_string().contains("api_key_env"));
+}
+
+#[test]
+fn a_stronger_stall_timeout_outranks_the_finer_clocks_below_it() {
+    let agent = read(
+        "gap_timeout = \"1s\"\n[agents.a]\nstall_timeout = \"5s\"\nthinking_gap_timeout = \"9s\"",
+    )
+    .unwrap()
+    .for_agent("a");
+    assert_eq!(agent.unwrap(), Config::new().stall_timeout(secs(5)).thinking_gap_timeout(secs(9)));
+}
+
+#[test]
+fn a_bad_flag_changes_nothing() {
+    let mut config = Config::new().backoff(Duration::from_millis(20));
+    assert!(config.set("--backoff-ms", "-1").unwrap_err().to_string().contains("--backoff-ms"));
+    assert!(config.set("--bakoff", "1s").is_err() && config.set("--backoff-ms", " ").is_ok());
+    assert_eq!(config, Config::new().backoff(Duration::from_millis(20)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_requests_own_configuration_outranks_the_layers_for_that_call() {
+    let layer =
+        Model::new().config(&read("max_retries = 3\nfallbacks = [\"b\"]").unwrap()).unwrap();
+    assert_eq!(
+        ask(
+            layer.clone(),
+            chat().with_extension(Config::new().max_retries(0)),
+            [Turn::status(503)]
+        )
+        .await
+        .1,
+        2
+    );
+    assert_eq!(ask(layer, chat(), [Turn::status(503)]).await.1, 8);
+}

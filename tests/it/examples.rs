@@ -1,0 +1,155 @@
+//! The examples as programs. `cargo test` builds them.
+
+use std::{path::PathBuf, process::Stdio, time::Duration};
+
+use http_body_util::{BodyExt, Full};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    process::{Child, Command},
+};
+use tower_retry_hook::client::hyper_client;
+
+use crate::support::*;
+
+fn example(name: &str) -> Command {
+    let test = std::env::current_exe().unwrap();
+    let path: PathBuf = test.ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(
+        path.with_extension(std::env::consts::EXE_EXTENSION).exists(),
+        "run `cargo build --examples` first"
+    );
+    let mut command = Command::new(path);
+    command.env_clear().kill_on_drop(true);
+    command
+}
+
+async fn output(command: &mut Command) -> (bool, String, String) {
+    let output = command.output().await.unwrap();
+    (
+        output.status.success(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+#[tokio::test]
+async fn chat_streams_one_answer_through_its_faults() {
+    let (succeeded, answer, status) = output(&mut example("chat")).await;
+    assert!(
+        succeeded
+            && status.contains("🔁 retrying")
+            && status.contains("📥 receiving")
+            && !status.contains('\x1b'),
+        "{status}"
+    );
+    assert_eq!(
+        answer,
+        "The keeper climbed the stairs at dusk, lit the lamp, and every ship came home.\n"
+    );
+}
+
+#[tokio::test]
+async fn the_short_examples_run() {
+    for (name, expected) in [
+        ("extract", "Acme owes 1250 cents"),
+        ("with_hyper", "Hello from hyper"),
+        ("with_reqwest", "Hello from reqwest"),
+        ("with_async_openai", "Hello from async-openai"),
+    ] {
+        let (succeeded, printed, errors) = output(&mut example(name)).await;
+        assert!(succeeded && printed.contains(expected), "{printed}{errors}");
+    }
+}
+
+#[tokio::test]
+async fn the_stall_timeout_comes_from_the_flag_then_the_variables_then_the_agent() {
+    for (flag, ours, pi, expected) in [
+        ("1000", "2000", "3000", "1s"),
+        ("", "2000", "3000", "2s"),
+        ("", " ", "3000", "3s"),
+        ("", "", "", "30s"),
+        ("", " Off ", "3000", "off"),
+    ] {
+        let mut command = example("gateway");
+        command.args([
+            "--config",
+            "examples/retry.toml",
+            "--agent",
+            "assistant",
+            "--print-config",
+            "--retry-stall-timeout-ms",
+            flag,
+        ]);
+        let (_, printed, _) = output(
+            command.env("RETRY_STALL_TIMEOUT_MS", ours).env("PI_RETRY_STALL_TIMEOUT_MS", pi),
+        )
+        .await;
+        assert!(
+            printed.contains(&format!("\ngap_timeout = \"{expected}\""))
+                && printed.contains("max_retries = 4"),
+            "{printed}"
+        );
+    }
+    let (succeeded, _, error) =
+        output(example("chat").env("PI_RETRY_STALL_TIMEOUT_MS", "soon")).await;
+    assert!(!succeeded && error.contains("PI_RETRY_STALL_TIMEOUT_MS"), "{error}");
+}
+
+async fn gateway(upstream: &str) -> (Child, String) {
+    let mut command = example("gateway");
+    command.args([
+        "--listen",
+        "127.0.0.1:0",
+        "--upstream",
+        upstream,
+        "--max-retries",
+        "1",
+        "--backoff-ms",
+        "1",
+    ]);
+    let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).await.unwrap();
+    (child, line.trim().rsplit("//").next().unwrap().to_owned())
+}
+
+#[tokio::test]
+async fn the_gateway_drops_hop_by_hop_headers_and_tells_an_sdk_not_to_retry() {
+    let provider = Provider::new([Turn::status(503), body(503, "last"), Turn::reset()]);
+    let server = provider.serve().await.unwrap();
+    let (_gateway, address) = gateway(&format!("{}/base/", server.url())).await;
+    for (status, says) in [(503, "last"), (502, "network")] {
+        let request = http::Request::post(format!("http://{address}/v1/chat/completions?a=1"));
+        let request =
+            request.header("connection", "x-hop").header("x-hop", "1").header("x-end", "1");
+        let response =
+            hyper_client().request(request.body(Full::from("{}")).unwrap()).await.unwrap();
+        assert_eq!(
+            (response.status().as_u16(), response.headers()["x-should-retry"].to_str().unwrap()),
+            (status, "false")
+        );
+        assert!(
+            str::from_utf8(&response.into_body().collect().await.unwrap().to_bytes())
+                .unwrap()
+                .contains(says)
+        );
+    }
+    let seen = &provider.requests()[0];
+    assert_eq!(seen.uri(), "/base/v1/chat/completions?a=1");
+    assert!(seen.headers().contains_key("x-end") && !seen.headers().contains_key("x-hop"));
+    assert!(server.url().ends_with(seen.headers()["host"].to_str().unwrap()));
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_the_gateway_cancels_its_call() {
+    let upstream = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (_gateway, address) = gateway(&format!("http://{}", upstream.local_addr().unwrap())).await;
+    let mut client = TcpStream::connect(address).await.unwrap();
+    client.write_all(b"GET /v1/models HTTP/1.1\r\nhost: x\r\n\r\n").await.unwrap();
+    let (mut forwarded, _) = upstream.accept().await.unwrap();
+    drop(client);
+    let closed =
+        tokio::time::timeout(Duration::from_secs(30), forwarded.read_to_end(&mut Vec::new())).await;
+    assert!(closed.is_ok());
+}

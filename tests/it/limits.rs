@@ -1,0 +1,49 @@
+//! Input past each limit.
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn each_limit_has_its_own_error_and_is_not_retried() {
+    let small = || Model::new().max_event_bytes(1000).max_held_bytes(5000);
+    let long = Turn::answer("word ".repeat(2000));
+    for (layer, turn, kind) in [
+        (small(), Turn::answer("w".repeat(2000)), ErrorKind::EventTooLarge),
+        (
+            small(),
+            body(200, format!("data: {}", "w".repeat(2000))).stall_after(1),
+            ErrorKind::EventTooLarge,
+        ),
+        (small(), Turn::raw(200, [": ping\n\n"; 1000]), ErrorKind::ResponseTooLarge),
+        (small().delivery(Delivery::Complete), long.clone(), ErrorKind::ResponseTooLarge),
+        (small().delivery(Delivery::Resume), long.clone(), ErrorKind::ResponseTooLarge),
+        (small(), long, ErrorKind::ResponseTooLarge),
+        (small(), sse(&[&format!("{{\"a\":{}", "[".repeat(200))]), ErrorKind::TooDeep),
+    ] {
+        let (reply, sent) = ask(layer, chat(), [turn]).await;
+        assert_eq!((reply.unwrap_err().kind(), sent), (kind, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_live_stream_may_be_longer_than_what_can_be_held() {
+    let text = "word ".repeat(2000);
+    let (events, error) =
+        events_of(call(Model::new().max_held_bytes(1000), chat(), [Turn::answer(&text)]).await.0)
+            .await;
+    assert!(error.is_none() && text_of(&events) == text);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_or_slow_error_body_is_handed_over_whole_and_its_message_is_bounded() {
+    for pace in [0, 1] {
+        let (outcome, _) = call(
+            Model::new(),
+            chat(),
+            [Turn::raw(400, vec!["z".repeat(10_000); 30]).pace(secs(pace))],
+        )
+        .await;
+        assert!(outcome.as_ref().unwrap().error().unwrap().to_string().len() < 1000);
+        let (bytes, error) = bytes_of(outcome).await;
+        assert!(bytes.len() == 300_000 && error.is_none());
+    }
+}

@@ -1,0 +1,233 @@
+use serde_json::json;
+
+use crate::support::{grammar::hear, *};
+
+const START: &str = "The keeper climbed the stairs";
+const REST: &str = " at dusk, señor, and lit the 灯.";
+
+fn resuming() -> Model {
+    Model::new().delivery(Delivery::Resume)
+}
+
+fn broken() -> Turn {
+    Turn::answer(TEXT).cut_after(5)
+}
+
+/// Reads the script as bytes and as events, checks that the two agree, and returns the former.
+async fn spliced(layer: Model, dialect: Dialect, script: &[Turn]) -> (grammar::Heard, Provider) {
+    let (outcome, provider) = call(layer.clone(), request(dialect, true), script.to_vec()).await;
+    let (bytes, error) = bytes_of(outcome).await;
+    let heard = hear(dialect, &bytes);
+    assert!(error.is_none() && heard.endings == 1, "{error:?}");
+    let reply = ask(layer, request(dialect, true), script.to_vec()).await.0.unwrap();
+    assert_eq!(
+        (reply.text(), reply.usage().unwrap().output_tokens()),
+        (&*heard.text, heard.output_tokens)
+    );
+    assert!(reply.tool_calls().iter().map(ToolCall::arguments).eq(&heard.tools));
+    (heard, provider)
+}
+
+#[tokio::test(start_paused = true)]
+async fn whatever_the_continuation_repeats_is_dropped() {
+    for dialect in DIALECTS {
+        for continuation in
+            [REST.into(), TEXT.into(), format!("\n{TEXT}"), format!("climbed the stairs{REST}")]
+        {
+            assert_eq!(
+                spliced(resuming(), dialect, &[broken(), Turn::answer(continuation)]).await.0.text,
+                TEXT
+            );
+        }
+        for (continuation, added) in [
+            ("", ""),
+            (START, ""),
+            ("stairs", "stairs"),
+            (" the stairs again", " the stairs again"),
+        ] {
+            let (heard, _) =
+                spliced(resuming(), dialect, &[broken(), Turn::answer(continuation)]).await;
+            assert_eq!(heard.text, format!("{START}{added}"));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_continuation_that_repeats_and_then_differs_is_rejected() {
+    for differs in ["The keeper climbed a ladder", "keeper climbed the wall", "The keeper climbed"]
+    {
+        let (heard, provider) = spliced(
+            resuming(),
+            Dialect::Chat,
+            &[broken(), Turn::answer(differs), Turn::answer(REST)],
+        )
+        .await;
+        assert_eq!((&*heard.text, provider.requests().len()), (TEXT, 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn text_is_held_back_only_while_it_matches() {
+    use futures::StreamExt;
+    let script = [broken(), Turn::answer(" at dusk").stall_after(2)];
+    let events = call(resuming().backoff(secs(0)), chat(), script).await.0.unwrap().into_events();
+    let events: Vec<_> =
+        events.take_until(tokio::time::sleep(secs(1))).map(Result::unwrap).collect().await;
+    assert_eq!(text_of(&events), format!("{START} at dusk"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_resumes_again_through_errors_and_onto_a_fallback_without_stacking() {
+    let script = [
+        broken(),
+        Turn::status(503),
+        Turn::answer(REST).overload_after(2),
+        Turn::error(429, "insufficient_quota", ""),
+        Turn::answer(" señor, and lit the 灯."),
+    ];
+    for dialect in DIALECTS {
+        let (heard, provider) =
+            spliced(resuming().policy(policy::fallback(["other"])), dialect, &script).await;
+        let last = sent(&provider).pop().unwrap();
+        assert_eq!(heard.text, TEXT);
+        assert!(
+            last.contains(&format!("\"{START} at dusk,\"")) && last.matches("cut off").count() == 1,
+            "{last}"
+        );
+        assert_eq!(ModelRequest::from(provider.requests().pop().unwrap()).model(), Some("other"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_call_arrives_once_and_whole_with_the_reasoning_that_signed_it() {
+    let with_call = |text: &str| Turn::answer(text).tool_call("t", r#"{"a":1}"#);
+    for dialect in DIALECTS {
+        let script = [
+            with_call(START).cut_after(6),
+            with_call(" at").cut_after(2),
+            with_call(" dusk").reasoning("signed thought"),
+        ];
+        let (heard, _) = spliced(resuming(), dialect, &script).await;
+        assert_eq!(
+            (heard.text, heard.tools),
+            (format!("{START} at dusk"), vec![r#"{"a":1}"#.into()])
+        );
+        assert_eq!(
+            ask(resuming(), request(dialect, true), script).await.0.unwrap().reasoning(),
+            "signed thought"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn reasoning_is_not_repeated_and_usage_is_summed() {
+    let script = [
+        Turn::answer(TEXT).reasoning("one two").cut_after(1),
+        Turn::answer(TEXT).reasoning("one two"),
+    ];
+    let (outcome, provider) = call(resuming(), chat(), script).await;
+    let reply = reply_of(outcome).await.unwrap();
+    assert_eq!(
+        (reply.reasoning(), reply.text(), &sent(&provider)[0]),
+        ("one", TEXT, &sent(&provider)[1])
+    );
+
+    let script = [broken().usage(10, 0), Turn::answer(REST).usage(20, 7)];
+    let (bytes, _) =
+        bytes_of(call(resuming(), request(Dialect::Anthropic, true), script).await.0).await;
+    assert!(
+        String::from_utf8(bytes)
+            .unwrap()
+            .contains(r#""usage":{"input_tokens":30,"output_tokens":8}"#)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prefill_is_trimmed_and_its_whitespace_is_not_doubled() {
+    for continuation in [" three", "three", "one, two, three"] {
+        let layer = resuming().continuation(Continuation::VllmPrefill);
+        let script = [Turn::answer("one, two, ").cut_after(3), Turn::answer(continuation)];
+        let (heard, provider) = spliced(layer, Dialect::Chat, &script).await;
+        let body = json_of(provider.requests()[1].body());
+        assert_eq!(heard.text, "one, two, three");
+        assert_eq!(
+            body["messages"].as_array().unwrap()[1..],
+            [json!({"role": "assistant", "content": "one, two,"})]
+        );
+        assert_eq!(
+            (&body["continue_final_message"], &body["add_generation_prompt"]),
+            (&json!(true), &json!(false))
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_judge_sees_the_spliced_whole() {
+    let layer = resuming().retry_if_reply(|reply| reply.text() != TEXT);
+    assert_eq!(
+        spliced(layer, Dialect::Responses, &[broken(), Turn::answer(REST)]).await.0.text,
+        TEXT
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_no_faithful_splice_exists_the_error_says_why() {
+    let thinking = || Turn::answer(TEXT).reasoning("one two").cut_after(1);
+    let server_tool = sse(&[
+        r#"{"type":"content_block_start","index":0,"content_block":{"type":"server_tool_use"}}"#,
+    ]);
+    for (request, turn, why) in [
+        (with_fields(chat(), json!({"n": 2})), broken(), "several choices"),
+        (
+            with_fields(chat(), json!({"response_format": {"type": "json_schema"}})),
+            broken(),
+            "schema",
+        ),
+        (
+            with_fields(
+                request(Dialect::Gemini, true),
+                json!({"generationConfig": {"responseSchema": {"type": "object"}}}),
+            ),
+            broken(),
+            "schema",
+        ),
+        (
+            with_fields(request(Dialect::Ollama, true), json!({"format": "json"})),
+            broken(),
+            "schema",
+        ),
+        (
+            with_fields(request(Dialect::Responses, true), json!({"conversation": "c"})),
+            broken(),
+            "keeps its conversation",
+        ),
+        (request(Dialect::Anthropic, true), thinking(), "reasoning block"),
+        (request(Dialect::Responses, true), thinking(), "reasoning block"),
+        (request(Dialect::Anthropic, true), server_tool, "server-side tool"),
+    ] {
+        let (reply, sent) = ask(resuming(), request, [turn, Turn::answer(REST)]).await;
+        let error = reply.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::CannotResume && error.to_string().contains(why) && sent == 1,
+            "{error}"
+        );
+        assert_eq!(error.downcast_ref::<ModelError>().unwrap().kind(), ErrorKind::Cut);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_continuation_in_another_form_is_never_passed_on() {
+    let plain = body(200, json!({"choices": [{"message": {"content": REST}}]}));
+    for turn in [
+        plain,
+        body(200, "\x1f gzip"),
+        body(200, "x").header("content-encoding", "br"),
+        sse(&[r#"{"novel":1}"#]),
+    ] {
+        let (bytes, error) = bytes_of(call(resuming(), chat(), [broken(), turn]).await.0).await;
+        assert_eq!(
+            (&*hear(Dialect::Chat, &bytes).text, error.unwrap().kind()),
+            (START, ErrorKind::CannotResume)
+        );
+    }
+}

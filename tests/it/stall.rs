@@ -1,0 +1,121 @@
+//! `StallTimeout` on its own.
+
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream};
+use http::HeaderMap;
+use http_body::{Body, Frame};
+use http_body_util::{BodyExt, Full, StreamBody};
+use tokio::time::{Instant, sleep};
+use tower::{BoxError, Layer, ServiceExt, service_fn};
+use tower_retry_hook::stall::{Clock, StallBody, StallStream, Stalled, parse_timeout};
+
+use crate::support::*;
+
+async fn read(layer: StallTimeoutLayer, turn: Turn) -> Result<Bytes, BoxError> {
+    let request = testing::request(Dialect::Chat, true).map(Full::new);
+    let response = layer.layer(Provider::new([turn])).oneshot(request).await?;
+    Ok(response.into_body().collect().await?.to_bytes())
+}
+
+async fn stall_of(turn: Turn) -> (Stalled, u64) {
+    let start = Instant::now();
+    let error = read(StallTimeoutLayer::default(), turn).await.unwrap_err();
+    (*error.downcast().unwrap(), start.elapsed().as_secs())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_head_and_the_first_chunk_share_ninety_seconds() {
+    for turn in [Turn::silence(), Turn::raw(200, ["late"]).delay(secs(60)).pace(secs(60))] {
+        let (stalled, after) = stall_of(turn).await;
+        assert_eq!((stalled.clock(), stalled.limit(), after), (Clock::FirstResponse, secs(90), 90));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_chunk_resets_the_timer_and_a_stall_says_what_had_arrived() {
+    let (stalled, after) =
+        stall_of(Turn::raw(200, ["ab", "cd", "e"]).pace(secs(89)).stall_after(3)).await;
+    assert_eq!(
+        (stalled.clock(), stalled.chunks(), stalled.bytes(), after),
+        (Clock::Gap, 3, 5, 3 * 89 + 90)
+    );
+    assert_eq!(stalled.to_string(), "no chunk for 90s (chunks so far: 3, bytes: 5)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn zero_and_huge_limits_never_expire() {
+    for limit in [Duration::ZERO, Duration::MAX, Duration::MAX / 2] {
+        let turn = Turn::raw(200, ["slow"]).delay(secs(86_400)).pace(secs(86_400));
+        assert_eq!(read(StallTimeoutLayer::new(limit), turn).await.unwrap(), "slow");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_drops_the_inner_body_and_ends_the_outer() {
+    let connection = Arc::new(());
+    let held = connection.clone();
+    let frames = stream::once(async move {
+        let _held = held;
+        pending::<Result<Frame<Bytes>, Infallible>>().await
+    });
+    let mut body = Box::pin(StallBody::new(StreamBody::new(frames), secs(1)));
+    assert!(body.frame().await.unwrap().unwrap_err().is::<Stalled>());
+    assert_eq!(Arc::strong_count(&connection), 1);
+    assert!(body.is_end_stream() && body.frame().await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn trailers_and_size_hints_are_forwarded() {
+    let data = || Full::new(Bytes::from("four"));
+    assert_eq!(StallBody::new(data(), secs(1)).size_hint().exact(), Some(4));
+    let trailers = HeaderMap::from_iter([(http::header::ETAG, 7.into())]);
+    let body = data().with_trailers(std::future::ready(Some(Ok(trailers.clone()))));
+    assert_eq!(StallBody::new(body, secs(1)).collect().await.unwrap().trailers(), Some(&trailers));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_or_absent_consumer_is_never_a_stall() {
+    let items = stream::iter(0..3).then(|n| sleep(secs(1)).map(move |()| n));
+    let mut items = Box::pin(StallStream::new(items, secs(5)));
+    for expected in 0..3 {
+        sleep(secs(100)).await;
+        assert!(items.next().now_or_never().is_none());
+        sleep(secs(100)).await;
+        assert_eq!(items.next().await, Some(Ok(expected)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_service_keeps_its_own_error_type() {
+    let silent = service_fn(|()| pending::<std::io::Result<stream::Empty<()>>>());
+    let error =
+        StallTimeoutLayer::default().for_streams().layer(silent).oneshot(()).await.unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::TimedOut);
+}
+
+#[test]
+fn timeouts_read_as_people_write_them() {
+    let off = Some(Duration::MAX);
+    for (value, expected) in [
+        ("1500", Some(Duration::from_millis(1500))),
+        ("90s", Some(secs(90))),
+        ("2m", Some(secs(120))),
+        ("0", off),
+        (" OFF ", off),
+        ("False", off),
+        ("0s", off),
+        ("", None),
+        ("  ", None),
+    ] {
+        assert_eq!(parse_timeout("X", value), Ok(expected), "{value:?}");
+    }
+    for value in ["-1", "soon", "1e3", "5 parsecs", "1,5s", "."] {
+        let error = parse_timeout("RETRY_STALL_TIMEOUT_MS", value).unwrap_err().to_string();
+        assert!(
+            error.contains("RETRY_STALL_TIMEOUT_MS") && error.contains("milliseconds"),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,207 @@
+//! What the tests share.
+
+pub mod grammar;
+
+use std::{
+    future::{Ready, ready},
+    sync::{Arc, Mutex},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use http_body_util::{BodyExt, Full};
+use serde_json::Value;
+use tokio::time::Instant;
+use tower::{Layer, Service, ServiceExt};
+pub use tower_retry_hook::{
+    testing::{Provider, Turn},
+    *,
+};
+
+pub type Model = ModelRetryLayer<Full<Bytes>>;
+pub type Outcome = Result<ModelResponse, ModelError>;
+
+pub const DIALECTS: [Dialect; 5] =
+    [Dialect::Chat, Dialect::Responses, Dialect::Anthropic, Dialect::Gemini, Dialect::Ollama];
+pub const TEXT: &str = "The keeper climbed the stairs at dusk, señor, and lit the 灯.";
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// Every dialect, streamed and not.
+pub fn forms() -> impl Iterator<Item = (Dialect, bool)> {
+    DIALECTS.into_iter().flat_map(|dialect| [(dialect, true), (dialect, false)])
+}
+
+pub fn request(dialect: Dialect, stream: bool) -> ModelRequest {
+    testing::request(dialect, stream).into()
+}
+
+pub fn chat() -> ModelRequest {
+    request(Dialect::Chat, true)
+}
+
+/// `request` with these members set in its body.
+pub fn with_fields(mut request: ModelRequest, fields: Value) -> ModelRequest {
+    let mut body = json_of(request.body());
+    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    request.set_body(body.to_string());
+    request
+}
+
+pub fn json_of(body: &[u8]) -> Value {
+    serde_json::from_slice(body).unwrap()
+}
+
+pub fn sent(provider: &Provider) -> Vec<String> {
+    provider.requests().iter().map(|r| String::from_utf8(r.body().to_vec()).unwrap()).collect()
+}
+
+pub async fn call(
+    layer: Model,
+    request: ModelRequest,
+    script: impl IntoIterator<Item = Turn>,
+) -> (Outcome, Provider) {
+    let provider = Provider::new(script);
+    (layer.layer(provider.clone()).oneshot(request).await, provider)
+}
+
+pub async fn reply_of(outcome: Outcome) -> Result<Reply, ModelError> {
+    outcome?.into_reply().await
+}
+
+/// The whole reply, and how many requests it took.
+pub async fn ask(
+    layer: Model,
+    request: ModelRequest,
+    script: impl IntoIterator<Item = Turn>,
+) -> (Result<Reply, ModelError>, usize) {
+    let (outcome, provider) = call(layer, request, script).await;
+    (reply_of(outcome).await, provider.requests().len())
+}
+
+/// The bytes that the caller gets, and the error that ends them.
+pub async fn bytes_of(outcome: Outcome) -> (Vec<u8>, Option<ModelError>) {
+    let mut body = match outcome {
+        Ok(response) => response.into_http().into_body(),
+        Err(error) => return (Vec::new(), Some(error)),
+    };
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        match frame {
+            Ok(frame) => bytes.extend(frame.into_data().unwrap_or_default()),
+            Err(error) => return (bytes, Some(error)),
+        }
+    }
+    (bytes, None)
+}
+
+/// The events that the caller gets, and the error that ends them.
+pub async fn events_of(outcome: Outcome) -> (Vec<Event>, Option<ModelError>) {
+    let mut items = match outcome {
+        Ok(response) => response.into_events().collect().await,
+        Err(error) => vec![Err(error)],
+    };
+    let error = items.pop_if(|last| last.is_err()).and_then(Result::err);
+    (items.into_iter().map(Result::unwrap).collect(), error)
+}
+
+/// The text since the last restart.
+pub fn text_of(events: &[Event]) -> String {
+    let last = events.rsplit(|event| matches!(event, Event::Restart { .. })).next().unwrap();
+    last.iter()
+        .filter_map(|event| if let Event::Text(text) = event { Some(&**text) } else { None })
+        .collect()
+}
+
+/// What the provider sends for a healthy turn.
+pub async fn wire(dialect: Dialect, stream: bool, turn: Turn) -> Bytes {
+    let request = testing::request(dialect, stream).map(Full::new);
+    Provider::new([turn])
+        .oneshot(request)
+        .await
+        .unwrap()
+        .into_body()
+        .collect()
+        .await
+        .unwrap()
+        .to_bytes()
+}
+
+/// A 200 of server-sent events with this data.
+pub fn sse(events: &[&str]) -> Turn {
+    Turn::raw(200, events.iter().map(|data| format!("data: {data}\n\n")))
+}
+
+pub fn body(status: u16, text: impl ToString) -> Turn {
+    Turn::raw(status, [text.to_string()])
+}
+
+/// A service that returns its results in order, repeats the last, and notes its calls.
+#[derive(Clone)]
+pub struct Script<Req, Res, E> {
+    results: Vec<Result<Res, E>>,
+    calls: Arc<Mutex<Vec<(Req, Instant)>>>,
+}
+
+impl<Req: Clone, Res, E> Script<Req, Res, E> {
+    pub fn new(results: impl IntoIterator<Item = Result<Res, E>>) -> Self {
+        Self { results: results.into_iter().collect(), calls: Arc::default() }
+    }
+
+    pub fn requests(&self) -> Vec<Req> {
+        self.calls.lock().unwrap().iter().map(|(request, _)| request.clone()).collect()
+    }
+
+    /// The whole seconds between each call and the next.
+    pub fn waits(&self) -> Vec<u64> {
+        self.calls
+            .lock()
+            .unwrap()
+            .windows(2)
+            .map(|pair| (pair[1].1 - pair[0].1).as_secs())
+            .collect()
+    }
+}
+
+impl<Req, Res: Clone, E: Clone> Service<Req> for Script<Req, Res, E> {
+    type Response = Res;
+    type Error = E;
+    type Future = Ready<Result<Res, E>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), E>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let mut calls = self.calls.lock().unwrap();
+        calls.push((request, Instant::now()));
+        ready(self.results[calls.len().min(self.results.len()) - 1].clone())
+    }
+}
+
+/// A list that closures can add to.
+pub struct Notes<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T: Clone> Notes<T> {
+    pub fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub fn push(&self, note: T) {
+        self.0.lock().unwrap().push(note);
+    }
+
+    pub fn all(&self) -> Vec<T> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+impl<T> Clone for Notes<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
