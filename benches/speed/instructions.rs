@@ -1,0 +1,67 @@
+use std::process::Command;
+
+use crate::common::{row, work::DIALECTS};
+
+/// The instructions of a process that does the work `n` times.
+fn total(name: &str, n: usize) -> f64 {
+    let mut callgrind = Command::new("valgrind");
+    callgrind
+        .args(["--tool=callgrind", "--callgrind-out-file=/dev/null"])
+        .arg(std::env::current_exe().unwrap());
+    let output =
+        callgrind.args(["work", name, &n.to_string()]).output().expect("valgrind is installed");
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{name}: {log}");
+    log.lines().find_map(|line| line.split_once("Collected :")).unwrap().1.trim().parse().unwrap()
+}
+
+/// The instructions of one unit. The difference of two runs leaves out the start-up.
+fn each(name: &str) -> f64 {
+    ((total(name, 20_000) - total(name, 10_000)) / 10_000.0).round()
+}
+
+pub fn report() {
+    let ours = each("call ours");
+    for peer in ["tower::retry", "backon", "tower-resilience"] {
+        let theirs = each(&format!("call {peer}"));
+        let target = (peer == "backon").then_some(("1x or less", ours <= theirs));
+        row(
+            &format!("call that succeeds, instructions, beside {peer}"),
+            ours,
+            Some(theirs),
+            target,
+        );
+    }
+    for (chunk, most) in [("ready", 0.2), ("pending", 0.55)] {
+        let [ours, peer] = ["ours", "peer"].map(|who| each(&format!("stall {who} {chunk}")));
+        let target = (&*format!("{most}x or less"), ours <= most * peer);
+        row(&format!("StallTimeout, chunk {chunk}, instructions"), ours, Some(peer), Some(target));
+    }
+    for (dialect, ..) in DIALECTS {
+        let peer = each(&format!("event peer {dialect:?}"));
+        for view in ["events", "bytes"] {
+            let ours = each(&format!("event {view} {dialect:?}"));
+            let target = ("0.5x or less", ours <= 0.5 * peer);
+            row(
+                &format!("250-byte {dialect:?} event as {view}, instructions"),
+                ours,
+                Some(peer),
+                Some(target),
+            );
+        }
+    }
+    for (work, name, n) in [
+        ("40 MB event beside 4 MB", "large", 4_000_000),
+        ("10x the events, complete", "recover complete", 10_000),
+        ("10x the events, resume", "recover resume", 10_000),
+    ] {
+        let [start, small, large] = [2, n, 10 * n].map(|n| total(name, n) / 1e6);
+        let target = ("12x or less", large - start <= 12.0 * (small - start));
+        row(
+            &format!("{work}, million instructions"),
+            large - start,
+            Some(small - start),
+            Some(target),
+        );
+    }
+}
