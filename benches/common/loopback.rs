@@ -26,7 +26,9 @@ pub struct Server {
 }
 
 impl Server {
-    /// Each response has this many events, each in a write of its own. Then it `ends`, or hangs.
+    /// Each response has this many events, each an HTTP chunk. Then it `ends`, or hangs.
+    ///
+    /// They are sent as fast as the socket takes them, so that the client sets the pace.
     pub fn start(events: usize, ends: bool) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["serve", &events.to_string(), &ends.to_string()]).stdout(Stdio::piped());
@@ -62,10 +64,7 @@ pub async fn serve(events: usize, ends: bool) {
         socket.set_nodelay(true).unwrap();
         let event = event.clone();
         let respond = service_fn(move |_| {
-            let events = stream::repeat(event.clone()).take(events).then(|event| async {
-                tokio::task::yield_now().await;
-                event
-            });
+            let events = stream::repeat(event.clone()).take(events);
             let end = stream::once(async move {
                 if ends { DIALECTS[0].3.into() } else { std::future::pending().await }
             });

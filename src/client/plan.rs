@@ -59,16 +59,16 @@ impl Plan {
         let values = recipe.config.values();
         let mut chain = recipe.chain.clone();
         if !recipe.fallbacks.is_empty() {
-            chain.policies.insert(0, Arc::new(policy::fallback(recipe.fallbacks.clone())));
+            chain.add_outermost(policy::fallback(recipe.fallbacks.clone()));
         }
-        chain.policies.insert(0, Arc::new(OnlyIfUnsent));
+        chain.add_outermost(OnlyIfUnsent);
         if recipe.defaults {
             let backoff =
                 Backoff::exponential(values.backoff).up_to(values.max_backoff).with_jitter();
-            chain.policies.push(Arc::new(policy::transient().times(values.max_retries)));
-            chain.policies.push(Arc::new(policy::bad_sample().times(values.max_resamples)));
-            chain.policies.push(Arc::new(policy::server_wait()));
-            chain.policies.push(Arc::new(policy::failure_backoff(backoff)));
+            chain.add(policy::transient().times(values.max_retries));
+            chain.add(policy::bad_sample().times(values.max_resamples));
+            chain.add(policy::server_wait());
+            chain.add(policy::failure_backoff(backoff));
         }
         chain.limits.max_attempts = Some(values.max_attempts).filter(|max| *max < u32::MAX);
         chain.limits.max_wait = values.max_wait;

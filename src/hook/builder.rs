@@ -9,65 +9,62 @@ macro_rules! chain_methods {
             mut self,
             policy: impl $crate::RetryPolicy<$Req, $Res, $E> + 'static,
         ) -> Self {
-            self.chain_mut().policies.push(std::sync::Arc::new(policy));
+            self.chain_mut().add(policy);
             self
         }
 
         /// Adds a policy that retries whenever `predicate` holds, for an error or a success.
         ///
         /// It has no limit unless [`times`](Self::times) follows.
-        pub fn retry_if<F>(self, predicate: F) -> Self
+        pub fn retry_if<F>(mut self, predicate: F) -> Self
         where
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> bool + Send + Sync + 'static,
         {
-            self.policy($crate::hook::RetryIf(predicate))
+            self.chain_mut().add_closure($crate::hook::RetryIf(predicate));
+            self
         }
 
         /// Adds a policy that returns a [`Verdict`](crate::Verdict), and so can give a reason,
         /// wait, edit the request or veto.
-        pub fn decide<F>(self, decide: F) -> Self
+        pub fn decide<F>(mut self, decide: F) -> Self
         where
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> $crate::Verdict<$Req>,
             F: Send + Sync + 'static,
         {
-            self.policy($crate::hook::Decide(decide))
+            self.chain_mut().add_closure($crate::hook::Decide(decide));
+            self
         }
 
         /// Adds a policy that needs to await something for its verdict.
         ///
         /// The future cannot borrow the attempt: copy what it needs first, as in
         /// `|a| { let n = a.number(); async move { .. } }`.
-        pub fn decide_async<F, Fut>(self, decide: F) -> Self
+        pub fn decide_async<F, Fut>(mut self, decide: F) -> Self
         where
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> Fut + Send + Sync + 'static,
             Fut: Future<Output = $crate::Verdict<$Req>> + Send + 'static,
         {
-            self.policy($crate::hook::DecideAsync(decide))
+            self.chain_mut().add_closure($crate::hook::DecideAsync(decide));
+            self
         }
 
         /// Applies [`PolicyExt::times`](crate::PolicyExt::times) to the policy just added, if any.
         pub fn times(mut self, retries: u32) -> Self {
-            match self.chain_mut().policies.pop() {
-                Some(last) => self.policy($crate::PolicyExt::times(last, retries)),
-                None => self,
-            }
+            self.chain_mut().tune_last(|last| $crate::PolicyExt::times(last, retries));
+            self
         }
 
         /// Applies [`PolicyExt::with_backoff`](crate::PolicyExt::with_backoff) to the policy just
         /// added, if any.
         pub fn with_backoff(mut self, backoff: $crate::Backoff) -> Self {
-            match self.chain_mut().policies.pop() {
-                Some(last) => self.policy($crate::PolicyExt::with_backoff(last, backoff)),
-                None => self,
-            }
+            self.chain_mut().tune_last(|last| $crate::PolicyExt::with_backoff(last, backoff));
+            self
         }
 
         /// Applies [`PolicyExt::named`](crate::PolicyExt::named) to the policy just added, if any.
         pub fn named(mut self, name: &'static str) -> Self {
-            match self.chain_mut().policies.pop() {
-                Some(last) => self.policy($crate::PolicyExt::named(last, name)),
-                None => self,
-            }
+            self.chain_mut().tune_last(|last| $crate::PolicyExt::named(last, name));
+            self
         }
 
         /// Pays for retries from a budget that calls share, so that an outage cannot multiply

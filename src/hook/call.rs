@@ -1,9 +1,10 @@
-use std::{cell::OnceCell, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{
     Attempt, CallEvent, Chain, Decision, Summary, Verdict, ballot::Ballot, ledger::Ledger,
+    rare::Rare,
 };
 use crate::base::{
     history::{Record, StopReason},
@@ -15,20 +16,18 @@ pub(super) struct Call<Req, Res, E> {
     pub(super) chain: Arc<Chain<Req, Res, E>>,
     pub(super) request: Req,
     pub(super) started: Instant,
-    pub(super) ledger: OnceCell<Box<Ledger>>,
+    pub(super) ledger: Rare<Ledger>,
 }
 
 impl<Req, Res, E> Call<Req, Res, E> {
     #[inline]
     pub(super) fn begin(chain: Arc<Chain<Req, Res, E>>, mut request: Req) -> Self {
-        for policy in &chain.policies {
-            policy.prepare(&mut request);
-        }
+        chain.prepare(&mut request);
         if let Some(budget) = &chain.limits.budget {
             budget.deposit();
         }
         chain.notify(CallEvent::AttemptStarted { attempt: 1 });
-        Self { chain, request, started: Instant::now(), ledger: OnceCell::new() }
+        Self { chain, request, started: Instant::now(), ledger: Rare::empty() }
     }
 
     pub(super) fn number(&self) -> u32 {
@@ -36,7 +35,7 @@ impl<Req, Res, E> Call<Req, Res, E> {
     }
 
     pub(super) fn ledger(&self) -> &Ledger {
-        self.ledger.get_or_init(|| Box::new(Ledger::new(self.started)))
+        self.ledger.get_or_init(|| Ledger::new(self.started))
     }
 
     fn ledger_mut(&mut self) -> &mut Ledger {
@@ -44,14 +43,28 @@ impl<Req, Res, E> Call<Req, Res, E> {
         self.ledger.get_mut().expect("initialised on the line above")
     }
 
+    /// Asks the policies in turn until one does not pass, and returns its place and its answer.
     #[inline]
+    pub(super) fn first_vote(&self, result: &Result<Res, E>) -> Option<(usize, Decision<Req>)> {
+        for (policy, asked) in self.chain.policies.iter().enumerate().rev() {
+            let decision = asked.decide(&Attempt { call: self, result, ballot: None, policy });
+            if !matches!(decision, Decision::Now(Verdict::Pass)) {
+                return Some((policy, decision));
+            }
+            // It owns nothing, and dropping it would take a call to find that out.
+            std::mem::forget(decision);
+        }
+        None
+    }
+
     pub(super) fn ask(
         &self,
         policy: usize,
         result: &Result<Res, E>,
-        ballot: Option<&Ballot<Req>>,
+        ballot: &Ballot<Req>,
     ) -> Decision<Req> {
-        self.chain.policies[policy].decide(&Attempt { call: self, result, ballot, policy })
+        let attempt = Attempt { call: self, result, ballot: Some(ballot), policy };
+        self.chain.policies[policy].decide(&attempt)
     }
 
     /// Turns a `Retry` past the policy's own limit into `Exhausted`.

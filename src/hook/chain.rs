@@ -1,15 +1,18 @@
 use std::{fmt, sync::Arc};
 
-use super::{CallEvent, RetryPolicy, limits::Limits};
+use super::{CallEvent, RetryPolicy, Tuned, limits::Limits};
 use crate::base::{history::StopReason, usage::Usage};
 
+type Policy<Req, Res, E> = Arc<dyn RetryPolicy<Req, Res, E>>;
 type Observer = Arc<dyn Fn(&CallEvent<'_>) + Send + Sync>;
 type Summarize<Res, E> = fn(&Result<Res, E>) -> Summary;
 
 /// Everything that a layer's calls have in common.
 pub(crate) struct Chain<Req, Res, E> {
     /// Outermost first.
-    pub(crate) policies: Vec<Arc<dyn RetryPolicy<Req, Res, E>>>,
+    pub(super) policies: Vec<Policy<Req, Res, E>>,
+    /// Some policy is more than a closure, and so may have a `prepare`.
+    prepares: bool,
     pub(crate) observers: Vec<Observer>,
     pub(crate) limits: Limits,
     /// Set by an owner that can see into responses. It then reports `Receiving` itself.
@@ -29,7 +32,43 @@ pub(crate) struct Summary {
 
 impl<Req, Res, E> Chain<Req, Res, E> {
     pub(crate) fn new() -> Self {
-        Self { policies: Vec::new(), observers: Vec::new(), limits: Limits::NONE, summarize: None }
+        let (policies, observers) = Default::default();
+        Self { policies, prepares: false, observers, limits: Limits::NONE, summarize: None }
+    }
+
+    pub(crate) fn add(&mut self, policy: impl RetryPolicy<Req, Res, E> + 'static) {
+        self.prepares = true;
+        self.add_closure(policy);
+    }
+
+    pub(crate) fn add_outermost(&mut self, policy: impl RetryPolicy<Req, Res, E> + 'static) {
+        self.add(policy);
+        self.policies.rotate_right(1);
+    }
+
+    pub(crate) fn add_closure(&mut self, closure: impl RetryPolicy<Req, Res, E> + 'static) {
+        self.policies.push(Arc::new(closure));
+    }
+
+    /// Adjusts the policy that was added last, if there is one.
+    pub(crate) fn tune_last(
+        &mut self,
+        tune: impl FnOnce(Policy<Req, Res, E>) -> Tuned<Policy<Req, Res, E>>,
+    ) where
+        Req: 'static,
+        Res: 'static,
+        E: 'static,
+    {
+        if let Some(last) = self.policies.last_mut() {
+            *last = Arc::new(tune(last.clone()));
+        }
+    }
+
+    #[inline]
+    pub(super) fn prepare(&self, request: &mut Req) {
+        if self.prepares {
+            self.policies.iter().for_each(|policy| policy.prepare(request));
+        }
     }
 
     #[inline]
@@ -61,6 +100,7 @@ impl<Req, Res, E> Clone for Chain<Req, Res, E> {
     fn clone(&self) -> Self {
         Self {
             policies: self.policies.clone(),
+            prepares: self.prepares,
             observers: self.observers.clone(),
             limits: self.limits.clone(),
             summarize: self.summarize,

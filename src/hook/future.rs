@@ -9,7 +9,7 @@ use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower::Service;
 
-use super::{CallEvent, Chain, Decision, Summary, Verdict, ballot::Ballot, call::Call};
+use super::{CallEvent, Chain, Decision, Summary, ballot::Ballot, call::Call, rare::Rare};
 use crate::base::{
     duration,
     history::{History, StopReason},
@@ -26,8 +26,8 @@ pin_project! {
         // `Some` exactly while an attempt is in flight.
         #[pin]
         sent: Option<S::Future>,
-        // `Some` between attempts. Boxed to keep the future of a healthy call small.
-        between: Option<Box<Between<Req, S::Response, S::Error>>>,
+        // Filled between attempts.
+        between: Rare<Between<Req, S::Response, S::Error>>,
         service: S,
         call: Call<Req, S::Response, S::Error>,
     }
@@ -58,9 +58,9 @@ impl<Req, Res, E> Vote<Req, Res, E> {
         asked: usize,
         uncounted: Option<Decision<Req>>,
         may_retry: bool,
-    ) -> Box<Between<Req, Res, E>> {
+    ) -> Rare<Between<Req, Res, E>> {
         let (ended, ballot) = (Instant::now(), Ballot::new());
-        Box::new(Between::Voting(Self { result, ended, may_retry, ballot, asked, uncounted }))
+        Rare::new(Between::Voting(Self { result, ended, may_retry, ballot, asked, uncounted }))
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, call: &Call<Req, Res, E>) -> Poll<()> {
@@ -73,7 +73,7 @@ impl<Req, Res, E> Vote<Req, Res, E> {
             }
             let Some(next) = self.asked.checked_sub(1) else { return Poll::Ready(()) };
             self.asked = next;
-            self.uncounted = Some(call.ask(next, &self.result, Some(&self.ballot)));
+            self.uncounted = Some(call.ask(next, &self.result, &self.ballot));
         }
     }
 }
@@ -95,13 +95,13 @@ where
     {
         let call = Call::begin(chain, request);
         let sent = Some(ready.call(call.request.clone()));
-        Self { sent, between: None, service: ready.clone(), call }
+        Self { sent, between: Rare::empty(), service: ready.clone(), call }
     }
 
     /// Puts the real outcome of an attempt that was accepted while still open to the policies.
     /// The future is then polled again.
     pub(crate) fn reopen(&mut self, result: Result<S::Response, S::Error>, may_retry: bool) {
-        self.between = Some(Vote::open(result, self.call.chain.policies.len(), None, may_retry));
+        self.between = Vote::open(result, self.call.chain.policies.len(), None, may_retry);
     }
 
     /// Ends the call from outside.
@@ -129,10 +129,9 @@ where
                 let result = ready!(sent.poll(cx));
                 this.sent.set(None);
                 report_arrival(this.call, &result);
-                *this.between =
-                    Some(Vote::open(result, this.call.chain.policies.len(), None, true));
+                *this.between = Vote::open(result, this.call.chain.policies.len(), None, true);
             }
-            let between = this.between.as_deref_mut().expect("polled after completion");
+            let between = this.between.get_mut().expect("polled after completion");
             match between {
                 Between::Voting(vote) => {
                     ready!(vote.poll(cx, this.call));
@@ -142,7 +141,7 @@ where
                     };
                     let Vote { result, ballot, ended, may_retry, .. } = vote;
                     let Some(wait) = this.call.settle(&result, ballot, ended, may_retry) else {
-                        *this.between = None;
+                        this.between.clear();
                         return Poll::Ready(result);
                     };
                     // A rejected response may hold a connection or a permit.
@@ -161,7 +160,7 @@ where
                 }
                 Between::Readying => {
                     let ready = ready!(this.service.poll_ready(cx));
-                    *this.between = None;
+                    this.between.clear();
                     if let Err(error) = ready {
                         this.call.finish(Some(StopReason::NotReady));
                         return Poll::Ready(Err(error));
@@ -197,14 +196,10 @@ where
         {
             let result = ready!(sent.poll(cx));
             this.sent.set(None);
-            let vote = (0..this.call.chain.policies.len()).rev().find_map(|policy| {
-                match this.call.ask(policy, &result, None) {
-                    Decision::Now(Verdict::Pass) => None,
-                    decision => Some((policy, decision)),
-                }
-            });
-            let Some((policy, decision)) = vote else { return Poll::Ready(result) };
-            *this.between = Some(Vote::open(result, policy, Some(decision), true));
+            let Some((policy, decision)) = this.call.first_vote(&result) else {
+                return Poll::Ready(result);
+            };
+            *this.between = Vote::open(result, policy, Some(decision), true);
         }
         self.poll_retries(cx)
     }

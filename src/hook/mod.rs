@@ -65,6 +65,7 @@ mod ledger;
 mod limits;
 mod observe;
 mod policy;
+mod rare;
 mod service;
 mod status;
 mod tuned;

@@ -69,7 +69,12 @@ impl Parser {
     /// Reads the next whole frame into `answer`. Returns whether there was one.
     #[inline]
     pub(crate) fn next(&mut self) -> Result<bool, Failure> {
-        let shape = self.scanner.next();
+        let mut indexed = false;
+        let shape = self.scanner.next(|object| {
+            let length = self.index.parse_prefix(&object[..object.len().min(self.max_event)]);
+            indexed = length.is_some();
+            length
+        });
         let size = match shape {
             Some(Shape::Filler) => 0,
             Some(_) => self.scanner.raw().len(),
@@ -80,7 +85,7 @@ impl Parser {
                 format!("an event is over {} bytes (see `max_event_bytes`)", self.max_event);
             return Err(Failure::new(ErrorKind::EventTooLarge, message));
         }
-        shape.map_or(Ok(false), |shape| self.decode(shape).map(|()| true))
+        shape.map_or(Ok(false), |shape| self.decode(shape, indexed).map(|()| true))
     }
 
     /// Once the body has stopped: reads a last event that lacks its blank line, and returns
@@ -88,7 +93,7 @@ impl Parser {
     pub(crate) fn last(&mut self) -> Result<bool, Failure> {
         self.broke_in_frame = self.scanner.unfinished() > 0;
         let Some(shape) = self.scanner.last() else { return Ok(false) };
-        let counts = match self.decode(shape) {
+        let counts = match self.decode(shape, false) {
             Ok(()) if self.json_in.is_some() => {
                 self.answer.is_finished() || self.answer.ended || !self.seen_known
             }
@@ -103,7 +108,7 @@ impl Parser {
     }
 
     #[inline]
-    fn decode(&mut self, shape: Shape) -> Result<(), Failure> {
+    fn decode(&mut self, shape: Shape, indexed: bool) -> Result<(), Failure> {
         let answer = &mut self.answer;
         (answer.marks, self.json_in) = (Marks::default(), None);
         answer.events.clear();
@@ -119,7 +124,8 @@ impl Parser {
                 || shape == Shape::ArrayEnd && answer.is_finished();
             return Ok(());
         }
-        let json = self.index.parse(data).map_err(|invalid| match invalid {
+        let json = if indexed { Ok(self.index.root(data)) } else { self.index.parse(data) };
+        let json = json.map_err(|invalid| match invalid {
             Invalid::Syntax => Failure::new(ErrorKind::Cut, "an event is not valid JSON"),
             Invalid::TooDeep => {
                 Failure::new(ErrorKind::TooDeep, format!("JSON nests deeper than {MAX_DEPTH}"))

@@ -72,8 +72,10 @@ impl Scanner {
     }
 
     /// Moves to the next whole frame, if there is one.
+    ///
+    /// Where an object begins, `measure` may give its length, which spares a scan of it.
     #[inline]
-    pub(crate) fn next(&mut self) -> Option<Shape> {
+    pub(crate) fn next(&mut self, measure: impl FnOnce(&[u8]) -> Option<usize>) -> Option<Shape> {
         let rest = &self.buffer[self.frame.end..];
         let first = *rest.first()?;
         if self.state == State::Start {
@@ -97,7 +99,10 @@ impl Scanner {
                 (b',', Layout::Array) => return self.cut(1, Shape::Filler),
                 (b']', Layout::Array) => return self.cut(1, Shape::ArrayEnd),
                 (b':', _) => State::Comment,
-                (b'{', _) => State::Object,
+                (b'{', _) => match measure(rest) {
+                    Some(length) => return self.cut(length, Shape::Object),
+                    None => State::Object,
+                },
                 _ => {
                     self.event.reset();
                     State::Event
@@ -147,7 +152,7 @@ impl Scanner {
     }
 
     /// The current frame's event name and data.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fields(&self, shape: Shape) -> (&[u8], &[u8]) {
         match shape {
             Shape::Event => self.event.fields(self.raw()),

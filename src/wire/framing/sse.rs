@@ -48,7 +48,7 @@ impl EventScan {
         self.read_line(event, event.len());
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_line(&mut self, event: &[u8], end: usize) {
         let line = &event[self.line..end];
         let value = |field: &[u8]| match line.strip_prefix(field)? {

@@ -17,7 +17,7 @@ fn scan(body: &[u8], mut piece: impl FnMut() -> usize) -> Vec<(String, String)> 
     let mut rest = Bytes::copy_from_slice(body);
     while !rest.is_empty() {
         scanner.push(rest.split_to(piece().min(rest.len())));
-        while let Some(shape) = scanner.next() {
+        while let Some(shape) = scanner.next(|_| None) {
             note(&scanner, shape);
         }
         kept.extend(scanner.take(scanner.whole()));

@@ -1,4 +1,4 @@
-use super::Json;
+use super::{Json, string::plain_length};
 
 pub(crate) const MAX_DEPTH: usize = 128;
 
@@ -24,6 +24,7 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    #[inline]
     pub(crate) fn parse<'a>(&'a mut self, text: &'a [u8]) -> Result<Json<'a>, Invalid> {
         self.clear();
         u32::try_from(text.len()).map_err(|_| Invalid::Syntax)?;
@@ -34,12 +35,21 @@ impl Index {
         Ok(self.root(text))
     }
 
-    /// The value that [`parse`](Self::parse) last found in the same `text`.
+    /// Indexes the value that `text` begins with, and returns its length, if it is whole and valid.
+    #[inline]
+    pub(crate) fn parse_prefix(&mut self, text: &[u8]) -> Option<usize> {
+        self.clear();
+        u32::try_from(text.len()).ok()?;
+        self.value(text, 0, MAX_DEPTH).ok()
+    }
+
+    /// The value that was last found in the same `text`.
     pub(crate) fn root<'a>(&'a self, text: &'a [u8]) -> Json<'a> {
         Json { text, nodes: &self.nodes }
     }
 
-    pub(crate) fn clear(&mut self) {
+    #[inline]
+    fn clear(&mut self) {
         // One large event must not raise the memory of a stream for good.
         if self.nodes.capacity() > 256 {
             self.nodes = Vec::new();
@@ -48,7 +58,7 @@ impl Index {
     }
 
     /// Indexes the value at `start` and returns its end.
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, text: &[u8], start: usize, depth: usize) -> Result<usize, Invalid> {
         let end = match text.get(start) {
             Some(b'"') => string_end(text, start + 1).ok_or(Invalid::Syntax)?,
@@ -105,10 +115,10 @@ fn skip_space(text: &[u8], mut at: usize) -> usize {
 }
 
 /// The position after the quote that closes the string whose content begins at `at`.
-#[inline]
+#[inline(always)]
 fn string_end(text: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        at += memchr::memchr2(b'"', b'\\', text.get(at..)?)?;
+        at += plain_length(text.get(at..)?)?;
         if text[at] == b'"' {
             return Some(at + 1);
         }

@@ -140,7 +140,7 @@ impl<'a> Json<'a> {
     }
 
     /// Looks up several keys in one pass. Of two equal keys the last counts, as on most servers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut values = [Self::default(); N];
         for (key, value) in self.members() {

@@ -5,10 +5,27 @@ pub(crate) fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
+/// How many bytes come before the first quote or backslash, if there is one.
+#[inline(always)]
+pub(super) fn plain_length(text: &[u8]) -> Option<usize> {
+    // Most strings are short keys, which end before a call to `memchr2` would have begun.
+    const ONES: u128 = u128::MAX / 0xff;
+    let Some((first, rest)) = text.split_first_chunk() else {
+        return text.iter().position(|byte| matches!(byte, b'"' | b'\\'));
+    };
+    let word = u128::from_le_bytes(*first);
+    let borrows = |byte: u8| (word ^ (ONES * u128::from(byte))).wrapping_sub(ONES);
+    // The lowest byte that matches is the lowest whose top bit is set here and not in `word`.
+    match (borrows(b'"') | borrows(b'\\')) & !word & (ONES << 7) {
+        0 => Some(first.len() + memchr::memchr2(b'"', b'\\', rest)?),
+        found => Some(found.trailing_zeros() as usize / 8),
+    }
+}
+
 /// Decodes the inside of a JSON string. Whatever is not valid becomes U+FFFD.
 pub(super) fn unescape(raw: &[u8]) -> Cow<'_, str> {
     let raw = str::from_utf8(raw).map_or_else(|_| String::from_utf8_lossy(raw), Cow::Borrowed);
-    if !raw.contains('\\') {
+    if memchr::memchr(b'\\', raw.as_bytes()).is_none() {
         return raw;
     }
     let mut text = String::with_capacity(raw.len());
@@ -45,4 +62,21 @@ fn code_point(rest: &mut &str) -> Option<char> {
         *rest = after;
         Some(pair)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_quote_or_backslash_is_found_among_any_bytes() {
+        for (filler, place) in (0..=u8::MAX).flat_map(|byte| (0..40).map(move |n| (byte, n))) {
+            for special in [b'"', b'\\'] {
+                let mut text = [filler; 36].to_vec();
+                text.get_mut(place).into_iter().for_each(|byte| *byte = special);
+                let expected = text.iter().position(|byte| matches!(byte, b'"' | b'\\'));
+                assert_eq!(plain_length(&text), expected, "{text:?}");
+            }
+        }
+    }
 }

@@ -197,7 +197,7 @@ impl Reader {
         self.on_parsed(parsed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_parsed(&mut self, parsed: Result<bool, Failure>) -> bool {
         match parsed {
             Ok(false) => return false,
@@ -254,8 +254,12 @@ impl Reader {
                 splicer.delivered(frame, events);
             }
         }
-        if !self.parser.answer.events.is_empty() {
-            self.events.extend(self.parser.answer.events.drain(..));
+        // Nearly every frame has one event, which `extend` would be slow to move.
+        if let Some(last) = self.parser.answer.events.pop() {
+            if !self.parser.answer.events.is_empty() {
+                self.events.extend(self.parser.answer.events.drain(..));
+            }
+            self.events.push_back(last);
         }
         if self.holding {
             self.held_bytes = self.parser.scanner.whole() - self.ready_bytes;
