@@ -36,7 +36,7 @@ pub async fn report() {
     // The first round opens the connections.
     rate(peer).await;
     let mut pairs = Vec::new();
-    for _ in 0..9 {
+    for _ in 0..21 {
         pairs.push((rate(ours).await, rate(peer).await));
     }
     pairs.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));

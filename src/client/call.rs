@@ -66,7 +66,7 @@ impl Call {
             (Poll::Ready(outcome), _) => outcome,
             (Poll::Pending, None) => return Poll::Pending,
             (Poll::Pending, Some(deadline)) => {
-                ready!(self.alarm.poll_until(cx, deadline));
+                ready!(self.alarm.poll_until(cx, Instant::now(), deadline));
                 let limit = self.plan.values.call_timeout;
                 let outcome = Err(ModelError::new(
                     ErrorKind::CallTimeout,

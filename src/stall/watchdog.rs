@@ -60,8 +60,9 @@ impl Watchdog {
             return Poll::Pending;
         }
         let left = if self.chunks == 0 { limit.saturating_sub(self.spent_on_head) } else { limit };
-        let since = *self.silent_since.get_or_insert_with(Instant::now);
-        ready!(self.alarm.poll_until(cx, duration::after(since, left)));
+        let now = Instant::now();
+        let since = *self.silent_since.get_or_insert(now);
+        ready!(self.alarm.poll_until(cx, now, duration::after(since, left)));
         if let Some(control) = &self.control {
             control.note_stall();
         }

@@ -1,13 +1,16 @@
 //! `StallTimeout` on its own.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{convert::Infallible, env, future::pending, process::Command, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
 use http::HeaderMap;
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, Full, StreamBody};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::coop,
+    time::{Instant, sleep, timeout},
+};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_retry_hook::stall::{Clock, StallBody, StallStream, Stalled, parse_timeout};
 
@@ -88,6 +91,26 @@ async fn a_slow_or_absent_consumer_is_never_a_stall() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stall_wakes_the_task_that_the_stream_has_moved_to() {
+    let mut silent = StallStream::new(stream::pending::<()>(), secs(5));
+    assert!(futures::poll!(silent.next()).is_pending());
+    let moved = tokio::spawn(async move { silent.next().await });
+    assert!(timeout(secs(6), moved).await.unwrap().unwrap().unwrap().is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_is_noticed_when_the_first_wait_finds_the_task_out_of_budget() {
+    let mut silent = StallStream::new(stream::pending::<()>(), secs(5));
+    let busy = tokio::spawn(async move {
+        while coop::has_budget_remaining() {
+            coop::consume_budget().await;
+        }
+        silent.next().await
+    });
+    assert!(timeout(secs(6), busy).await.unwrap().unwrap().unwrap().is_err());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_service_keeps_its_own_error_type() {
     let silent = service_fn(|()| pending::<std::io::Result<stream::Empty<()>>>());
     let error =
@@ -117,5 +140,30 @@ fn timeouts_read_as_people_write_them() {
             error.contains("RETRY_STALL_TIMEOUT_MS") && error.contains("milliseconds"),
             "{error}"
         );
+    }
+}
+
+/// Runs itself in a child for each environment, since a process cannot safely change its own.
+#[test]
+fn the_layer_takes_its_limit_from_our_variable_before_that_of_pi() {
+    if env::var_os("PRINT_LAYER").is_some() {
+        return println!("{:?}", StallTimeoutLayer::from_env());
+    }
+    for (ours, pi, expected) in [
+        ("2m", "soon", "limit: 120s"),
+        (" ", "1500", "limit: 1.5s"),
+        ("", "", "limit: 90s"),
+        ("", "-1", "`-1` for `PI_RETRY_STALL_TIMEOUT_MS`"),
+    ] {
+        let child = Command::new(env::current_exe().unwrap())
+            .args(["--nocapture", "the_layer_takes_its_limit"])
+            .envs([
+                ("PRINT_LAYER", "1"),
+                ("RETRY_STALL_TIMEOUT_MS", ours),
+                ("PI_RETRY_STALL_TIMEOUT_MS", pi),
+            ])
+            .output();
+        let printed = String::from_utf8(child.unwrap().stdout).unwrap();
+        assert!(printed.contains(expected), "{printed}");
     }
 }

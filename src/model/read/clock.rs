@@ -68,11 +68,12 @@ impl Allowance {
         deadline: Option<Instant>,
     ) -> Poll<()> {
         self.parked = true;
-        let since = *self.running_since.get_or_insert_with(Instant::now);
+        let now = Instant::now();
+        let since = *self.running_since.get_or_insert(now);
         let spent_at = duration::after(since, self.limit.saturating_sub(self.spent));
         match deadline {
             None if self.limit == NEVER => Poll::Pending,
-            _ => self.alarm.poll_until(cx, deadline.map_or(spent_at, |at| at.min(spent_at))),
+            _ => self.alarm.poll_until(cx, now, deadline.map_or(spent_at, |at| at.min(spent_at))),
         }
     }
 }

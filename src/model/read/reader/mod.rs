@@ -141,6 +141,10 @@ impl Reader {
         while self.ready_events > 0 {
             self.ready_events -= 1;
             let event = self.events.pop_front()?;
+            if self.events.is_empty() {
+                // This rewinds the ring, so that a stream keeps using one place in the cache.
+                self.events.clear();
+            }
             if let Some(kept) = &mut self.kept {
                 kept.push(&event);
             }
