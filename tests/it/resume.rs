@@ -231,3 +231,38 @@ async fn a_continuation_in_another_form_is_never_passed_on() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_malformed_continuation_neither_repeats_text_nor_breaks_the_stream() {
+    let in_other_block = sse(&[
+        r#"{"type":"content_block_start","content_block":{"type":"novel"}}"#,
+        r#"{"type":"content_block_delta","delta":{"type":"text_delta","text":"The keeper climbed the stairs"}}"#,
+        r#"{"type":"message_stop"}"#,
+    ]);
+    let block_missing = sse(&[r#"{"type":"content_block_start"}"#, r#"{"type":"message_stop"}"#]);
+    let in_other_item = sse(&[
+        r#"{"type":"response.output_item.added","output_index":0,"item":{"type":"novel"}}"#,
+        r#"{"type":"response.output_text.delta","output_index":0,"delta":"The keeper climbed the stairs"}"#,
+        r#"{"type":"response.completed","response":{}}"#,
+    ]);
+    for (dialect, turn) in [
+        (Dialect::Anthropic, in_other_block),
+        (Dialect::Anthropic, block_missing),
+        (Dialect::Responses, in_other_item),
+    ] {
+        let (bytes, _) =
+            bytes_of(call(resuming(), request(dialect, true), [broken(), turn]).await.0).await;
+        let reread = ask(Model::new(), request(dialect, true), [Turn::raw(200, [bytes])]).await.0;
+        assert_eq!(reread.unwrap().text(), START);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_was_never_announced_still_closes_with_the_whole_text() {
+    let delta = json!({"type": "response.output_text.delta", "item_id": "m", "delta": START});
+    let script = [sse(&[&delta.to_string()]), Turn::answer(REST)];
+    let (bytes, _) =
+        bytes_of(call(resuming(), request(Dialect::Responses, true), script).await.0).await;
+    let last = json_of(str::from_utf8(&bytes).unwrap().rsplit("data: ").next().unwrap().as_bytes());
+    assert_eq!(last["response"]["output"][0]["content"][0]["text"], TEXT);
+}

@@ -53,7 +53,8 @@ impl Report {
             "availability",
         ]);
         let message = message.or(nested);
-        let message = if message.is_string() { message.text() } else { message.source() };
+        let is_structured = message.exists() && !message.is_string();
+        let message = if is_structured { message.source() } else { message.text() };
 
         let specific =
             [details.get("error_code"), metadata.get("error_type"), error.get("error_type")];

@@ -30,9 +30,9 @@ impl<'a> Json<'a> {
         &self.text[self.span()]
     }
 
-    /// The value as written, for building other JSON.
+    /// The value as written, for building other JSON. A missing one is `null`.
     pub(crate) fn source(self) -> Cow<'a, str> {
-        String::from_utf8_lossy(self.bytes())
+        if self.nodes.is_empty() { "null".into() } else { String::from_utf8_lossy(self.bytes()) }
     }
 
     #[inline]

@@ -77,6 +77,8 @@ impl Splice for AnthropicSplice {
             b"content_block_start" if !is_text(json) => {
                 self.start(Open::Other, &json.get("content_block").source(), out);
             }
+            // Text has gone through `text` already, whatever block it came in.
+            b"content_block_delta" if json.at(&["delta", "type"]).name() == b"text_delta" => {}
             b"content_block_delta" if carrying => self.delta(&json.get("delta").source(), out),
             b"content_block_stop" if carrying => self.close(out),
             b"message_delta" => self.closing_delta = Some(Patch::of(json)),

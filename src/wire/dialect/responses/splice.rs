@@ -48,6 +48,10 @@ fn text_part(text: &str) -> String {
 }
 
 impl Message {
+    fn new(id: String, index: usize) -> Self {
+        Self { id, index, closed_parts: Vec::new(), part: None }
+    }
+
     fn item(&self, status: &str) -> String {
         let (id, content) = (&self.id, self.closed_parts.join(","));
         format!(
@@ -92,7 +96,7 @@ impl ResponsesSplice {
         let index = self.items.len();
         let spare = self.spare_id.take().filter(|id| self.ids.insert(id.clone()));
         let id = spare.unwrap_or_else(|| format!(r#""msg_resumed_{index}""#));
-        let message = Message { id, index, closed_parts: Vec::new(), part: None };
+        let message = Message::new(id, index);
         self.items.push(String::new());
         self.write_item("added", &message, "in_progress", out);
         message
@@ -149,7 +153,12 @@ impl Splice for ResponsesSplice {
             self.ids.insert(item_id(json));
         }
         match (kind.name(), &mut self.message) {
-            (b"response.output_text.delta", Some(message)) => {
+            (b"response.output_text.delta", message) => {
+                // A server may not have announced the message.
+                let message = message.get_or_insert_with(|| {
+                    self.items.push("null".into());
+                    Message::new(quote(&json.get("item_id").text()), self.items.len() - 1)
+                });
                 message.part.get_or_insert_default().text.push_str(&delta.text());
             }
             (b"response.created", _) => {
@@ -158,9 +167,8 @@ impl Splice for ResponsesSplice {
                     .map(|id| id.source().into());
             }
             (b"response.output_item.added", _) if is_message(json) => {
-                let (id, index) = (item_id(json), self.items.len());
+                self.message = Some(Message::new(item_id(json), self.items.len()));
                 self.items.push(json.get("item").source().into());
-                self.message = Some(Message { id, index, closed_parts: Vec::new(), part: None });
             }
             (b"response.output_item.done", Some(message)) if is_message(json) => {
                 self.items[message.index] = json.get("item").source().into();
@@ -211,6 +219,8 @@ impl Splice for ResponsesSplice {
             b"response.completed" | b"response.incomplete" | b"response.done" => {
                 self.last_event = Some((kind.text().into(), Patch::of(json)));
             }
+            // Text has gone through `text` already, whatever item it came in.
+            name if name.starts_with(b"response.output_text.") => {}
             _ if is_message(json) => self.spare_id = Some(item_id(json)),
             // The caller has this reasoning already. Its later events find no open item.
             b"response.output_item.added"
