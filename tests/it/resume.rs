@@ -162,6 +162,15 @@ async fn a_prefill_is_trimmed_and_its_whitespace_is_not_doubled() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn whitespace_between_reasoning_and_a_cut_is_not_doubled() {
+    let answer = |text| Turn::answer(text).reasoning("hm");
+    for dialect in DIALECTS {
+        let script = [answer("\n\n").cut_after(2), answer("\n\nYes")];
+        assert_eq!(spliced(resuming(), dialect, &script).await.0.text, "\n\nYes");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_judge_sees_the_spliced_whole() {
     let layer = resuming().retry_if_reply(|reply| reply.text() != TEXT);
     assert_eq!(

@@ -24,7 +24,9 @@ pub(super) struct Overlap {
 
 impl Overlap {
     pub(super) fn new(delivered: &str, prefill: bool) -> Self {
-        let trimmed = prefill.then(|| delivered[delivered.trim_end().len()..].to_owned());
+        // Text that is all whitespace is left out of any request, as if it had been trimmed.
+        let is_trimmed = prefill || delivered.trim().is_empty();
+        let trimmed = is_trimmed.then(|| delivered[delivered.trim_end().len()..].to_owned());
         let at = delivered.len() - delivered.trim_start().len();
         Self { held: Some(String::new()), space: String::new(), at, trimmed }
     }
