@@ -17,9 +17,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tower::{BoxError, Layer, ServiceExt};
 use tower_retry_hook::{
-    Config, ErrorKind, History, ModelError, ModelRetryLayer, PolicyExt, StopReason,
-    client::{HttpRetry, hyper_client},
-    policy,
+    Config, ErrorKind, History, HttpRetry, ModelError, ModelRetryLayer, PolicyExt, StopReason,
+    client::hyper_client, policy,
 };
 
 /// A reverse proxy that retries model calls.

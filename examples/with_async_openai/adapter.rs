@@ -2,7 +2,7 @@ use async_openai::{
     Client, config::OpenAIConfig, error::OpenAIError, middleware::HttpRequestFactory,
 };
 use tower::{ServiceExt, service_fn};
-use tower_retry_hook::client::HttpRetry;
+use tower_retry_hook::HttpRetry;
 
 /// An async-openai client that sends through `retry`, in place of its own executor and retries.
 pub fn client(config: OpenAIConfig, retry: HttpRetry) -> Client<OpenAIConfig> {

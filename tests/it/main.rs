@@ -10,6 +10,7 @@ mod examples;
 mod fallback;
 mod hook;
 mod http_layer;
+mod layout;
 mod limits;
 mod observe;
 mod policies;

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt::Debug};
 
-use tower_retry_hook::{client::*, hook::RetryHook, policy::*, stall::*, testing::*};
+use tower_retry_hook::{client::*, policy::*, stall::*, testing::*};
 
 use crate::support::*;
 
