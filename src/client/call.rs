@@ -42,7 +42,7 @@ impl Call {
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
             http.request.resend_count = Empty,
-            error.type = Empty,
+            "error.type" = Empty,
         );
         let (chain, limit) = (plan.chain.clone(), plan.values.call_timeout);
         let link = Arc::new(CallLink {

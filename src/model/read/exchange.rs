@@ -80,7 +80,7 @@ impl Exchange {
             http.response.status_code = Empty,
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
-            error.type = Empty,
+            "error.type" = Empty,
         );
         let continuing = lock(&call.resume_from).is_some();
         let number = earlier.saturating_add(1);
