@@ -44,7 +44,7 @@ impl History {
             self.recent.pop_front();
         }
         self.attempts = record.number;
-        self.usage = self.usage.plus(record.usage.unwrap_or_default());
+        self.usage += record.usage.unwrap_or_default();
         self.recent.push_back(record);
     }
 }

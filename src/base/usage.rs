@@ -1,3 +1,5 @@
+use std::ops::{Add, AddAssign};
+
 /// Tokens that a provider reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -22,11 +24,22 @@ impl Usage {
     pub fn total_tokens(&self) -> u64 {
         self.input.saturating_add(self.output)
     }
+}
 
-    pub(crate) fn plus(self, other: Self) -> Self {
+/// Saturates.
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
         Self {
             input: self.input.saturating_add(other.input),
             output: self.output.saturating_add(other.output),
         }
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }

@@ -14,7 +14,7 @@ use crate::{base::history::History, wire::Event};
 pub struct EventStream {
     /// `None` once it has ended.
     flow: Option<SyncWrapper<Box<dyn Flow>>>,
-    history: History,
+    pub(super) history: History,
     pub(super) has_other_output: bool,
 }
 

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use futures::TryStreamExt;
-use http::{HeaderMap, Response, StatusCode, response::Parts};
+use http::{HeaderMap, Response, StatusCode, header, response::Parts};
 use sync_wrapper::SyncWrapper;
 
 use super::{
@@ -109,8 +109,10 @@ impl ModelResponse {
         self.0.stage != Stage::Held
     }
 
-    /// The attempts so far, and why the call gave up if it did.
+    /// The attempts that have ended, and why the call gave up if it did.
     /// [`ModelRetryLayer`](crate::ModelRetryLayer) fills it in.
+    ///
+    /// A live answer has not ended. [`Reply::history`] and [`EventStream::history`] include it.
     pub fn history(&self) -> &History {
         &self.0.history
     }
@@ -140,7 +142,8 @@ impl ModelResponse {
     /// As [`into_result`](Self::into_result), or if the stream fails or outgrows `max_held_bytes`.
     pub async fn into_reply(self) -> Result<Reply, ModelError> {
         let mut response = self.into_result()?;
-        if let Some(reply) = response.0.reply.take() {
+        if let Some(mut reply) = response.0.reply.take() {
+            reply.history = response.0.history;
             return Ok(reply);
         }
         let max_held = response.0.max_held;
@@ -151,7 +154,7 @@ impl ModelResponse {
                 return Err(ModelError::from_failure(too_much_held(max_held)));
             }
         }
-        reply.has_other_output = events.has_other_output;
+        (reply.has_other_output, reply.history) = (events.has_other_output, events.history);
         Ok(reply)
     }
 
@@ -178,6 +181,10 @@ impl ModelResponse {
         }
         let payload = payload.into_inner();
         let exact = if let Payload::Settled(rest) = &payload { rest.exact_size() } else { None };
+        if exact.is_some() {
+            // A server would add the length, and then refuse to send the two together.
+            head.headers.remove(header::TRANSFER_ENCODING);
+        }
         Response::from_parts(head, ModelBody::new(payload.into_flow(), exact))
     }
 }

@@ -1,12 +1,12 @@
 use serde::de::DeserializeOwned;
 
 use super::{Event, FinishReason, ToolCall};
-use crate::base::usage::Usage;
+use crate::base::{history::History, usage::Usage};
 
 /// A whole answer, the same in every [`Dialect`](crate::Dialect), streamed or not.
 ///
 /// Where a request asks for several choices, this is the first. The others are in the raw body.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Reply {
     text: String,
     reasoning: String,
@@ -16,6 +16,7 @@ pub struct Reply {
     finish: FinishReason,
     /// There was output that has no event, such as an image or a server-side tool's work.
     pub(crate) has_other_output: bool,
+    pub(crate) history: History,
     /// Bytes held, roughly.
     size: usize,
 }
@@ -51,6 +52,12 @@ impl Reply {
         &self.finish
     }
 
+    /// The attempts that it took, and what all of them cost.
+    /// [`into_reply`](crate::ModelResponse::into_reply) fills it in.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
     /// Whether there is nothing here but whitespace and reasoning.
     pub fn is_empty(&self) -> bool {
         self.text.trim().is_empty()
@@ -72,7 +79,11 @@ impl Reply {
         self.size
     }
 
-    pub(crate) fn push(&mut self, event: &Event) {
+    /// Adds an event, for a caller that shows events as they come and wants the reply too.
+    ///
+    /// Start from `Reply::default()`. Fragments of tool calls are joined, and a restart clears all.
+    /// The reply is whole once [`Event::Finish`] has been added.
+    pub fn push(&mut self, event: &Event) {
         let (whole, more) = match event {
             Event::Text(text) => (&mut self.text, text),
             Event::Reasoning(text) => (&mut self.reasoning, text),

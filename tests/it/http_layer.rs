@@ -106,3 +106,21 @@ async fn trailers_reach_the_caller() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_chunked_response_that_was_held_whole_can_be_served_on() {
+    for turn in [Turn::answer(TEXT), Turn::error(400, "", TEXT)] {
+        let upstream = Provider::new([turn]).serve().await.unwrap();
+        let request = upstream.request(Dialect::Chat, false).map(Full::new);
+        let retry = Model::new().for_http().layer(client::hyper_client());
+        let forward =
+            async move || retry.oneshot(request).await.unwrap().map(axum::body::Body::new);
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(forward)).into_future());
+
+        let response = client::hyper_client().get(url.parse().unwrap()).await.unwrap();
+        let body = response.into_body().collect().await.unwrap().to_bytes();
+        assert!(str::from_utf8(&body).unwrap().contains(TEXT));
+    }
+}

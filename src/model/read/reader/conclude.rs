@@ -149,7 +149,7 @@ impl Reader {
     }
 
     fn total_usage(&self) -> Option<Usage> {
-        self.earlier_usage.into_iter().chain(self.parser.answer.usage).reduce(Usage::plus)
+        self.earlier_usage.into_iter().chain(self.parser.answer.usage).reduce(|a, b| a + b)
     }
 
     fn stamp(&self, mut error: ModelError) -> ModelError {
