@@ -1,4 +1,4 @@
-//! The model's name in a URL: Azure, Bedrock, Gemini and Vertex put it there.
+//! Edits to a request's URL. Azure, Bedrock, Gemini and Vertex name the model there.
 
 use std::{fmt::Write, ops::Range};
 
@@ -44,4 +44,22 @@ pub(crate) fn names_model(uri: &Uri) -> bool {
 pub(crate) fn method(uri: &Uri) -> Option<&str> {
     let segment = uri.path().rsplit('/').next()?;
     segment.rfind(':').map(|colon| &segment[colon..])
+}
+
+/// The path of `uri` under `base`, if that is a base URL as SDKs take it: one that ends in a
+/// version or a slash.
+pub(crate) fn rebase(uri: &Uri, base: &Uri) -> Option<String> {
+    let is_version = |segment: &str| matches!(segment.as_bytes(), [b'v', b'0'..=b'9', rest @ ..] if rest.iter().all(u8::is_ascii_alphanumeric));
+    let (path, base) = (uri.path(), base.path());
+    if base == "/" {
+        return Some(path.to_owned());
+    }
+    base.rsplit('/').next().filter(|last| last.is_empty() || is_version(last))?;
+    let known = ["/chat/completions", "/responses", "/messages", "/embeddings"];
+    let after_version = || {
+        let mut slashes = path.match_indices('/').map(|(at, _)| path.split_at(at));
+        Some(slashes.find(|(before, _)| before.rsplit('/').next().is_some_and(is_version))?.1)
+    };
+    let operation = known.into_iter().find(|end| path.ends_with(end)).or_else(after_version);
+    Some(format!("{}{}", base.trim_end_matches('/'), operation.unwrap_or(path)))
 }

@@ -87,3 +87,36 @@ async fn credentials_go_nowhere_but_their_own_origin() {
     assert_eq!(models(&provider), ["m", "n", "m", "m", "o", "p"]);
     assert!(!format!("{:?}", outcome.unwrap().history()).contains("away-"));
 }
+
+#[test]
+fn a_base_url_takes_the_place_of_the_requests_own() {
+    for (path, endpoint, expected) in [
+        ("/v1/chat/completions", "/api/v1", "/api/v1/chat/completions"),
+        ("/v1beta/openai/chat/completions", "/v1/", "/v1/chat/completions"),
+        (
+            "/openai/deployments/v2/chat/completions",
+            "/v1beta/openai/",
+            "/v1beta/openai/chat/completions",
+        ),
+        ("/v1beta/models/m:generateContent", "/proxy/v1", "/proxy/v1/models/m:generateContent"),
+        ("/api/chat", "/ollama/", "/ollama/api/chat"),
+        ("/v1/messages", "", "/v1/messages"),
+        ("/v1/messages", "/vendor", "/vendor"),
+    ] {
+        let mut request = ModelRequest::post(format!("http://a{path}"), &()).unwrap();
+        request.set_endpoint(&format!("http://b{endpoint}").parse().unwrap()).unwrap();
+        assert_eq!(request.uri().to_string(), format!("http://b{expected}"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn embeddings_go_neither_to_a_chat_endpoint_nor_to_another_model() {
+    let endpoint = |url| Target::endpoint(url).unwrap();
+    let targets =
+        [endpoint("http://b/v1/chat/completions"), "other".into(), endpoint("http://c/v1")];
+    let request = ModelRequest::post("http://a/v1/embeddings", &serde_json::json!({"model": "e"}));
+    let (_, provider) =
+        call(Model::new().policy(fallback(targets)), request.unwrap(), [quota()]).await;
+    assert_eq!(models(&provider), ["e", "e"]);
+    assert_eq!(provider.requests()[1].uri(), "http://c/v1/embeddings");
+}

@@ -1,8 +1,8 @@
 use bytes::Bytes;
-use http::{HeaderValue, Uri, header};
+use http::{HeaderValue, Method, Uri, header};
 
 use super::{ModelRequest, secrets};
-use crate::wire::{Dialect, EditError, Role, edit, url};
+use crate::wire::{Dialect, EditError, Role, edit, request::Profile, url};
 
 /// Edits. Each leaves the bytes and the order of every other field alone, and on an error leaves
 /// the request unchanged.
@@ -70,29 +70,36 @@ impl ModelRequest {
         self.edit_body(|body| edit::set_token_limit(body, dialect, limit, openai))
     }
 
-    /// Sends the request to `endpoint`, in the same dialect. Without a path, it keeps its own.
+    /// Sends the request to `endpoint`, in the same dialect.
+    ///
+    /// That is a whole URL, or a base URL that ends in a version or a slash (`…/api/v1`), or an
+    /// origin alone, under which the request keeps its path.
     ///
     /// If the origin changes, all headers and query parameters go, apart from a few that are known
     /// to be harmless, such as `content-type`, `anthropic-version` and `alt`.
     ///
     /// # Errors
     ///
-    /// If `endpoint` lacks a scheme or a host.
+    /// If `endpoint` lacks a scheme or a host, or has a dialect's path while the request has none.
     pub fn set_endpoint(&mut self, endpoint: &Uri) -> Result<(), EditError> {
         let (Some(scheme), Some(authority)) = (endpoint.scheme(), endpoint.authority()) else {
             return Err(EditError("the endpoint is not an absolute URL"));
         };
         let same_origin = secrets::origin(self.uri()) == secrets::origin(endpoint);
-        let mut target = match (endpoint.path(), url::method(self.uri())) {
-            ("/", _) => self.uri().path().to_owned(),
+        let mut target = match (url::rebase(self.uri(), endpoint), url::method(self.uri())) {
+            (Some(path), _) => path,
+            _ if self.dialect().is_none() && self.is_in_a_dialect_at(endpoint) => {
+                return Err(EditError("the endpoint is for another kind of request"));
+            }
             // Google's method says whether the answer streams, so it belongs to the request.
-            (path, Some(method)) => {
+            (None, Some(method)) => {
+                let path = endpoint.path();
                 format!(
                     "{}{method}",
                     path.strip_suffix(url::method(endpoint).unwrap_or("")).unwrap_or(path)
                 )
             }
-            (path, None) => path.to_owned(),
+            (None, None) => endpoint.path().to_owned(),
         };
         let given = |name| secrets::parameters(endpoint).any(|(other, _)| other == name);
         let kept = secrets::parameters(self.uri()).filter(|(name, _)| {
@@ -121,6 +128,10 @@ impl ModelRequest {
                 harmless.map(|(name, value)| (name.clone(), value.clone())).collect();
         }
         Ok(())
+    }
+
+    fn is_in_a_dialect_at(&self, endpoint: &Uri) -> bool {
+        Profile::read(&Method::POST, endpoint, self.body(), None).dialect.is_some()
     }
 
     fn shape(&self) -> Result<Dialect, EditError> {

@@ -18,6 +18,9 @@ use crate::{
 /// It moves on when the retries are spent, and at once on a quota error, a context overflow, or
 /// a wait above `max_wait`. It sees the policies added after it, so add it before them.
 ///
+/// A target that does not fit the request is skipped with a warning, as is another model for
+/// embeddings.
+///
 /// ```
 /// # use tower::{Layer, ServiceExt};
 /// # use tower_retry_hook::{*, testing::{Provider, Turn}};

@@ -18,7 +18,8 @@ impl Target {
         Self { model: Some(name.into()), endpoint: None, headers: HeaderMap::new() }
     }
 
-    /// Another endpoint: a whole URL, or an origin alone to keep the request's path.
+    /// Another endpoint: a whole URL, a base URL such as `https://host/api/v1`, or an origin, as
+    /// [`ModelRequest::set_endpoint`] takes them.
     ///
     /// Another origin gets none of the request's credentials, so give it its own.
     ///
@@ -89,6 +90,10 @@ impl Target {
         }
         if let Some(model) = &self.model {
             request.set_model(model)?;
+        }
+        let operation = original.uri().path().rsplit(['/', ':']).next().unwrap_or_default();
+        if request.model() != original.model() && operation.to_ascii_lowercase().contains("embed") {
+            return Err(EditError("another model's embeddings would not be comparable"));
         }
         request.headers_mut().extend(self.headers.clone());
         Ok(request)
