@@ -25,7 +25,8 @@ use crate::{
 /// output has begun. Your policies outrank the defaults, which are [`policy::transient`],
 /// [`policy::bad_sample`], [`policy::server_wait`] and [`policy::failure_backoff`].
 ///
-/// `B` is the client's request body. It is inferred where the layer meets the client.
+/// `B` is the client's request body. It is inferred where the layer meets the client, so a
+/// function that only builds the layer is written `fn layer<B>() -> ModelRetryLayer<B>`.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};

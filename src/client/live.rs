@@ -99,7 +99,10 @@ impl LiveCall {
                 let reason = records
                     .find(|record| record.number() >= ended)
                     .and_then(|record| record.reason());
-                Some(Event::Restart { attempt, reason: reason.unwrap_or_default().to_owned() })
+                Some(Event::Restart {
+                    next_attempt: attempt,
+                    reason: reason.unwrap_or_default().to_owned(),
+                })
             }
             _ => None,
         };

@@ -48,20 +48,22 @@ macro_rules! chain_methods {
             self
         }
 
-        /// Applies [`PolicyExt::times`](crate::PolicyExt::times) to the policy just added, if any.
+        /// Applies [`PolicyExt::times`](crate::PolicyExt::times) to the policy just added.
+        ///
+        /// With none before it, it only logs a warning. `max_attempts` limits the whole call.
         pub fn times(mut self, retries: u32) -> Self {
             self.chain_mut().tune_last(|last| $crate::PolicyExt::times(last, retries));
             self
         }
 
         /// Applies [`PolicyExt::with_backoff`](crate::PolicyExt::with_backoff) to the policy just
-        /// added, if any.
+        /// added.
         pub fn with_backoff(mut self, backoff: $crate::Backoff) -> Self {
             self.chain_mut().tune_last(|last| $crate::PolicyExt::with_backoff(last, backoff));
             self
         }
 
-        /// Applies [`PolicyExt::named`](crate::PolicyExt::named) to the policy just added, if any.
+        /// Applies [`PolicyExt::named`](crate::PolicyExt::named) to the policy just added.
         pub fn named(mut self, name: &'static str) -> Self {
             self.chain_mut().tune_last(|last| $crate::PolicyExt::named(last, name));
             self

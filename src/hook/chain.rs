@@ -59,8 +59,9 @@ impl<Req, Res, E> Chain<Req, Res, E> {
         Res: 'static,
         E: 'static,
     {
-        if let Some(last) = self.policies.last_mut() {
-            *last = Arc::new(tune(last.clone()));
+        match self.policies.last_mut() {
+            Some(last) => *last = Arc::new(tune(last.clone())),
+            None => tracing::warn!("`times`, `with_backoff` or `named` has no policy before it"),
         }
     }
 

@@ -7,7 +7,7 @@ use super::{Chain, RetryHook, chain_methods};
 
 /// Runs a chain of [`RetryPolicy`](super::RetryPolicy) values on every outcome of a service.
 ///
-/// Name the request, response and error types in `new`, and the closures need no annotations.
+/// Name the request, response and error types in `new`, and `|a|` needs no annotation.
 /// The [module's documentation](super) has an example.
 pub struct RetryHookLayer<Req, Res, E> {
     chain: Arc<Chain<Req, Res, E>>,

@@ -36,6 +36,9 @@ impl fmt::Display for Status {
         match self {
             Self::Idle => Ok(()),
             Self::Receiving => f.write_str("📥 receiving"),
+            Self::Retrying { reason, delay, .. } if delay.as_millis() < 100 => {
+                write!(f, "🔁 retrying: {reason}")
+            }
             Self::Retrying { reason, delay, .. } => {
                 write!(f, "🔁 retrying in {:.1}s: {reason}", delay.as_secs_f64())
             }

@@ -55,6 +55,9 @@ impl<Req> Retry<Req> {
     }
 
     /// Changes the request for the next attempt and all later ones, if this retry wins the vote.
+    ///
+    /// Write the closure's argument with its type, as in `|request: &mut MyRequest|`: the compiler
+    /// does not know it yet at that point.
     pub fn edit(mut self, edit: impl FnOnce(&mut Req) + Send + 'static) -> Self {
         self.edit = Some(Box::new(edit));
         self

@@ -123,20 +123,24 @@ impl fmt::Display for ModelError {
         if let Some(status) = self.status().filter(|status| !status.is_success()) {
             write!(f, " (HTTP {})", status.as_u16())?;
         }
-        write!(f, ": {}", self.message())?;
+        let history = self.history();
+        let goes_on = self.retry_after().is_some()
+            || self.delivered_bytes() > 0
+            || history.stop_reason().is_some();
+        write!(f, ": {}", self.message().trim_end_matches(|c| c == '.' && goes_on))?;
         if let Some(wait) = self.retry_after() {
             write!(f, "; the server asks for a wait of {wait:?}")?;
         }
         if self.delivered_bytes() > 0 {
             write!(f, "; {} bytes had been delivered", self.delivered_bytes())?;
         }
-        let history = self.history();
         let Some(stop) = history.stop_reason() else { return Ok(()) };
         let plural = if history.attempts() == 1 { "" } else { "s" };
         write!(f, "; gave up after {} attempt{plural}: {stop}", history.attempts())?;
         match (stop, history.records().next_back().and_then(|last| last.policy())) {
             (StopReason::Exhausted, Some("transient")) => f.write_str(" (see `max_retries`)"),
             (StopReason::Exhausted, Some("bad_sample")) => f.write_str(" (see `max_resamples`)"),
+            (StopReason::Vetoed, Some("repeat_if")) => f.write_str(" (see `repeat_if`)"),
             (StopReason::Exhausted | StopReason::Vetoed, Some(policy)) => {
                 write!(f, " (see the policy `{policy}`)")
             }

@@ -12,6 +12,8 @@ use crate::base::duration;
 
 pin_project! {
     /// A stream that yields its items in `Ok`, and [`Stalled`] when the next takes too long.
+    ///
+    /// If the items are `Result`s already, `.map(|item| item?)` flattens the two.
     #[derive(Debug)]
     pub struct StallStream<S> {
         // `None` after a stall.

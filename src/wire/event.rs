@@ -23,7 +23,7 @@ pub enum Event {
     #[non_exhaustive]
     Restart {
         /// The number of the attempt that follows.
-        attempt: u32,
+        next_attempt: u32,
         /// Why the earlier one was given up.
         reason: String,
     },
@@ -87,6 +87,6 @@ pub enum FinishReason {
     ContentFilter,
     /// The work goes on elsewhere: a background job is queued, or the turn is paused.
     Pending,
-    /// A reason with no variant here, as the provider wrote it.
+    /// A reason with no variant here, as the provider wrote it. A later release may give it one.
     Other(String),
 }

@@ -68,7 +68,7 @@ async fn retrying_lingers_eight_seconds() {
     let layer =
         RetryHookLayer::<(), (), ()>::new().retry_if(|_| true).times(1).observe(status.observer());
     layer.layer(Script::new([Err(())])).oneshot(()).await.unwrap_err();
-    assert_eq!(status.changed().await.to_string(), "🔁 retrying in 0.0s: the attempt failed");
+    assert_eq!(status.changed().await.to_string(), "🔁 retrying: the attempt failed");
     sleep(secs(7)).await;
     assert!(matches!(status.get(), Status::Retrying { attempt: 1, .. }));
     assert_eq!((status.changed().await, start.elapsed()), (Status::Idle, secs(8)));
@@ -100,4 +100,13 @@ async fn the_bill_includes_discarded_attempts_and_the_live_one() {
         (history.usage().input_tokens(), history.usage().output_tokens(), history.stop_reason()),
         (20, 21, None)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_has_the_bill_of_every_attempt_live_or_not() {
+    for stream in [true, false] {
+        let script = [Turn::answer("").usage(100, 50), Turn::answer(TEXT)];
+        let reply = ask(Model::new(), request(Dialect::Chat, stream), script).await.0.unwrap();
+        assert_eq!((reply.history().attempts(), reply.history().usage().total_tokens()), (2, 158));
+    }
 }

@@ -19,7 +19,7 @@ async fn a_late_failure_shows_as_one_restart_and_then_the_new_attempt() {
             let restarts: Vec<_> =
                 events.iter().filter(|event| matches!(event, Event::Restart { .. })).collect();
             assert!(
-                matches!(restarts[..], [Event::Restart { attempt: 3, reason, .. }] if reason.starts_with(why)),
+                matches!(restarts[..], [Event::Restart { next_attempt: 3, reason, .. }] if reason.starts_with(why)),
                 "{restarts:?}"
             );
             assert!(
@@ -38,7 +38,7 @@ async fn a_rejected_answer_restarts_without_a_finish() {
     let (events, _) =
         events_of(call(layer, chat(), [Turn::answer("Too short"), Turn::answer(TEXT)]).await.0)
             .await;
-    assert!(matches!(events[2], Event::Restart { attempt: 2, .. }));
+    assert!(matches!(events[2], Event::Restart { next_attempt: 2, .. }));
     assert_eq!(
         events.iter().position(|event| matches!(event, Event::Finish(_))),
         Some(events.len() - 1)

@@ -24,10 +24,13 @@ const MAX_NOTE: usize = 2 << 10;
 /// [`with_backoff`](crate::PolicyExt::with_backoff) the wait. Without a scope, the count is the
 /// call's. Errors that are controlled flow are never retried, and reset the count: those with
 /// [`Handled`] or [`Repairable`] among their causes, and those that
-/// [`controlled_if`](ErrorRetry::controlled_if) picks.
+/// [`controlled_if`](ErrorRetry::controlled_if) picks. Every other error is unexpected, even one
+/// that the defaults take as final, such as a bad key or a context overflow.
 ///
 /// It works with any response, and any error that is an [`Error`], a `BoxError` or an
-/// `anyhow::Error`. Where an inner policy already retries, it stands back.
+/// `anyhow::Error`. Where an inner policy already retries, it stands back. For it to see the
+/// errors of tools too, put it in a [`RetryHookLayer`](crate::RetryHookLayer) around a service
+/// that calls the model and runs them.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};
