@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{
     Dialect, ErrorKind, Failure,
-    answer::{Answer, Marks},
+    answer::{Answer, Block, Marks},
     classify,
     dialect::Decoded,
     framing::{Layout, Scanner, Shape},
@@ -172,10 +172,10 @@ impl Parser {
     /// Judges a body that has stopped, `cleanly` or not.
     pub(crate) fn ending(&self, cleanly: bool) -> Ending {
         let answer = &self.answer;
-        // With no end marker, a finish reason may be the first of two: doubt it if more had begun
-        // to arrive, or if the body broke in the middle of a server-side tool's work.
-        let in_tool_work = !cleanly && answer.block_open && answer.has_other_output;
-        let doubtful = !self.is_closing() && (self.broke_in_frame || in_tool_work);
+        // With no end marker, a finish reason may not be the last. Doubt it if more had begun to
+        // arrive, or if the body broke in a server-side tool's work or after an earlier false end.
+        let may_go_on = answer.went_on || answer.block_open && answer.block == Block::Other;
+        let doubtful = !self.is_closing() && (self.broke_in_frame || may_go_on && !cleanly);
         let array_open = self.scanner.layout() == Layout::Array;
         if answer.ended || answer.is_finished() && !doubtful && !array_open {
             Ending::Whole

@@ -55,6 +55,20 @@ async fn passing_failures_are_retried() {
         (says(400, NO_DETAILS), Server),
         (body(403, NO_DETAILS), Server),
         (says(200, NO_DETAILS), Server),
+        (body(200, json!({"id": 1, "message": NO_DETAILS})), Server),
+        (body(200, json!({"detail": "The upstream went away"})), Server),
+        (says(200, ""), Server),
+        (
+            body(200, json!({"error": {"code": "invalid_request_error", "type": "unknown_error"}})),
+            Server,
+        ),
+        (
+            body(
+                400,
+                json!({"error": {"code": "tool_use_failed", "failed_generation": "x".repeat(70_000)}}),
+            ),
+            BadSample,
+        ),
         (sse(&[r#"{"error":{"code":"never_seen"}}"#]), Server),
     ] {
         assert_eq!(failure(turn.clone()).await.kind(), kind, "{turn:?}");
@@ -70,6 +84,13 @@ async fn final_failures_come_back_at_once_whatever_the_status() {
         (Turn::status(400), InvalidRequest),
         (Turn::status(401), Auth),
         (Turn::status(402), Quota),
+        (
+            body(200, json!({"error": {"code": "server_error"}, "error_type": "authentication"})),
+            Auth,
+        ),
+        (Turn::error(200, "image_too_small", ""), InvalidRequest),
+        (Turn::error(200, "invalid_request_error", ""), InvalidRequest),
+        (Turn::error(200, "image_content_policy_violation", ""), ContentFilter),
         (Turn::error(429, "insufficient_quota", "").header("x-should-retry", "true"), Quota),
         (body(429, spend_cap), Quota),
         (

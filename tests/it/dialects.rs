@@ -257,3 +257,63 @@ async fn a_cut_document_on_an_unknown_path_is_retried() {
     .await;
     assert_eq!(bytes_of(outcome).await.0, b"{\"data\":[]}");
 }
+
+fn gemini_chunk(part: serde_json::Value, finish: &str) -> String {
+    json!({"candidates": [{"content": {"parts": [part]}, "finishReason": finish}]}).to_string()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finish_reason_that_means_failure_is_not_a_whole_answer() {
+    let gemini = |finish| (Dialect::Gemini, gemini_chunk(json!({"text": "Half"}), finish));
+    let responses = |response| {
+        (
+            Dialect::Responses,
+            json!({"type": "response.incomplete", "response": response}).to_string(),
+        )
+    };
+    for ((dialect, event), attempts) in [
+        (gemini("OTHER"), 3),
+        (gemini("MISSING_THOUGHT_SIGNATURE"), 1),
+        (responses(json!({"incomplete_details": {"reason": "interrupted"}})), 6),
+        (responses(json!({"status": "cancelled"})), 1),
+    ] {
+        let layer = Model::new().delivery(Delivery::Complete);
+        let (reply, sent) = ask(layer, request(dialect, true), [sse(&[&event])]).await;
+        assert!(reply.is_err() && sent == attempts, "{event}: {reply:?} after {sent}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_only_looks_like_the_start_of_an_answer_is_retried() {
+    let fallback = r#"{"type":"content_block_start","content_block":{"type":"fallback"}}"#;
+    for (dialect, stream, turn) in [
+        (Dialect::Chat, false, body(200, json!({"object": "chat.completion"}))),
+        (Dialect::Chat, true, sse(&[r#"{"choices":null}"#, "[DONE]"])),
+        (Dialect::Gemini, true, sse(&[r#"{"modelVersion":"m"}"#])),
+        (Dialect::Anthropic, true, sse(&[fallback]).overload_after(1)),
+    ] {
+        let reply = ask(Model::new(), request(dialect, stream), [turn, Turn::answer(TEXT)]).await.0;
+        assert_eq!(reply.unwrap().text(), TEXT);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_break_after_geminis_stop_is_a_cut_only_where_more_was_likely() {
+    let [text, image, code] = ["text", "inlineData", "executableCode"]
+        .map(|kind| gemini_chunk(json!({kind: "x"}), "STOP"));
+    for (chunks, whole) in
+        [(&[&*text][..], true), (&[&image], true), (&[&code], false), (&[&text, &text], false)]
+    {
+        let script = [sse(chunks).cut_after(2)];
+        let reply = ask(Model::new(), request(Dialect::Gemini, true), script).await.0;
+        assert_eq!(reply.is_ok(), whole, "{chunks:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_that_a_router_calls_a_stop_is_not_asked_again() {
+    let choice = json!({"message": {}, "finish_reason": "stop", "native_finish_reason": "refusal"});
+    let script = [body(200, json!({"choices": [choice]}))];
+    let (reply, sent) = ask(Model::new(), request(Dialect::Chat, false), script).await;
+    assert_eq!((reply.unwrap().finish_reason(), sent), (&FinishReason::ContentFilter, 1));
+}

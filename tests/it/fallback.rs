@@ -120,3 +120,14 @@ async fn embeddings_go_neither_to_a_chat_endpoint_nor_to_another_model() {
     assert_eq!(models(&provider), ["e", "e"]);
     assert_eq!(provider.requests()[1].uri(), "http://c/v1/embeddings");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_cannot_name_another_model_keeps_its_own_error() {
+    let signed = chat().with_header("authorization", "AWS4-HMAC-SHA256 Signature=1");
+    let mut tuned = request(Dialect::Gemini, false);
+    *tuned.uri_mut() = "http://a/v1beta/tunedModels/t:generateContent".parse().unwrap();
+    for request in [signed, tuned] {
+        let (reply, sent) = ask(Model::new().policy(fallback(["b"])), request, [quota()]).await;
+        assert_eq!((reply.unwrap_err().kind(), sent), (ErrorKind::Quota, 1));
+    }
+}

@@ -64,6 +64,7 @@ fn the_token_limit_goes_where_the_request_or_its_server_wants_it() {
             r#"{"max_tokens":9,"max_completion_tokens":9}"#,
         ),
         ("http://h/chat/completions", "{}", r#"{"max_tokens":9}"#),
+        ("http://h/openai/deployments/d/chat/completions", "{}", r#"{"max_completion_tokens":9}"#),
         ("https://api.openai.com/v1/chat/completions", "{}", r#"{"max_completion_tokens":9}"#),
         (
             "http://h/api/chat",

@@ -44,13 +44,16 @@ impl ModelRequest {
     ///
     /// # Errors
     ///
-    /// If it belongs in the body and that is not a JSON object.
+    /// If it belongs in a body that is not a JSON object, or in a URL that has no place for it.
     pub fn set_model(&mut self, model: &str) -> Result<(), EditError> {
         let uri = url::names_model(self.uri())
             .then(|| {
                 url::with_model(self.uri(), model).ok_or(EditError("its URL would be too long"))
             })
             .transpose()?;
+        if uri.is_none() && self.dialect() == Some(Dialect::Gemini) && self.model().is_none() {
+            return Err(EditError("its URL has no place for a model"));
+        }
         self.edit_body(|body| edit::set_model(body, model, uri.is_some()))?;
         if let Some(uri) = uri {
             *self.uri_mut() = uri;
@@ -66,7 +69,10 @@ impl ModelRequest {
     pub fn set_token_limit(&mut self, limit: u64) -> Result<(), EditError> {
         let dialect = self.shape()?;
         let host = self.uri().host().unwrap_or_default();
-        let openai = host == "api.openai.com" || host.ends_with(".openai.azure.com");
+        let path = self.uri().path();
+        let azure = path.contains("/openai/deployments/")
+            || host.ends_with(".azure.com") && path.starts_with("/openai/");
+        let openai = host == "api.openai.com" || azure;
         self.edit_body(|body| edit::set_token_limit(body, dialect, limit, openai))
     }
 

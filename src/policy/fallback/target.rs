@@ -96,6 +96,10 @@ impl Target {
             return Err(EditError("another model's embeddings would not be comparable"));
         }
         request.headers_mut().extend(self.headers.clone());
+        let authorization = request.headers().get(http::header::AUTHORIZATION);
+        if authorization.is_some_and(|value| value.as_bytes().starts_with(b"AWS4-")) {
+            return Err(EditError("its signature would not hold: sign it in a layer below"));
+        }
         Ok(request)
     }
 }

@@ -33,16 +33,35 @@ pub(super) fn read(reason: &str) -> Result<FinishReason, Failure> {
         | "model_armor"
         | "escalation"
         | "pup_limited_disabled" => FinishReason::ContentFilter,
-        "queued" | "in_progress" | "pause_turn" => FinishReason::Pending,
-        "error" | "failed" | "abort" | "aborted" | "server_timeout" => {
+        "queued" | "in_progress" | "pause_turn" | "max_messages" | "steered" => {
+            FinishReason::Pending
+        }
+        "error"
+        | "failed"
+        | "abort"
+        | "aborted"
+        | "server_timeout"
+        | "interrupted"
+        | "reasoning_deadline_exceeded" => {
             return failed(ErrorKind::Server);
         }
+        // Someone wanted it stopped.
+        "cancelled" => {
+            return failed(ErrorKind::Server)
+                .map_err(|failure| Failure { should_retry: Some(false), ..failure });
+        }
+        "missing_thought_signature" => return failed(ErrorKind::InvalidRequest),
+        // Gemini's is a failure. A router's lower-case one only says that it has no name for the reason.
+        "other" if reason == "OTHER" => return failed(ErrorKind::BadSample),
         "insufficient_system_resource" => return failed(ErrorKind::Overload),
         "malformed_function_call"
         | "malformed_response"
         | "malformed_model_output"
         | "malformed_tool_use"
         | "unexpected_tool_call"
+        | "too_many_tool_calls"
+        | "no_image"
+        | "image_other"
         | "schema_enforcement_failed"
         | "repetition" => return failed(ErrorKind::BadSample),
         _ => FinishReason::Other(reason.to_owned()),

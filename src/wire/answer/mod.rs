@@ -53,6 +53,8 @@ pub(crate) struct Answer {
     pub(super) streamed: bool,
     pub(super) has_text: bool,
     pub(super) has_reasoning: bool,
+    /// Output has followed a finish reason.
+    pub(super) went_on: bool,
     has_visible: bool,
     reason: Option<FinishReason>,
     tools: Tools,
@@ -140,6 +142,7 @@ impl Answer {
     #[inline]
     fn progress(&mut self) {
         self.marks.progress = true;
+        self.went_on |= self.finished & self.choice != 0;
         self.unfinished |= self.choice;
         self.finished &= !self.choice;
     }
@@ -171,9 +174,15 @@ impl Answer {
         self.finish_as(FinishReason::ContentFilter);
     }
 
-    /// Whether a provider's own finish reason, passed on by a router, names the token limit.
-    pub(super) fn names_token_limit(reason: Json<'_>) -> bool {
-        reason.is_set() && matches!(finish::read(&reason.text()), Ok(FinishReason::TokenLimit))
+    /// Takes a provider's own finish reason, passed on by a router that may have hidden a cut.
+    #[inline]
+    pub(super) fn finish_natively(&mut self, reason: Json<'_>) {
+        if reason.is_set()
+            && let Ok(cut @ (FinishReason::TokenLimit | FinishReason::ContentFilter)) =
+                finish::read(&reason.text())
+        {
+            self.finish_as(cut);
+        }
     }
 
     pub(super) fn end(&mut self) {

@@ -3,10 +3,14 @@
 use super::{ErrorKind, ErrorKind::*, Report};
 
 pub(super) fn kind(report: &Report) -> ErrorKind {
-    let codes: Vec<_> = report.codes.iter().map(|code| code.to_ascii_lowercase()).collect();
+    // DeepSeek puts `invalid_request_error` in the *code* of every error, so a type outranks it.
+    let counts = |code: &&String| {
+        *code != "invalid_request_error" || report.kind.is_empty() || report.kind == **code
+    };
+    let codes: Vec<_> =
+        report.codes.iter().filter(counts).map(|code| code.to_ascii_lowercase()).collect();
     let find = |table: fn(&str) -> Option<ErrorKind>| codes.iter().find_map(|code| table(code));
     let by_status = report.status.map(|status| match status {
-        // DeepSeek puts `invalid_request_error` in the *code* of every error, so only a type counts.
         500.. if report.kind == "invalid_request_error" => InvalidRequest,
         _ => by_status(status),
     });
@@ -30,6 +34,7 @@ fn lasting(code: &str) -> Option<ErrorKind> {
         | "usage_not_included"
         | "organization_usage_limit_exceeded"
         | "quota_exhausted"
+        | "token_limit_exceeded"
         | "insufficient_g1_credits_balance"
         | "model_capacity_exhausted"
         | "model_capacity_exceeded"
@@ -47,6 +52,7 @@ fn lasting(code: &str) -> Option<ErrorKind> {
         | "permission_denied"
         | "accessdeniedexception" => Auth,
         "content_policy_violation"
+        | "image_content_policy_violation"
         | "content_filter"
         | "invalid_prompt"
         | "cyber_policy"
@@ -86,9 +92,11 @@ fn passing(code: &str) -> Option<ErrorKind> {
 
 /// Codes that servers use loosely. They count only where there is no status.
 fn general(code: &str) -> Option<ErrorKind> {
-    let invalid = ["invalid_", "unsupported_", "badrequest", "bad_request", "failed_precondition"];
-    (invalid.iter().any(|start| code.starts_with(start)) || code.contains("not_found"))
-        .then_some(InvalidRequest)
+    let invalid = ["invalid_", "unsupported_", "badrequest", "bad_request"];
+    let faults = ["not_found", "too_large", "too_long", "image", "precondition", "unprocessable"];
+    (invalid.iter().any(|start| code.starts_with(start))
+        || faults.iter().any(|fault| code.contains(fault)))
+    .then_some(InvalidRequest)
 }
 
 fn by_status(status: u16) -> ErrorKind {

@@ -89,8 +89,11 @@ pub(super) fn holds_error(error: Json<'_>) -> bool {
 
 /// Whether a frame that its dialect does not know is an error.
 pub(super) fn is_error(json: Json<'_>) -> bool {
-    let [error, kind, object, code] = json.pick(["error", "type", "object", "code"]);
+    let [error, kind, object, code, detail, message] =
+        json.pick(["error", "type", "object", "code", "detail", "message"]);
     holds_error(error)
+        || error.or(detail).is_set() && json.members().count() == 1
+        || message.or(detail).text().to_ascii_lowercase().contains(phrases::NO_DETAILS)
         || kind.name() == b"error"
         || object.name() == b"error"
         || code.u64().is_some_and(|code| (400..600).contains(&code))

@@ -7,7 +7,7 @@ use memchr::memmem;
 use super::{ErrorKind, ErrorKind::*, Report, hint};
 
 /// A gateway's word for an upstream failure whose details were lost.
-const NO_DETAILS: &str = "unknown error (no error details in response)";
+pub(super) const NO_DETAILS: &str = "unknown error (no error details in response)";
 
 const OVERFLOW: &[&str] = &[
     "maximum context length",

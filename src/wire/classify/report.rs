@@ -36,8 +36,21 @@ impl Report {
         match Index::default().parse(data) {
             Ok(json) if json.is_array() => Self::of(json.first()),
             Ok(json) if json.is_object() => Self::of(json),
-            _ => Self { message: String::from_utf8_lossy(data).into_owned(), ..Self::default() },
+            _ => Self::of_beginning(data).unwrap_or_else(|| Self {
+                message: String::from_utf8_lossy(data).into_owned(),
+                ..Self::default()
+            }),
         }
+    }
+
+    /// Reads the whole members of an object that is too long to inspect, as Groq's is when it
+    /// quotes what the model wrote.
+    fn of_beginning(data: &[u8]) -> Option<Self> {
+        let whole_members = &data[..memchr::memmem::rfind(data, b",\"")?];
+        ["}", "}}"].into_iter().find_map(|close| {
+            let closed = [whole_members, close.as_bytes()].concat();
+            Index::default().parse(&closed).ok().map(Self::of)
+        })
     }
 
     pub(super) fn of(root: Json<'_>) -> Self {
@@ -56,8 +69,11 @@ impl Report {
         let is_structured = message.exists() && !message.is_string();
         let message = if is_structured { message.source() } else { message.text() };
 
-        let specific =
-            [details.get("error_code"), metadata.get("error_type"), error.get("error_type")];
+        let specific = [
+            details.get("error_code"),
+            metadata.get("error_type"),
+            error.get("error_type").or(root.get("error_type")),
+        ];
         let reasons = details.items().take(16).map(|detail| detail.get("reason"));
         let general = [error.at(&["innererror", "code"]), code, status, kind, root.get("__type")];
         let codes = specific.into_iter().chain(reasons).chain(general).filter_map(Json::scalar);

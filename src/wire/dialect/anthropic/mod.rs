@@ -88,6 +88,11 @@ fn read_block(block: Json<'_>, key: Option<u64>, answer: &mut Answer) {
             answer.tool_call(Fragment { key, id, name, arguments, ..Fragment::default() });
             Block::Tool
         }
+        // It only says that another model takes over.
+        b"fallback" => {
+            answer.marks.progress = true;
+            Block::Other
+        }
         _ => {
             answer.other();
             Block::Other

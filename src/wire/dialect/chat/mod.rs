@@ -5,7 +5,6 @@ mod splice;
 
 use super::{Decoded, Paths, Wire};
 use crate::wire::{
-    FinishReason,
     answer::{Answer, Fragment},
     classify::holds_error,
     json::Json,
@@ -49,7 +48,10 @@ impl Wire for Chat {
             return Decoded::Error(json);
         } else if holds_error(groq_error) {
             return Decoded::Error(groq);
-        } else if !choices.is_array() {
+        } else if !choices.is_array()
+            && !json.get("object").name().starts_with(b"chat.completion")
+            && choices.bytes() != b"null"
+        {
             return Decoded::Unknown;
         }
         let mut plain = bare && !answer.streamed;
@@ -71,9 +73,7 @@ impl Wire for Chat {
             plain |= bare && whole;
             read_message(if whole { message } else { delta }, whole, answer);
             answer.finish(finish);
-            if Answer::names_token_limit(native) {
-                answer.finish_as(FinishReason::TokenLimit);
-            }
+            answer.finish_natively(native);
         }
         if plain {
             answer.end();

@@ -5,7 +5,7 @@ mod splice;
 use super::{Decoded, Paths, Wire};
 use crate::wire::{
     Role,
-    answer::{Answer, Fragment, total},
+    answer::{Answer, Block, Fragment, total},
     json::{Json, quote},
     splice::Splice,
 };
@@ -68,7 +68,7 @@ impl Wire for Gemini {
     fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a> {
         let [candidates, usage, feedback] =
             json.pick(["candidates", "usageMetadata", "promptFeedback"]);
-        if !candidates.or(usage).or(feedback).exists() {
+        if !candidates.or(usage).or(feedback).exists() && !json.get("modelVersion").exists() {
             return Decoded::Unknown;
         }
         let [input, output, thoughts] =
@@ -115,5 +115,7 @@ fn read_part(part: Json<'_>, answer: &mut Answer) {
         answer.text(text);
     } else if part.members().any(is_content) {
         answer.other();
+        // An image is part of the answer. Anything else is a server-side tool at work.
+        answer.block = if part.get("inlineData").exists() { Block::Text } else { Block::Other };
     }
 }
