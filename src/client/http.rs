@@ -31,7 +31,7 @@ type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 /// [`ModelResponse::into_http`].
 ///
 /// Model calls, embeddings, token counts and idempotent methods are retried as usual. Any other
-/// request, such as an upload or a new batch or background job, is retried only if it
+/// request, such as an upload or a new batch, is retried only if it
 /// [was never sent](ModelError::is_unsent), unless [`repeat_if`](Self::repeat_if) allows more.
 ///
 /// ```
@@ -114,7 +114,7 @@ where
     }
 }
 
-/// Reads a request's body, under the same limit on silence as a response's.
+/// Reads a request's body, under the same limits on time as a response's.
 async fn buffer<B: Body<Error: Into<BoxError>>>(
     body: B,
     values: &Values,
@@ -125,14 +125,15 @@ async fn buffer<B: Body<Error: Into<BoxError>>>(
         ModelError::new(ErrorKind::RequestTooLarge, message)
     };
     let unreadable = |cause: BoxError| {
-        ModelError::new(ErrorKind::InvalidRequest, "the request's body broke off or went silent")
+        ModelError::new(ErrorKind::InvalidRequest, "the request's body broke off or took too long")
             .caused_by(cause)
     };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
+    let latest = duration::after(Instant::now(), values.call_timeout);
     loop {
-        let deadline = duration::after(Instant::now(), values.gap_timeout);
+        let deadline = duration::after(Instant::now(), values.gap_timeout).min(latest);
         let next = timeout_at(deadline, poll_fn(|cx| body.as_mut().poll_frame(cx))).await;
         let Some(frame) = next.map_err(|elapsed| unreadable(elapsed.into()))? else {
             return Ok(bytes.into());

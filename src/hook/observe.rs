@@ -42,7 +42,7 @@ pub enum CallEvent<'a> {
         history: &'a History,
     },
     /// The call is over, for better or worse. Under [`ModelRetryLayer`](crate::ModelRetryLayer),
-    /// that is when its stream ends.
+    /// that is when its stream ends, or for a stream in an unknown format, when it is handed over.
     #[non_exhaustive]
     Finished {
         /// The call's attempts.

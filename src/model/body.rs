@@ -12,7 +12,8 @@ use super::{Flow, ModelError, Piece, View};
 
 /// A response as the provider's own bytes.
 ///
-/// A stream is passed on in whole events. If it fails, the body ends in an error, never cleanly.
+/// A stream is passed on in whole events. If it fails after its release, the body ends in an error,
+/// never cleanly. One that had failed before is passed on as it came, with its own report of that.
 pub struct ModelBody {
     state: State,
     /// The bytes left, if all of them are at hand.

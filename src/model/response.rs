@@ -6,11 +6,11 @@ use sync_wrapper::SyncWrapper;
 
 use super::{
     EventStream, Flow, ModelBody, ModelError, ModelRequest,
-    read::{Exchange, Reader, Remainder, Unguided, too_much_held},
+    read::{Exchange, Reader, Remainder, Unguided},
 };
 use crate::{
     base::{history::History, usage::Usage},
-    wire::{ErrorKind, Reply},
+    wire::{ErrorKind, Failure, Reply},
 };
 
 /// A provider's response, whatever its status.
@@ -151,7 +151,9 @@ impl ModelResponse {
         while let Some(event) = events.try_next().await? {
             reply.push(&event);
             if reply.size() > max_held {
-                return Err(ModelError::from_failure(too_much_held(max_held)));
+                let mut error = ModelError::from_failure(Failure::too_much_held(max_held));
+                error.0.history = events.history;
+                return Err(error);
             }
         }
         (reply.has_other_output, reply.history) = (events.has_other_output, events.history);

@@ -138,10 +138,7 @@ impl Parser {
             _ if name == b"error" => json,
             Decoded::Unknown if classify::is_error(json) => json,
             Decoded::Unknown => {
-                if !is_keep_alive(json) {
-                    self.seen_unknown = true;
-                    answer.marks.progress = !self.seen_known;
-                }
+                self.seen_unknown |= !is_keep_alive(name, json);
                 return Ok(());
             }
             Decoded::Known => {
@@ -187,6 +184,7 @@ impl Parser {
     }
 }
 
-fn is_keep_alive(json: Json<'_>) -> bool {
-    !json.is_set() || matches!(json.get("type").name(), b"ping" | b"keepalive" | b"heartbeat")
+fn is_keep_alive(name: &[u8], json: Json<'_>) -> bool {
+    let says_so = |name: &[u8]| matches!(name, b"ping" | b"heartbeat") || name.starts_with(b"keep");
+    !json.is_set() || says_so(name) || says_so(json.get("type").name())
 }

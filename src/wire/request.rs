@@ -18,6 +18,8 @@ pub(crate) struct Profile {
     pub(crate) choices: u64,
     pub(crate) model: Option<String>,
     pub(crate) token_limit: Option<u64>,
+    /// The text of a last turn that is the assistant's.
+    pub(crate) prefill: String,
     /// An empty answer can be the right one.
     pub(crate) may_be_empty: bool,
     /// Sending it twice does nothing that sending it once does not, but for the bill.
@@ -93,6 +95,11 @@ impl Profile {
             profile.stream |= wire.streams(&path, body);
             profile.choices = number(wire.choice_counts()).unwrap_or(1);
             profile.token_limit = number(wire.token_limits());
+            if is_assistant(last_turn) {
+                let content = last_turn.get("content").or(last_turn.get("parts"));
+                let parts = content.items().map(|part| part.get("text"));
+                profile.prefill = parts.chain([content]).map(Json::text).collect();
+            }
             profile.constrained = wire.is_constrained(body);
             profile.may_be_empty = wire.stop_sequences().iter().any(|path| body.at(path).is_set())
                 || is_tool_result(last_turn)

@@ -137,3 +137,49 @@ async fn a_wait_that_would_outlast_the_call_timeout_is_not_begun() {
         ask(layer, chat(), [Turn::status(429).header("retry-after", "50")]).await.0.unwrap_err();
     assert_eq!((error.kind(), start.elapsed()), (ErrorKind::RateLimit, secs(0)));
 }
+
+const WORD: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"}}]}\n\n";
+
+#[tokio::test(start_paused = true)]
+async fn json_that_nobody_knows_is_not_output() {
+    let pings = |ping| Turn::raw(200, std::iter::repeat_n(ping, 1000));
+    for (turn, kind) in [
+        (pings("data: {\"novel\":1}\n\n").pace(secs(1)), ErrorKind::Stall),
+        (pings("event: ping\ndata: {\"time\":1}\n\n"), ErrorKind::Cut),
+    ] {
+        let error = ask(Model::new().max_attempts(1), chat(), [turn]).await.0.unwrap_err();
+        assert_eq!(error.kind(), kind);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keep_alives_that_a_slow_reader_always_finds_ready_are_still_no_output() {
+    let script = [Turn::raw(200, [WORD].into_iter().chain([": ping\n\n"; 2000]))];
+    let mut body = call(Model::new(), chat(), script).await.0.unwrap().into_http().into_body();
+    let error = loop {
+        tokio::time::sleep(secs(1)).await;
+        if let Err(error) = http_body_util::BodyExt::frame(&mut body).await.unwrap() {
+            break error;
+        }
+    };
+    assert_eq!(error.kind(), ErrorKind::Stall);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_comes_back_just_after_the_finish_clock_gets_the_end_marker() {
+    use http_body_util::BodyExt;
+    let finish = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
+    let turn = Turn::raw(200, [WORD, finish, ": usage\n\n", "data: [DONE]\n\n"]).pace(secs(1) / 20);
+    let mut body = call(Model::new(), chat(), [turn]).await.0.unwrap().into_http().into_body();
+    while body.frame().await.unwrap().unwrap().into_data().unwrap() != finish {}
+    assert!(futures::poll!(body.frame()).is_pending());
+    tokio::time::sleep(secs(5) / 2).await;
+    assert!(body.collect().await.unwrap().to_bytes().ends_with(b"[DONE]\n\n"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn keep_alives_after_the_end_stop_even_without_a_finish_timeout() {
+    let script = [Turn::raw(200, [WORD, "data: [DONE]\n\n"]).keep_alives_after(2)];
+    let answer = ask(Model::new().finish_timeout(secs(0)), chat(), script);
+    assert_eq!(tokio::time::timeout(secs(700), answer).await.unwrap().0.unwrap().text(), "Hi");
+}

@@ -124,3 +124,16 @@ async fn a_chunked_response_that_was_held_whole_can_be_served_on() {
         assert!(str::from_utf8(&body).unwrap().contains(TEXT));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_body_that_trickles_ends_at_the_call_timeout() {
+    let drip = || async {
+        tokio::time::sleep(secs(1)).await;
+        Ok::<_, Infallible>(Frame::data(Bytes::from(" ")))
+    };
+    let request =
+        Request::new(StreamBody::new(stream::repeat(()).take(100).then(move |()| drip())));
+    let service =
+        Model::new().call_timeout(secs(10)).for_http().layer(Provider::new([Turn::answer(TEXT)]));
+    assert!(service.oneshot(request).await.unwrap_err().message().contains("too long"));
+}

@@ -275,3 +275,79 @@ async fn a_message_that_was_never_announced_still_closes_with_the_whole_text() {
     let last = json_of(str::from_utf8(&bytes).unwrap().rsplit("data: ").next().unwrap().as_bytes());
     assert_eq!(last["response"]["output"][0]["content"][0]["text"], TEXT);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_repeat_is_dropped_after_a_prefill_too_but_a_phrase_used_again_is_kept() {
+    let layer = resuming().continuation(Continuation::Prefill);
+    for (continuation, added) in [
+        (format!("keeper climbed the stairs{REST}"), REST),
+        (" keeper climbed the wall".into(), " keeper climbed the wall"),
+    ] {
+        let (heard, _) =
+            spliced(layer.clone(), Dialect::Chat, &[broken(), Turn::answer(continuation)]).await;
+        assert_eq!(heard.text, format!("{START}{added}"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_model_that_starts_over_from_the_requests_own_prefill_repeats_nothing() {
+    for (dialect, lead) in
+        DIALECTS.into_iter().flat_map(|dialect| [(dialect, "Story: "), (dialect, "")])
+    {
+        let mut request = request(dialect, true);
+        request.append_message(Role::Assistant, "Story: ").unwrap();
+        let script = [Turn::answer(TEXT).cut_after(2), Turn::answer(format!("{lead}{TEXT}"))];
+        assert_eq!(ask(resuming(), request, script).await.0.unwrap().text(), TEXT);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeat_without_the_trailing_whitespace_completes_the_answer() {
+    let script = [Turn::answer(format!("{START}\n")).cut_after(6), Turn::answer(START)];
+    assert_eq!(spliced(resuming(), Dialect::Chat, &script).await.0.text, format!("{START}\n"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_malformed_tool_call_is_kept_back_and_asked_for_again() {
+    let with_call = |text: &str, arguments| Turn::answer(text).tool_call("pay", arguments);
+    let script =
+        [with_call(START, r#"{"sum":1"#), with_call("", "{"), with_call("", r#"{"sum":10}"#)];
+    for dialect in [Dialect::Chat, Dialect::Responses, Dialect::Anthropic] {
+        assert_eq!(spliced(resuming(), dialect, &script).await.0.tools, [r#"{"sum":10}"#]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_splice_hides_neither_a_tool_call_nor_a_late_token_limit() {
+    let read = async |events: &[&str]| {
+        bytes_of(call(resuming(), chat(), [broken(), sse(events)]).await.0).await
+    };
+    let call = json!({"choices": [{"message": {"tool_calls": [{"function": {"name": "t"}}]}}]});
+    assert_eq!(
+        read(&[&call.to_string(), "[DONE]"]).await.1.unwrap().kind(),
+        ErrorKind::CannotResume
+    );
+
+    let finish = |reason| {
+        json!({"choices": [{"delta": {"content": "!"}, "finish_reason": reason}]}).to_string()
+    };
+    let (bytes, _) = read(&[&finish("stop"), &finish("length"), "[DONE]"]).await;
+    assert!(String::from_utf8(bytes).unwrap().contains(r#""finish_reason":"length""#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_splice_writes_counts_as_held() {
+    let long_id = json!({"id": "x".repeat(10_000), "choices": [{"delta": {"content": START}}]});
+    let many_calls = (0..50).fold(Turn::answer(""), |turn, _| turn.tool_call("t", "{}"));
+    let script = [sse(&[&long_id.to_string()]), many_calls];
+    let error = ask(resuming().max_held_bytes(100_000), chat(), script).await.0.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ResponseTooLarge);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_without_a_conversation_is_not_resumed_even_before_its_first_text() {
+    let request = ModelRequest::post("http://h/api/generate", &json!({"model": "m"})).unwrap();
+    let script = [body(200, json!({"thinking": "hm", "done": false})), Turn::answer(TEXT)];
+    let error = ask(resuming(), request, script).await.0.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::CannotResume);
+}

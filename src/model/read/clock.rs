@@ -40,15 +40,22 @@ impl Allowance {
     pub(super) fn pause(&mut self) {
         let Some(since) = self.running_since.take() else { return };
         let spent = self.spent.saturating_add(since.elapsed());
-        // A consumer that was waiting would have been woken at the limit. This one was away, and
-        // output may be queued behind the keep-alive that it found.
-        let was_away = self.parked && spent > self.limit.saturating_add(duration::SECOND);
-        if was_away && !self.excused {
-            self.excused = true;
+        // A consumer that was waiting would have been woken at the limit. One that comes later was
+        // away, and output may be queued behind the keep-alive that it found. Once, it gets back as
+        // much time as it was late by.
+        let late = spent.saturating_sub(self.limit);
+        if self.parked && !late.is_zero() && !std::mem::replace(&mut self.excused, true) {
+            self.spent = self.spent.max(self.limit.saturating_sub(late));
         } else {
             self.spent = spent;
         }
         self.parked = false;
+    }
+
+    /// Lets the consumer have its turn with the clock running.
+    pub(super) fn park(&mut self) {
+        self.parked = true;
+        self.running_since.get_or_insert_with(Instant::now);
     }
 
     /// For after a chunk that brought nothing: keeps the clock running, even if the next is ready.

@@ -40,6 +40,11 @@ impl Settings {
         delivery: None,
         rules: Vec::new(),
     };
+
+    /// How long to read on once the answer has ended.
+    pub(super) fn closing(&self) -> Duration {
+        self.finish.min(self.no_output)
+    }
 }
 
 /// What the attempts of one call share.
@@ -144,11 +149,6 @@ impl Exchange {
         failure.code = failure.code.map(|code| self.request.redact(&code));
         ModelError::from_failure(failure)
     }
-}
-
-pub(crate) fn too_much_held(limit: usize) -> Failure {
-    let message = format!("more than {limit} bytes had to be held (see `max_held_bytes`)");
-    Failure::new(ErrorKind::ResponseTooLarge, message)
 }
 
 /// The error for a client that failed to get ready.

@@ -13,7 +13,7 @@ mod unguided;
 pub use self::layer::{ReadReply, ReadReplyLayer};
 pub(crate) use self::{
     erase::{Erased, SyncErased},
-    exchange::{CallLink, Exchange, Settings, not_ready, too_much_held},
+    exchange::{CallLink, Exchange, Settings, not_ready},
     open::send,
     reader::{Carry, Reader, Step},
     remainder::Remainder,

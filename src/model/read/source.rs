@@ -33,6 +33,8 @@ pub(super) struct Source {
     allowance: Allowance,
     /// The last chunk did not renew the allowance.
     fruitless: bool,
+    /// How many chunks had come when it was last renewed.
+    renewed_at: u64,
     /// Chunks read since anything else had a turn.
     streak: u8,
     chunks: u64,
@@ -49,6 +51,7 @@ impl Source {
             trailers: None,
             allowance,
             fruitless: false,
+            renewed_at: 0,
             streak: 0,
             chunks: 0,
             bytes: 0,
@@ -59,13 +62,18 @@ impl Source {
     #[inline]
     pub(super) fn allow(&mut self, limit: Duration) {
         self.allowance.renew(limit);
-        self.fruitless = false;
+        (self.fruitless, self.renewed_at) = (false, self.chunks);
     }
 
     /// For when something is handed to the consumer, whose time is its own.
     #[inline]
     pub(super) fn pause(&mut self) {
-        self.allowance.pause();
+        // To a slow consumer, keep-alives are always ready, and the clock would never run.
+        if self.chunks - self.renewed_at < 256 {
+            self.allowance.pause();
+        } else {
+            self.allowance.park();
+        }
         self.streak = 0;
     }
 

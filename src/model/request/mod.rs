@@ -176,7 +176,8 @@ impl ModelRequest {
         self.inner().reply_required = true;
     }
 
-    /// Shows each event to a watcher before the caller gets it. For a policy's `prepare`.
+    /// Shows each event of output (text, reasoning, refusal, tool call) to a watcher before the
+    /// caller gets it. For a policy's `prepare`.
     ///
     /// `make` makes one for each attempt. If the watcher returns an error, the attempt fails with
     /// it, and the policies decide as usual.

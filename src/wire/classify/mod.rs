@@ -43,6 +43,11 @@ impl Failure {
             unsent: false,
         }
     }
+
+    pub(crate) fn too_much_held(limit: usize) -> Self {
+        let message = format!("more than {limit} bytes had to be held (see `max_held_bytes`)");
+        Self::new(ErrorKind::ResponseTooLarge, message)
+    }
 }
 
 /// Classifies a response with an error status, from as much of its body as was inspected.

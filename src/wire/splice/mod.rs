@@ -49,8 +49,9 @@ pub(super) trait Splice: Send {
 pub(crate) struct Splicer {
     dialect: Box<dyn Splice>,
     out: Output,
-    /// All the text that the caller has.
+    /// The request's own prefill, and from `start` on all the text that the caller has.
     text: String,
+    start: usize,
     usage: UsageSum,
     obstacle: Option<&'static str>,
     /// Bytes kept for delivered frames other than text.
@@ -75,19 +76,21 @@ struct Held {
 }
 
 impl Splicer {
-    pub(crate) fn new(dialect: Dialect) -> Self {
-        let (out, text, usage) = Default::default();
+    pub(crate) fn new(dialect: Dialect, prefill: &str) -> Self {
+        let (out, usage) = Default::default();
+        let (text, start) = (prefill.to_owned(), prefill.len());
         let dialect = dialect.wire().splice();
-        Self { dialect, out, text, usage, obstacle: None, notes: 0, continuation: None }
+        Self { dialect, out, text, start, usage, obstacle: None, notes: 0, continuation: None }
     }
 
     pub(crate) fn text(&self) -> &str {
-        &self.text
+        &self.text[self.start..]
     }
 
     /// Bytes held, roughly.
     pub(crate) fn size(&self) -> usize {
-        self.text.len() + self.notes + self.continuation.as_ref().map_or(0, |c| c.size)
+        let held = self.continuation.as_ref().map_or(0, |continuation| continuation.size);
+        self.text().len() + self.notes + held + self.out.len()
     }
 
     pub(crate) fn is_continuing(&self) -> bool {
@@ -124,7 +127,7 @@ impl Splicer {
     /// Starts on a continuation, and forgets what the last one held back.
     pub(crate) fn begin_continuation(&mut self, prefill: bool) {
         self.usage.next_attempt();
-        let overlap = Overlap::new(&self.text, prefill);
+        let overlap = Overlap::new(&self.text, self.start, prefill);
         let (reasoning, tail) = Default::default();
         self.continuation =
             Some(Continuation { overlap, reasoning, tail, has_tool: false, size: 0 });
@@ -166,13 +169,23 @@ impl Splicer {
         }
         self.write_text(events, ready)?;
         if !marks.reasoning {
+            self.notes += if events.is_empty() { json.bytes().len() } else { 0 };
             self.dialect.carry(json, &mut self.out);
         }
         Ok(())
     }
 
+    /// The continuation's events that wait for its ending.
+    pub(crate) fn held_events(&self) -> impl Iterator<Item = &Event> {
+        self.continuation.iter().flat_map(|state| &state.tail).flat_map(|held| &held.events)
+    }
+
     /// The continuation has ended properly: writes what was held, and the ending.
-    pub(crate) fn finish(&mut self, ready: &mut impl Extend<Event>) -> Result<(), Failure> {
+    pub(crate) fn finish(
+        &mut self,
+        ready: &mut impl Extend<Event>,
+        max_held: usize,
+    ) -> Result<(), Failure> {
         let Some(state) = &mut self.continuation else { return Ok(()) };
         let reasoning =
             if state.has_tool { std::mem::take(&mut state.reasoning) } else { Vec::new() };
@@ -195,13 +208,21 @@ impl Splicer {
 
         let mut index = Index::default();
         for Held { json, events } in reasoning.into_iter().chain(tail) {
+            let has_tool = events.iter().any(|event| matches!(event, Event::ToolCall(_)));
             for event in events {
                 match event {
                     Event::Text(text) => self.emit(text, ready),
                     event => ready.extend([event]),
                 }
             }
+            let before = self.out.len();
             self.dialect.carry(index.parse(&json).unwrap_or_default(), &mut self.out);
+            if has_tool && self.out.len() == before {
+                let message = "the continuation has a tool call in a form that cannot be passed on";
+                return Err(Failure::new(ErrorKind::CannotResume, message));
+            } else if self.out.len() > max_held {
+                return Err(Failure::too_much_held(max_held));
+            }
         }
         self.dialect.end(self.usage.total().as_deref(), &mut self.out);
         self.out.close();

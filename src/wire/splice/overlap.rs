@@ -10,25 +10,27 @@ const MIN_REPEAT: usize = 16;
 
 /// Drops from the start of a continuation what the caller already has.
 ///
-/// `delivered` must stay the same until the overlap is settled. It does, since no text comes out
-/// before that.
+/// `delivered` is the turn as the model is shown it: the request's own prefill, if it has one, and
+/// then the answer so far. It must stay the same until the overlap is settled. It does, since no
+/// text comes out before that.
 pub(super) struct Overlap {
     /// The continuation so far, without the whitespace before it. `None` once settled.
     held: Option<String>,
     space: String,
     /// The first place in the delivered text where `held` stands.
     at: usize,
-    /// A prefill has its trailing whitespace trimmed, so the model may write this again.
-    trimmed: Option<String>,
+    /// Where the answer begins in the delivered text.
+    start: usize,
+    /// The model goes on with its own turn, which lacks its trailing whitespace.
+    prefill: bool,
 }
 
 impl Overlap {
-    pub(super) fn new(delivered: &str, prefill: bool) -> Self {
-        // Text that is all whitespace is left out of any request, as if it had been trimmed.
-        let is_trimmed = prefill || delivered.trim().is_empty();
-        let trimmed = is_trimmed.then(|| delivered[delivered.trim_end().len()..].to_owned());
+    pub(super) fn new(delivered: &str, start: usize, prefill: bool) -> Self {
+        // An answer that is all whitespace is left out of any request, as if it had been trimmed.
+        let prefill = prefill || delivered[start..].trim().is_empty();
         let at = delivered.len() - delivered.trim_start().len();
-        Self { held: Some(String::new()), space: String::new(), at, trimmed }
+        Self { held: Some(String::new()), space: String::new(), at, start, prefill }
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -49,9 +51,8 @@ impl Overlap {
         if still_here && self.space.len() <= delivered.len() + MIN_REPEAT {
             return Ok(String::new());
         }
-        // After a prefill the model cannot lose its place. At most the server echoes the prefill.
         let further = memmem::find(&delivered.as_bytes()[self.at..], held.as_bytes());
-        match further.filter(|&further| further > 0 && self.trimmed.is_none()) {
+        match further.filter(|&further| further > 0) {
             Some(further) => self.at += further,
             None => return self.finish(delivered),
         }
@@ -61,36 +62,33 @@ impl Overlap {
     /// Settles on what is held: the continuation has ended or left the delivered text.
     pub(super) fn finish(&mut self, delivered: &str) -> Result<String, Failure> {
         let Some(held) = self.held.take() else { return Ok(String::new()) };
-        let (space, known) = (std::mem::take(&mut self.space), delivered.trim_start());
+        let (space, known) = (std::mem::take(&mut self.space), delivered.trim_end());
+        let answer = &delivered[self.start..];
+        let trailing = &answer[answer.trim_end().len()..];
+
+        let (repeat, new) = held.split_at(longest_overlap(known.as_bytes(), held.as_bytes()));
+        let (space_after, new) = new.split_at(common_prefix(new, trailing));
+        let has_space_before = known[..known.len() - repeat.len()].ends_with(&space);
+        let matched = [if has_space_before { &space } else { "" }, repeat, space_after];
+        let is_long = matched.iter().flat_map(|text| text.chars()).nth(MIN_REPEAT - 1).is_some();
+        let beginnings = [known.trim_start(), answer.trim()];
+        if !repeat.is_empty() && (is_long || beginnings.contains(&repeat)) {
+            return Ok(new.to_owned());
+        }
+
         let opening =
             held.char_indices().nth(MIN_REPEAT - 1).map(|(i, c)| &held[..i + c.len_utf8()]);
-        let diverged = || {
-            Failure::new(
-                ErrorKind::BadSample,
-                "the continuation repeats earlier text, then differs",
-            )
-        };
-        if let Some(trimmed) = &self.trimmed {
-            let new = match held.strip_prefix(known.trim_end()).filter(|_| !known.is_empty()) {
-                Some(after_echo) => after_echo.to_owned(),
-                None if opening.is_some_and(|opening| known.starts_with(opening)) => {
-                    return Err(diverged());
-                }
-                None => space + &held,
-            };
-            return Ok(new[common_prefix(&new, trimmed)..].to_owned());
+        // After a prefill the model cannot lose its place, so a phrase that it uses again is its own.
+        let diverged = opening.is_some_and(|opening| match self.prefill {
+            true => beginnings.iter().any(|text| text.starts_with(opening)),
+            false => delivered.contains(opening),
+        });
+        if diverged {
+            let message = "the continuation repeats earlier text, then differs";
+            return Err(Failure::new(ErrorKind::BadSample, message));
         }
-        let repeat = longest_overlap(known.as_bytes(), held.as_bytes());
-        let with_space = repeat > 0 && delivered[..delivered.len() - repeat].ends_with(&space);
-        let length =
-            held[..repeat].chars().count() + if with_space { space.chars().count() } else { 0 };
-        if length >= MIN_REPEAT || repeat > 0 && repeat == known.len() {
-            Ok(held[repeat..].to_owned())
-        } else if opening.is_some_and(|opening| known.contains(opening)) {
-            Err(diverged())
-        } else {
-            Ok(space + &held)
-        }
+        let mut new = space + &held;
+        Ok(new.split_off(if self.prefill { common_prefix(&new, trailing) } else { 0 }))
     }
 }
 

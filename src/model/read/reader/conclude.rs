@@ -12,7 +12,7 @@ use crate::{
         Continuation, ModelError, ModelRequest, ModelResponse, Payload, Stage,
         read::{Remainder, open::not_spliceable},
     },
-    wire::{Event, Reply, Splicer},
+    wire::{ErrorKind, Event, Failure, FinishReason, Reply, Role, Splicer},
 };
 
 /// What a continuation takes over from the attempt that broke off.
@@ -37,7 +37,7 @@ impl Carry {
             Some("it is held to a schema, under which a continuation would start anew")
         } else if profile.stateful {
             Some("the server keeps its conversation")
-        } else if Continuation::Prefill.request(request, text).is_err() {
+        } else if request.clone().append_message(Role::Assistant, "any text").is_err() {
             Some("its request has no conversation to continue")
         } else {
             self.splicer.obstacle()
@@ -96,7 +96,7 @@ impl Reader {
             Some(End::Foreign) => None,
         };
         let Self { mut source, mut parser, .. } = *self;
-        source.allow(if reported.is_some() { source.exchange.settings.finish } else { NEVER });
+        source.allow(if reported.is_some() { source.exchange.settings.closing() } else { NEVER });
         let mut response = ModelResponse::new(head, &source.exchange, Stage::Held);
         let rest = Remainder::new(parser.scanner.take_all(), source, reported.is_some());
         (response.0.usage, response.0.error) = (parser.answer.usage, reported);
@@ -105,7 +105,20 @@ impl Reader {
 
     fn finish_splice(&mut self) -> Result<(), ModelError> {
         let Some(splicer) = &mut self.splicer else { return Ok(()) };
-        splicer.finish(&mut self.events).map_err(|failure| self.source.exchange.fail(failure))
+        let exchange = &self.source.exchange;
+        // Tool calls have been held, so a broken one can still be kept from the caller.
+        let mut held = Reply::default();
+        self.events.iter().chain(splicer.held_events()).for_each(|event| held.push(event));
+        if self.parser.answer.finish_reason() == FinishReason::ToolCalls
+            && !held.tool_calls().iter().all(|call| call.is_well_formed())
+        {
+            return Err(
+                exchange.fail(Failure::new(ErrorKind::BadSample, "a tool call is malformed"))
+            );
+        }
+        splicer
+            .finish(&mut self.events, exchange.settings.max_held)
+            .map_err(|failure| exchange.fail(failure))
     }
 
     fn into_whole(mut self: Box<Self>, head: Parts, stage: Stage) -> ModelResponse {
@@ -128,7 +141,7 @@ impl Reader {
             },
         );
         source.exchange.record_usage(usage);
-        source.allow(source.exchange.settings.finish);
+        source.allow(source.exchange.settings.closing());
         let mut response = ModelResponse::new(head, &source.exchange, stage);
         let mut rest = Remainder::new(bytes, source, true);
         (rest.events, rest.has_other_output) = (Some(events), has_other_output);

@@ -10,10 +10,7 @@ use std::{
 use http_body::Frame;
 
 pub(crate) use self::conclude::Carry;
-use super::{
-    source::{Source, Stop},
-    too_much_held,
-};
+use super::source::{Source, Stop};
 use crate::{
     base::usage::Usage,
     model::{Delivery, ModelError, Piece, View, request::Watcher},
@@ -74,7 +71,8 @@ impl Reader {
             request.body().clone(),
             exchange.settings.max_event,
         );
-        let splicer = (delivery == Delivery::Resume).then(|| Box::new(Splicer::new(dialect)));
+        let splicer = (delivery == Delivery::Resume)
+            .then(|| Box::new(Splicer::new(dialect, &request.profile().prefill)));
         let kept = request.is_reply_required().then(Box::default);
         let watchers = request.new_watchers();
         source.allow(exchange.call.control.stretch(exchange.settings.no_output));
@@ -288,7 +286,7 @@ impl Reader {
         if marks.progress || self.closing != was_closing {
             let settings = &exchange.settings;
             let limit = if self.closing {
-                settings.finish
+                settings.closing()
             } else {
                 exchange.call.control.stretch(settings.no_output)
             };
@@ -303,7 +301,7 @@ impl Reader {
         let noted = self.splicer.as_ref().map_or(0, |splicer| splicer.size());
         let exchange = &self.source.exchange;
         if unreleased + self.held_bytes + kept.max(noted) > exchange.settings.max_held {
-            return Err(exchange.fail(too_much_held(exchange.settings.max_held)));
+            return Err(exchange.fail(Failure::too_much_held(exchange.settings.max_held)));
         }
         Ok(())
     }

@@ -48,7 +48,8 @@ impl Splice for ChatSplice {
             self.chunk(out, rest, "null", "");
         }
         let finish = choice.get("finish_reason");
-        if finish.is_set() && self.finish.is_none() {
+        // A repeated finish that only says "stop" must not hide the first.
+        if finish.is_set() && (self.finish.is_none() || finish.name() != b"stop") {
             let native = choice.members_source(|key, _| key == b"native_finish_reason");
             self.finish =
                 Some(format!("{},{native}", finish.source()).trim_end_matches(',').into());

@@ -130,6 +130,7 @@ fn read_item(item: Json<'_>, key: Option<u64>, done: bool, answer: &mut Answer) 
             let [id, name, arguments, input] = item.pick(["call_id", "name", "arguments", "input"]);
             let arguments = if done { arguments.or(input) } else { Json::default() };
             let free_form = kind == b"custom_tool_call";
+            answer.marks.tool = true;
             answer.tool_call(Fragment {
                 key,
                 id,
