@@ -122,6 +122,7 @@ impl Reader {
             // Bytes go out a chunk at a time and events one by one, which keeps the queue short.
             while self.end.is_none()
                 && (view == View::Bytes || self.ready_events == 0)
+                && self.parser.scanner.unfinished() > 0
                 && self.read_frame()
             {}
             if let Some(piece) = self.take_ready(view) {
