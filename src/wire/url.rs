@@ -49,7 +49,6 @@ pub(crate) fn method(uri: &Uri) -> Option<&str> {
 /// The path of `uri` under `base`, if that is a base URL as SDKs take it: one that ends in a
 /// version or a slash.
 pub(crate) fn rebase(uri: &Uri, base: &Uri) -> Option<String> {
-    let is_version = |segment: &str| matches!(segment.as_bytes(), [b'v', b'0'..=b'9', rest @ ..] if rest.iter().all(u8::is_ascii_alphanumeric));
     let (path, base) = (uri.path(), base.path());
     if base == "/" {
         return Some(path.to_owned());
@@ -62,4 +61,10 @@ pub(crate) fn rebase(uri: &Uri, base: &Uri) -> Option<String> {
     };
     let operation = known.into_iter().find(|end| path.ends_with(end)).or_else(after_version);
     Some(format!("{}{}", base.trim_end_matches('/'), operation.unwrap_or(path)))
+}
+
+/// Such as `v1` or `v1beta`.
+fn is_version(segment: &str) -> bool {
+    matches!(segment.as_bytes(), [b'v', b'0'..=b'9', ..])
+        && segment.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }
