@@ -1,4 +1,4 @@
-//! Clients to put under [`ModelRetryLayer`](crate::ModelRetryLayer).
+//! Clients to put under [`ModelRetryLayer`].
 //!
 //! Any tower service that takes a [`Request`](::http::Request) will do, if its request body can be
 //! made from `Bytes`. With the `hyper` feature there is a ready-made one, and with `reqwest` an
