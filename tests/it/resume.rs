@@ -185,6 +185,11 @@ async fn where_no_faithful_splice_exists_the_error_says_why() {
     let server_tool = sse(&[
         r#"{"type":"content_block_start","index":0,"content_block":{"type":"server_tool_use"}}"#,
     ]);
+    let no_deltas = sse(&[
+        r#"{"type":"response.reasoning_text.delta","delta":"hm"}"#,
+        r#"{"type":"response.output_item.added","item":{"type":"message"}}"#,
+        r#"{"type":"response.content_part.done","part":{"text":"All at once"}}"#,
+    ]);
     for (request, turn, why) in [
         (with_fields(chat(), json!({"n": 2})), broken(), "several choices"),
         (
@@ -213,6 +218,7 @@ async fn where_no_faithful_splice_exists_the_error_says_why() {
         (request(Dialect::Anthropic, true), thinking(), "reasoning block"),
         (request(Dialect::Responses, true), thinking(), "reasoning block"),
         (request(Dialect::Anthropic, true), server_tool, "server-side tool"),
+        (request(Dialect::Responses, true), no_deltas, "deltas"),
     ] {
         let (reply, sent) = ask(resuming(), request, [turn, Turn::answer(REST)]).await;
         let error = reply.unwrap_err();

@@ -21,6 +21,8 @@ pub(super) struct ResponsesSplice {
     /// The id of the continuation's own message, for when a new one has to be opened.
     spare_id: Option<String>,
     last_event: Option<(String, Patch)>,
+    /// The caller got text in a closing event alone, so not all that it has is known.
+    skipped_deltas: bool,
 }
 
 /// The message item that is open.
@@ -152,6 +154,13 @@ impl Splice for ResponsesSplice {
         if kind.name() == b"response.output_item.added" {
             self.ids.insert(item_id(json));
         }
+        if matches!(kind.name(), b"response.output_text.done" | b"response.content_part.done")
+            && let Some(Message { part, .. }) = &self.message
+        {
+            let has_text = json.get("text").or(json.at(&["part", "text"])).is_set();
+            self.skipped_deltas |=
+                has_text && part.as_ref().is_none_or(|part| part.text.is_empty());
+        }
         match (kind.name(), &mut self.message) {
             (b"response.output_text.delta", message) => {
                 // A server may not have announced the message.
@@ -187,7 +196,8 @@ impl Splice for ResponsesSplice {
     }
 
     fn obstacle(&self) -> Option<&'static str> {
-        (!self.open.is_empty()).then_some(OPEN_REASONING)
+        let skipped_deltas = self.skipped_deltas.then_some("its text did not come in deltas");
+        (!self.open.is_empty()).then_some(OPEN_REASONING).or(skipped_deltas)
     }
 
     fn text(&mut self, text: &str, out: &mut Output) {
