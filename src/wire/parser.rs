@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{
-    Dialect, ErrorKind, Failure,
+    Dialect, ErrorKind, Failure, FinishReason,
     answer::{Answer, Block, Marks},
     classify,
     dialect::Decoded,
@@ -171,8 +171,12 @@ impl Parser {
         let answer = &self.answer;
         // With no end marker, a finish reason may not be the last. Doubt it if more had begun to
         // arrive, or if the body broke in a server-side tool's work or after an earlier false end.
-        let may_go_on = answer.went_on || answer.block_open && answer.block == Block::Other;
-        let doubtful = !self.is_closing() && (self.broke_in_frame || may_go_on && !cleanly);
+        let is_open = |block| answer.block_open && answer.block == block;
+        let may_go_on = answer.went_on || is_open(Block::Other);
+        // A proxy can turn a break into a clean end, so code that has not run counts either way.
+        let must_go_on = is_open(Block::Code) && answer.finish_reason() == FinishReason::Stop;
+        let doubtful =
+            !self.is_closing() && (self.broke_in_frame || must_go_on || may_go_on && !cleanly);
         let array_open = self.scanner.layout() == Layout::Array;
         if answer.ended || answer.is_finished() && !doubtful && !array_open {
             Ending::Whole

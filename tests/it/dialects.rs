@@ -299,14 +299,31 @@ async fn what_only_looks_like_the_start_of_an_answer_is_retried() {
 
 #[tokio::test(start_paused = true)]
 async fn a_break_after_geminis_stop_is_a_cut_only_where_more_was_likely() {
-    let [text, image, code] = ["text", "inlineData", "executableCode"]
+    let [text, image, tool] = ["text", "inlineData", "codeExecutionResult"]
         .map(|kind| gemini_chunk(json!({kind: "x"}), "STOP"));
     for (chunks, whole) in
-        [(&[&*text][..], true), (&[&image], true), (&[&code], false), (&[&text, &text], false)]
+        [(&[&*text][..], true), (&[&image], true), (&[&tool], false), (&[&text, &text], false)]
     {
         let script = [sse(chunks).cut_after(2)];
         let reply = ask(Model::new(), request(Dialect::Gemini, true), script).await.0;
         assert_eq!(reply.is_ok(), whole, "{chunks:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn geminis_stop_before_its_code_has_run_is_a_cut_even_at_a_clean_end() {
+    let code = |finish| gemini_chunk(json!({"executableCode": {"code": "print(1)"}}), finish);
+    let (stop, limit) = (code("STOP"), code("MAX_TOKENS"));
+    let result = gemini_chunk(json!({"codeExecutionResult": {"output": "1"}}), "STOP");
+    let call = gemini_chunk(json!({"functionCall": {"name": "t", "args": {}}}), "STOP");
+    for (chunks, error) in [
+        (&[&*stop][..], Some(ErrorKind::Cut)),
+        (&[&stop, &result], None),
+        (&[&stop, &call], None),
+        (&[&limit], None),
+    ] {
+        let reply = ask(Model::new(), request(Dialect::Gemini, true), [sse(chunks)]).await.0;
+        assert_eq!(reply.err().map(|error| error.kind()), error, "{chunks:?}");
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) enum Block {
     Text,
     Reasoning,
     Tool,
+    /// Code for the server to run, whose result is still due.
+    Code,
     Other,
 }
 

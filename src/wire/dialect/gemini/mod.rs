@@ -116,6 +116,10 @@ fn read_part(part: Json<'_>, answer: &mut Answer) {
     } else if part.members().any(is_content) {
         answer.other();
         // An image is part of the answer. Anything else is a server-side tool at work.
-        answer.block = if part.get("inlineData").exists() { Block::Text } else { Block::Other };
+        answer.block = match part.pick(["inlineData", "executableCode"]) {
+            [image, _] if image.exists() => Block::Text,
+            [_, code] if code.exists() => Block::Code,
+            _ => Block::Other,
+        };
     }
 }
