@@ -58,6 +58,7 @@ async fn passing_failures_are_retried() {
         (body(200, json!({"id": 1, "message": NO_DETAILS})), Server),
         (body(200, json!({"detail": "The upstream went away"})), Server),
         (says(200, ""), Server),
+        (Turn::error(200, "image_generation_failed", ""), Server),
         (
             body(200, json!({"error": {"code": "invalid_request_error", "type": "unknown_error"}})),
             Server,
@@ -89,6 +90,9 @@ async fn final_failures_come_back_at_once_whatever_the_status() {
             Auth,
         ),
         (Turn::error(200, "image_too_small", ""), InvalidRequest),
+        (Turn::error(200, "image_parse_error", ""), InvalidRequest),
+        (Turn::error(200, "empty_image_file", ""), InvalidRequest),
+        (Turn::error(200, "failed_to_download_image", ""), InvalidRequest),
         (Turn::error(200, "invalid_request_error", ""), InvalidRequest),
         (Turn::error(200, "image_content_policy_violation", ""), ContentFilter),
         (Turn::error(429, "insufficient_quota", "").header("x-should-retry", "true"), Quota),

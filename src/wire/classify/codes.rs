@@ -93,9 +93,12 @@ fn passing(code: &str) -> Option<ErrorKind> {
 /// Codes that servers use loosely. They count only where there is no status.
 fn general(code: &str) -> Option<ErrorKind> {
     let invalid = ["invalid_", "unsupported_", "badrequest", "bad_request"];
-    let faults = ["not_found", "too_large", "too_long", "image", "precondition", "unprocessable"];
+    let faults =
+        ["not_found", "too_large", "too_long", "too_small", "precondition", "unprocessable"];
+    let bad_image = ["image_parse_error", "empty_image_file", "failed_to_download_image"];
     (invalid.iter().any(|start| code.starts_with(start))
-        || faults.iter().any(|fault| code.contains(fault)))
+        || faults.iter().any(|fault| code.contains(fault))
+        || bad_image.contains(&code))
     .then_some(InvalidRequest)
 }
 
