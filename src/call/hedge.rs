@@ -16,7 +16,7 @@ use super::{
 use crate::{
     base::duration::NEVER,
     hook::{CallEvent, Report},
-    model::{ModelRequest, read::Opening},
+    model::{ModelRequest, read::Progress},
     route::{self, Claim, Sign},
 };
 
@@ -32,24 +32,24 @@ impl Call {
             && !matches!(recovery, Recovery::Resume(_))
             && profile.repeatable
             && profile.may_generate
-            && !(request.asks().only_if_unsent || profile.stateful || profile.server_tools)
+            && !(request.needs().only_if_unsent || profile.stateful || profile.server_tools)
     }
 
-    /// The opening of whichever attempt has output first. If both fail, that of `first`.
-    pub(super) async fn race(&mut self, first: impl Future<Output = Opening>) -> Opening {
+    /// The progress of whichever attempt has output first. If both fail, that of `first`.
+    pub(super) async fn race(&mut self, first: impl Future<Output = Progress>) -> Progress {
         let mut first = pin!(first);
         let second = match select(&mut first, pin!(self.send_hedge())).await {
-            Either::Left((opening, _)) => return opening,
+            Either::Left((progress, _)) => return progress,
             Either::Right((second, _)) => second,
         };
         match select(first, pin!(second)).await {
-            Either::Left((opening, _)) if opening.failure().is_none() => {
+            Either::Left((progress, _)) if progress.failure().is_none() => {
                 self.lose_hedge(None);
-                opening
+                progress
             }
-            Either::Right((opening, _)) if opening.failure().is_none() => {
+            Either::Right((progress, _)) if progress.failure().is_none() => {
                 self.promote_hedge(&OVERTAKEN);
-                opening
+                progress
             }
             Either::Right((failed, first)) => {
                 self.lose_hedge(Some(failed));
@@ -58,19 +58,19 @@ impl Call {
             Either::Left((failed, second)) => {
                 let outcome = failed.failure().map(report);
                 failed.failure().into_iter().for_each(|outcome| self.learn_from(outcome));
-                let opening = second.await;
-                if opening.failure().is_some() {
-                    self.lose_hedge(Some(opening));
+                let progress = second.await;
+                if progress.failure().is_some() {
+                    self.lose_hedge(Some(progress));
                     return failed;
                 }
                 self.promote_hedge(&outcome.unwrap_or(OVERTAKEN));
-                opening
+                progress
             }
         }
     }
 
     /// Waits until a hedge is due and allowed, and sends it.
-    async fn send_hedge(&mut self) -> impl Future<Output = Opening> + use<> {
+    async fn send_hedge(&mut self) -> impl Future<Output = Progress> + use<> {
         sleep(self.resolved.hedge_after).await;
         let others = self.alternatives();
         let same = (None, self.state.request.clone());
@@ -95,7 +95,7 @@ impl Call {
                         health.as_ref().map(enter).transpose().ok()?,
                     ))
                 });
-                let over_a_limit = admitted.is_some() && !self.state.admits_another();
+                let over_a_limit = admitted.is_some() && !self.state.allows_another();
                 if let Some((target, request, permit)) = admitted.filter(|_| !over_a_limit) {
                     self.announce_hedge(&request);
                     let (ticket, sent) =
@@ -123,9 +123,9 @@ impl Call {
     }
 
     /// Ends the hedge, which has `failed` or else was overtaken.
-    fn lose_hedge(&mut self, failed: Option<Opening>) {
+    fn lose_hedge(&mut self, failed: Option<Progress>) {
         let Some(hedge) = self.hedge.take() else { return };
-        let outcome = failed.as_ref().and_then(Opening::failure);
+        let outcome = failed.as_ref().and_then(Progress::failure);
         self.state.abandon(hedge.ticket, &outcome.map_or(OVERTAKEN, report));
         let configured = || hedge.target.as_ref().is_some_and(|target| target.has_key());
         let sign = outcome.map_or(Sign::Nothing, |outcome| Sign::of(outcome, configured));

@@ -14,7 +14,7 @@ use crate::{
     model::{
         Continuation, Delivery, ModelRequest, ModelResponse, NextPiece, Outcome, Piece, Pieces,
         View,
-        read::{Arrival, Opening, Reader},
+        read::{Progress, Reader, Received},
     },
     wire::{Event, Reply},
 };
@@ -28,7 +28,7 @@ pub(super) fn start(mut call: Call) -> impl Future<Output = Outcome> {
     }
     async move {
         match call.run(first, &Recovery::None).await {
-            Arrival { outcome, reader: Some(reader) } if call.ticket.is_some() => {
+            Received { outcome, reader: Some(reader) } if call.ticket.is_some() => {
                 Ok(outcome?.with_body(LiveCall::Reading(call, reader)))
             }
             ended => ended.into_outcome(),
@@ -50,22 +50,22 @@ async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall
         let last = call.state.history().records().next_back().map(Record::number);
         call.ticket.map(|ticket| ticket.number).or(last).unwrap_or_default()
     };
-    let chosen = call.state.request.asks().delivery.or(call.resolved.reading.delivery);
+    let chosen = call.state.request.needs().delivery.or(call.resolved.reading.delivery);
     let unseen = chosen.is_none() && view == View::Reply;
     let (ended, delivered) = (number(&call), if unseen { 0 } else { reader.delivered() });
-    let (mut arrival, carry) = match reader.break_off() {
-        Some(error) => (Arrival { outcome: Err(error), reader: Some(reader) }, None),
+    let (mut received, carry) = match reader.break_off() {
+        Some(error) => (Received { outcome: Err(error), reader: Some(reader) }, None),
         None => {
             let (outcome, carry) = reader.conclude_live();
             (outcome.into(), carry)
         }
     };
-    if let Err(error) = &mut arrival.outcome {
+    if let Err(error) = &mut received.outcome {
         error.0.delivered = delivered;
     }
     let recovery = match (carry, chosen, view) {
         (Some(carry), ..) => {
-            Recovery::resume(carry, &call.state.request, &arrival.outcome, &call.resolved)
+            Recovery::resume(carry, &call.state.request, &received.outcome, &call.resolved)
         }
         // Bytes have no way to say that they start over.
         (_, Some(Delivery::Restart), View::Events | View::Reply) => Recovery::Restart,
@@ -73,8 +73,8 @@ async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall
         _ => Recovery::Impossible(None),
     };
 
-    let Arrival { outcome, reader } =
-        call.run(Some(ready(Opening::Ended(arrival))), &recovery).await;
+    let Received { outcome, reader } =
+        call.run(Some(ready(Progress::Ended(received))), &recovery).await;
     let response = match outcome.and_then(ModelResponse::into_result) {
         Ok(response) => response,
         Err(error) => {

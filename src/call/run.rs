@@ -22,7 +22,7 @@ use crate::{
     hook::{CallEvent, Report, RetryState, Ticket},
     model::{
         Deadline, ModelError, ModelRequest, ModelResponse, Outcome,
-        read::{self, Arrival, Erased, Exchange, Opening, Reader, naming},
+        read::{self, Erased, Exchange, Progress, Reader, Received, naming},
     },
     route::{self, Permit, Route, Target},
     stall::Stalled,
@@ -113,30 +113,30 @@ impl Call {
     /// Goes to an outcome that stands, or to a live answer, from the open attempt if one was `sent`.
     pub(super) async fn run(
         &mut self,
-        sent: Option<impl Future<Output = Opening>>,
+        sent: Option<impl Future<Output = Progress>>,
         recovery: &Recovery,
-    ) -> Arrival {
+    ) -> Received {
         let (deadline, span) = (self.deadline, self.span.clone());
         // In a block of its own, so that what it holds is dropped at the deadline.
         let ended = {
             let attempts = pin!(async {
-                let mut arrival = match sent {
+                let mut received = match sent {
                     Some(sent) => self.receive(sent, recovery).await,
                     None => Box::pin(self.attempt(Duration::ZERO, recovery, None)).await?,
                 };
-                while let Some(wait) = self.vote(&mut arrival, recovery).await {
+                while let Some(wait) = self.vote(&mut received, recovery).await {
                     // Nothing may hold a connection or a permit through the wait.
-                    let mut job = arrival.reader.take().filter(|reader| reader.job().is_some());
+                    let mut job = received.reader.take().filter(|reader| reader.job().is_some());
                     job.iter_mut().for_each(|job| job.hang_up());
-                    drop(arrival);
-                    arrival = Box::pin(self.attempt(wait, recovery, job)).await?;
+                    drop(received);
+                    received = Box::pin(self.attempt(wait, recovery, job)).await?;
                 }
-                Ok(arrival)
+                Ok(received)
             });
             deadline.guard(attempts).instrument(span).await
         };
         let ended = ended.map(|ended| ended.unwrap_or_else(|not_ready| Err(not_ready).into()));
-        let mut arrival = ended.unwrap_or_else(|mut late| {
+        let mut received = ended.unwrap_or_else(|mut late| {
             if let Some(reason) = self.waits_for {
                 late.message += &format!(", and was waiting since {reason}");
             }
@@ -149,11 +149,11 @@ impl Call {
             self.state.finish(Some(StopReason::CallTimeout));
             outcome.into()
         });
-        self.write_history(&mut arrival.outcome);
+        self.write_history(&mut received.outcome);
         if let Some(job) = self.job.take().filter(|_| self.ticket.is_none()) {
-            return lose(job, arrival).into();
+            return lose(job, received).into();
         }
-        arrival
+        received
     }
 
     /// Waits, and makes an attempt. It fails if the client does not get ready.
@@ -162,7 +162,7 @@ impl Call {
         wait: Duration,
         recovery: &Recovery,
         job: Option<Box<Reader>>,
-    ) -> Result<Arrival, ModelError> {
+    ) -> Result<Received, ModelError> {
         self.admit(wait).await;
         if let Err(error) = poll_fn(|cx| self.client.poll_ready(cx)).await {
             self.permit = None;
@@ -178,7 +178,7 @@ impl Call {
         &mut self,
         recovery: &Recovery,
         job: Option<Box<Reader>>,
-    ) -> impl Future<Output = Opening> + use<> {
+    ) -> impl Future<Output = Progress> + use<> {
         let (ticket, sent) = self.send_as(None, &self.state.request.clone(), recovery, job);
         self.ticket = Some(ticket);
         if self.permit.as_ref().is_some_and(|permit| permit.is_probe) {
@@ -195,7 +195,7 @@ impl Call {
         request: &ModelRequest,
         recovery: &Recovery,
         job: Option<Box<Reader>>,
-    ) -> (Ticket, impl Future<Output = Opening> + use<>) {
+    ) -> (Ticket, impl Future<Output = Progress> + use<>) {
         let _span = self.span.enter();
         self.state.set_target(|_| route::name_of(request));
         let trail = Arc::new(Trail::new(request.profile().model.clone(), request.uri()));
@@ -204,9 +204,9 @@ impl Call {
         (exchange.deadline, exchange.stalls) = (self.deadline, self.stalls);
         exchange.trail = Some((ticket.sent, trail));
         exchange.continuing = matches!(recovery, Recovery::Resume(_));
-        if let Some(herald) = self.state.herald().cloned() {
+        if let Some(notifier) = self.state.notifier().cloned() {
             exchange.on_output = Some(Arc::new(move || {
-                herald.tell(|call, target| CallEvent::Receiving { call, target, attempt });
+                notifier.tell(|call, target| CallEvent::Receiving { call, target, attempt });
             }));
         }
         let request = match &job {
@@ -219,41 +219,41 @@ impl Call {
     /// Reads an attempt, or its hedge, up to the point where the policies should see it.
     async fn receive(
         &mut self,
-        sent: impl Future<Output = Opening>,
+        sent: impl Future<Output = Progress>,
         recovery: &Recovery,
-    ) -> Arrival {
-        let opening = match self.may_hedge(recovery) {
+    ) -> Received {
+        let progress = match self.may_hedge(recovery) {
             true => Box::pin(self.race(sent)).await,
             false => sent.await,
         };
-        if let (Opening::Begun(..), Some(permit)) = (&opening, &mut self.permit) {
+        if let (Progress::Output(..), Some(permit)) = (&progress, &mut self.permit) {
             permit.note_output();
         }
-        let arrival = opening.read_on().await;
-        if !arrival.is_live() {
-            self.learn_from(&arrival.outcome);
+        let received = progress.read_on().await;
+        if !received.is_live() {
+            self.learn_from(&received.outcome);
         }
-        arrival
+        received
     }
 
     /// Asks every policy, and then the limits. Returns the wait, if there is to be another attempt.
-    async fn vote(&mut self, arrival: &mut Arrival, recovery: &Recovery) -> Option<Duration> {
-        self.job = arrival.reader.as_ref().and_then(|reader| reader.job()).map(str::to_owned);
+    async fn vote(&mut self, received: &mut Received, recovery: &Recovery) -> Option<Duration> {
+        self.job = received.reader.as_ref().and_then(|reader| reader.job()).map(str::to_owned);
         if self.state.request.profile().background {
             self.state.with_shared(|_, route: &mut Route| route.pinned = self.job.is_some());
         }
         let mut vote = self.state.vote_on(self.ticket?);
-        poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &arrival.outcome)).await;
+        poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &received.outcome)).await;
         if !vote.has_objection() {
-            self.leave_no_check_undone(arrival);
-            if arrival.is_live() {
+            self.leave_no_check_undone(received);
+            if received.is_live() {
                 // The attempt stays open, and is voted on again at its end.
                 return None;
             }
         }
         (self.ticket, self.permit) = (None, None);
-        let (outcome, before) = (&arrival.outcome, self.state.request.clone());
-        let job = arrival.reader.as_ref().filter(|_| self.job.is_some());
+        let (outcome, before) = (&received.outcome, self.state.request.clone());
+        let job = received.reader.as_ref().filter(|_| self.job.is_some());
         let may_retry = job.map_or(recovery.is_possible(), |job| job.can_rejoin());
         let wait = self.state.settle(vote, outcome, &report(outcome), may_retry)?;
 
@@ -269,16 +269,16 @@ impl Call {
     }
 
     /// A policy that looked for a reply and found none has passed without judging.
-    fn leave_no_check_undone(&self, arrival: &mut Arrival) {
-        let Ok(response) = &arrival.outcome else { return };
-        let (asks, profile) = (response.request().asks(), response.request().profile());
-        let judged = asks.reply || response.0.reply_wanted.load(Relaxed);
-        if let Some(reader) = arrival.reader.as_mut().filter(|_| judged && response.is_live()) {
+    fn leave_no_check_undone(&self, received: &mut Received) {
+        let Ok(response) = &received.outcome else { return };
+        let (needs, profile) = (response.request().needs(), response.request().profile());
+        let judged = needs.reply || response.0.reply_wanted.load(Relaxed);
+        if let Some(reader) = received.reader.as_mut().filter(|_| judged && response.is_live()) {
             reader.keep_reply();
         } else if let Some(error) = response.unjudged().filter(|_| judged) {
-            arrival.outcome = Err(error);
+            received.outcome = Err(error);
         } else if response.is_unread()
-            && (judged || !asks.watchers.is_empty())
+            && (judged || !needs.watchers.is_empty())
             && profile.may_generate
         {
             self.warn_once(
@@ -326,9 +326,9 @@ impl Call {
 }
 
 /// The end of a call that has lost touch with its job.
-fn lose(job: String, arrival: Arrival) -> Outcome {
-    let was_refused = arrival.reader.as_ref().is_some_and(|reader| !reader.can_rejoin());
-    let mut error = match arrival.into_outcome().and_then(ModelResponse::into_result) {
+fn lose(job: String, received: Received) -> Outcome {
+    let was_refused = received.reader.as_ref().is_some_and(|reader| !reader.can_rejoin());
+    let mut error = match received.into_outcome().and_then(ModelResponse::into_result) {
         Ok(response) => return Ok(response),
         Err(error)
             if was_refused

@@ -4,10 +4,10 @@ use tokio::time::Instant;
 
 use super::{
     Verdict,
-    ballot::Ballot,
     lazy_box::LazyBox,
     ledger::{Count, Ledger},
     limits::Limits,
+    tally::Tally,
 };
 use crate::base::history::{History, NO_HISTORY};
 
@@ -24,8 +24,8 @@ pub(super) trait CallFacts<Req> {
 pub struct Attempt<'a, Req, Res, E> {
     pub(super) call: &'a dyn CallFacts<Req>,
     pub(super) result: &'a Result<Res, E>,
-    /// The attempt's number and ballot. `None` in a first attempt that all have passed so far.
-    pub(super) voting: Option<(u32, &'a Ballot<Req>)>,
+    /// The attempt's number and tally. `None` in a first attempt that all have passed so far.
+    pub(super) voting: Option<(u32, &'a Tally<Req>)>,
     /// The place in the chain of the policy that is being asked.
     pub(super) policy: usize,
 }
@@ -80,12 +80,12 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
     /// The verdict of the policies that have already run. It is never `NotBefore`: see
     /// [`wait`](Self::wait).
     pub fn verdict(&self) -> &'a Verdict<Req> {
-        self.voting.map_or(const { &Verdict::Pass }, |(_, ballot)| &ballot.verdict)
+        self.voting.map_or(const { &Verdict::Pass }, |(_, tally)| &tally.verdict)
     }
 
     /// How long a retry would wait, going by the policies that have already run.
     pub fn wait(&self) -> Duration {
-        self.voting.map_or(Duration::ZERO, |(_, ballot)| ballot.wait())
+        self.voting.map_or(Duration::ZERO, |(_, tally)| tally.wait())
     }
 
     /// The layer's `max_wait`, or [`Duration::MAX`] if it has none.
@@ -111,7 +111,7 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
         self.call.ledger().get_or_default().with_state(Ledger::SHARED, f)
     }
 
-    /// The longest wait that the layer's limits on time still admit.
+    /// The longest wait that the layer's limits on time still allow.
     pub(crate) fn longest_wait(&self) -> Duration {
         self.call.limits().longest_wait(self.elapsed())
     }

@@ -1,6 +1,6 @@
 use std::{any::Any, cell::RefCell, sync::Arc};
 
-use super::{CallEvent, herald::Herald};
+use super::{CallEvent, notifier::Notifier};
 use crate::base::history::{History, Trail};
 
 /// What a call remembers between attempts. One that succeeds at once never allocates it.
@@ -14,7 +14,7 @@ pub(super) struct Ledger {
     /// By place in the chain. Empty until the first retry.
     pub(super) counts: Vec<Count>,
     /// `None` without observers, and once the call has finished.
-    pub(super) herald: Option<Herald>,
+    pub(super) notifier: Option<Notifier>,
     states: RefCell<Vec<(usize, Box<dyn Any + Send>)>>,
 }
 
@@ -52,8 +52,8 @@ impl Ledger {
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        if let Some(herald) = &self.herald {
-            herald.tell(|call, target| CallEvent::Dropped { call, target });
+        if let Some(notifier) = &self.notifier {
+            notifier.tell(|call, target| CallEvent::Dropped { call, target });
         }
     }
 }

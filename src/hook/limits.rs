@@ -31,8 +31,8 @@ impl Limits {
         self.max_wait.min(last_start.saturating_sub(elapsed))
     }
 
-    /// Admits a retry. The budget comes last, so that only a retry that happens is paid for.
-    pub(super) fn admit(
+    /// Allows a retry. The budget comes last, so that only a retry that happens is paid for.
+    pub(super) fn allow(
         &self,
         attempts: u32,
         elapsed: Duration,

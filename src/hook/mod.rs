@@ -54,22 +54,22 @@
 
 mod attempt;
 mod backoff;
-mod ballot;
 mod builder;
 mod chain;
 mod closure;
 mod future;
-mod herald;
 mod layer;
 mod lazy_box;
 mod ledger;
 mod limits;
+mod notifier;
 mod observe;
 mod policy;
 mod policy_ext;
 mod service;
 mod state;
 mod status;
+mod tally;
 mod verdict;
 
 pub use self::{
@@ -87,7 +87,7 @@ pub(crate) use self::{
     builder::chain_methods,
     chain::Chain,
     closure::{Decide, DecideAsync, RetryIf},
-    herald::Observer,
+    notifier::Observer,
     state::{Report, RetryState, Ticket, Vote, pause},
 };
 pub use crate::base::backoff::Backoff;

@@ -7,8 +7,8 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    Attempt, CallEvent, Chain, Decision, Verdict, attempt::CallFacts, ballot::Ballot,
-    herald::Herald, lazy_box::LazyBox, ledger::Ledger, limits::Limits,
+    Attempt, CallEvent, Chain, Decision, Verdict, attempt::CallFacts, lazy_box::LazyBox,
+    ledger::Ledger, limits::Limits, notifier::Notifier, tally::Tally,
 };
 use crate::base::{
     history::{History, Record, StopReason, Trail},
@@ -35,21 +35,21 @@ pub(crate) struct Ticket {
 pub(crate) struct Vote<Req> {
     ticket: Ticket,
     ended: Instant,
-    ballot: Ballot<Req>,
+    tally: Tally<Req>,
     /// The policies at this place and after it have been asked.
     asked: usize,
-    /// The answer of the policy at `asked`, while it is not on the ballot yet.
+    /// The answer of the policy at `asked`, while it is not on the tally yet.
     pub(super) uncounted: Option<Decision<Req>>,
 }
 
 impl<Req> Vote<Req> {
     pub(super) fn new(ticket: Ticket, asked: usize) -> Self {
-        Self { ticket, ended: Instant::now(), ballot: Ballot::new(), asked, uncounted: None }
+        Self { ticket, ended: Instant::now(), tally: Tally::new(), asked, uncounted: None }
     }
 
     /// Whether any policy wanted another attempt.
     pub(crate) fn has_objection(&self) -> bool {
-        self.ballot.objection.is_some()
+        self.tally.objection.is_some()
     }
 }
 
@@ -80,25 +80,25 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     /// Tells observers that the call has begun.
     pub(crate) fn introduce(&mut self, target: impl FnOnce(&Req) -> String) {
         let Some(observers) = self.chain.observers.clone() else { return };
-        let herald = Herald::new(observers, target(&self.request).into());
-        herald.tell(|call, target| CallEvent::Began { call, target });
-        self.ledger.get_mut_or_default().herald = Some(herald);
+        let notifier = Notifier::new(observers, target(&self.request).into());
+        notifier.tell(|call, target| CallEvent::Began { call, target });
+        self.ledger.get_mut_or_default().notifier = Some(notifier);
     }
 
     /// Names the target in the events that follow.
     pub(crate) fn set_target(&mut self, name: impl FnOnce(&Req) -> String) {
-        if let Some(herald) = &mut self.ledger.get_mut_or_default().herald {
-            herald.target = name(&self.request).into();
+        if let Some(notifier) = &mut self.ledger.get_mut_or_default().notifier {
+            notifier.target = name(&self.request).into();
         }
     }
 
-    pub(crate) fn herald(&self) -> Option<&Herald> {
-        self.ledger.get()?.herald.as_ref()
+    pub(crate) fn notifier(&self) -> Option<&Notifier> {
+        self.ledger.get()?.notifier.as_ref()
     }
 
     pub(crate) fn tell<'a>(&'a self, event: impl FnOnce(u64, &'a str) -> CallEvent<'a>) {
-        if let Some(herald) = self.herald() {
-            herald.tell(event);
+        if let Some(notifier) = self.notifier() {
+            notifier.tell(event);
         }
     }
 
@@ -111,13 +111,13 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         Ticket { number: attempt, sent: Instant::now() }
     }
 
-    /// Whether the limits admit an attempt that no policy asked for.
-    pub(crate) fn admits_another(&self) -> bool {
+    /// Whether the limits allow an attempt that no policy asked for.
+    pub(crate) fn allows_another(&self) -> bool {
         let attempts = self.ledger.get_or_default().opened;
-        self.chain.limits.admit(attempts, self.started.elapsed(), Duration::ZERO).is_ok()
+        self.chain.limits.allow(attempts, self.started.elapsed(), Duration::ZERO).is_ok()
     }
 
-    /// The longest wait that the limits on time still admit.
+    /// The longest wait that the limits on time still allow.
     pub(crate) fn longest_wait(&self) -> Duration {
         self.chain.limits.longest_wait(self.started.elapsed())
     }
@@ -134,7 +134,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         self.ledger.get_or_default().with_state(Ledger::SHARED, |value| f(&mut self.request, value))
     }
 
-    /// Asks the policies about a first attempt, with no ballot while they all pass.
+    /// Asks the policies about a first attempt, with no tally while they all pass.
     #[inline]
     pub(super) fn first_vote(&self, result: &Result<Res, E>) -> Option<(usize, Decision<Req>)> {
         for (policy, entry) in self.chain.entries.iter().enumerate().rev() {
@@ -165,10 +165,10 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
                 vote.uncounted = Some(Decision::Now(ready!(future.as_mut().poll(cx))));
             }
             if let Some(Decision::Now(verdict)) = vote.uncounted.take() {
-                vote.ballot.cast(vote.asked, self.within_count(vote.asked, verdict));
+                vote.tally.cast(vote.asked, self.within_count(vote.asked, verdict));
             }
             let Some(policy) = vote.asked.checked_sub(1) else { return Poll::Ready(()) };
-            let voting = Some((vote.ticket.number, &vote.ballot));
+            let voting = Some((vote.ticket.number, &vote.tally));
             let attempt = Attempt { call: self, result, voting, policy };
             vote.uncounted = Some(self.chain.entries[policy].policy.decide(&attempt));
             vote.asked = policy;
@@ -194,37 +194,37 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         report: &Report,
         may_retry: bool,
     ) -> Option<Duration> {
-        let Vote { ticket, ended, ballot, .. } = vote;
-        let (wait, mut record) = (ballot.wait(), self.record(ticket, report, ended));
-        let stop = match (&ballot.verdict, &ballot.objection) {
+        let Vote { ticket, ended, tally, .. } = vote;
+        let (wait, mut record) = (tally.wait(), self.record(ticket, report, ended));
+        let stop = match (&tally.verdict, &tally.objection) {
             (_, None) => report.stop,
             (Verdict::Retry(_), _) if !may_retry => Some(StopReason::Delivered),
             (Verdict::Retry(_), _) => {
                 let attempts = self.ledger.get_or_default().opened.max(ticket.number);
-                self.chain.limits.admit(attempts, self.started.elapsed(), wait).err()
+                self.chain.limits.allow(attempts, self.started.elapsed(), wait).err()
             }
             (Verdict::Stop, _) => Some(StopReason::Vetoed),
             _ => Some(StopReason::Exhausted),
         };
-        if let Some(reason) = &ballot.objection {
-            let decider = &self.chain.entries[ballot.decider];
+        if let Some(reason) = &tally.objection {
+            let decider = &self.chain.entries[tally.decider];
             record.decision = Some((decider.policy.name(), text::printable(reason)));
             record.setting = decider.setting;
         }
-        if stop.is_some() || ballot.objection.is_none() {
+        if stop.is_some() || tally.objection.is_none() {
             self.ledger.get_mut_or_default().history.push(record);
             self.finish(stop);
             return None;
         }
         record.wait = Some(wait);
-        self.schedule(result, ballot, record);
+        self.schedule(result, tally, record);
         Some(wait)
     }
 
-    fn schedule(&mut self, result: &Result<Res, E>, ballot: Ballot<Req>, record: Record) {
+    fn schedule(&mut self, result: &Result<Res, E>, tally: Tally<Req>, record: Record) {
         let (attempt, delay) = (record.number, record.wait.unwrap_or_default());
-        for &policy in &ballot.retriers {
-            let attempt = Attempt { call: self, result, voting: Some((attempt, &ballot)), policy };
+        for &policy in &tally.retriers {
+            let attempt = Attempt { call: self, result, voting: Some((attempt, &tally)), policy };
             self.chain.entries[policy].policy.on_retry(&attempt);
         }
         let (policy, reason) = record.policy().zip(record.reason()).unwrap_or_default();
@@ -240,8 +240,8 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
 
         let ledger = self.ledger.get_mut_or_default();
         ledger.history.push(record);
-        ballot.raise(&mut ledger.counts, self.chain.entries.len());
-        if let Verdict::Retry(retry) = ballot.verdict
+        tally.count_retry(&mut ledger.counts, self.chain.entries.len());
+        if let Verdict::Retry(retry) = tally.verdict
             && let Some(edit) = retry.edit
         {
             edit(&mut self.request, ledger);
@@ -271,16 +271,16 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     }
 
     pub(crate) fn finish(&mut self, stop: Option<StopReason>) {
-        let Ledger { history, herald, .. } = self.ledger.get_mut_or_default();
+        let Ledger { history, notifier, .. } = self.ledger.get_mut_or_default();
         history.stop = stop;
         if let Some(reason) = stop {
             tracing::debug!(attempts = history.attempts(), %reason, "giving up");
         }
-        let Some(herald) = herald.take() else { return };
+        let Some(notifier) = notifier.take() else { return };
         if let Some(reason) = stop {
-            herald.tell(|call, target| CallEvent::GaveUp { call, target, reason, history });
+            notifier.tell(|call, target| CallEvent::GaveUp { call, target, reason, history });
         }
-        herald.tell(|call, target| CallEvent::Finished { call, target, history });
+        notifier.tell(|call, target| CallEvent::Finished { call, target, history });
     }
 }
 

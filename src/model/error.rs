@@ -37,7 +37,7 @@ impl ModelError {
         Self::raw(Failure::new(kind, text::printable(message.as_ref())))
     }
 
-    /// With the failure's texts as they are. Foreign ones must go through `ReadSettings::admit`.
+    /// With the failure's texts as they are. Foreign ones must go through `ReadSettings::clean_and_classify`.
     pub(crate) fn raw(failure: Failure) -> Self {
         let (status, source, history, usage, reply, job) = Default::default();
         Self(Box::new(Details {

@@ -10,7 +10,7 @@ pub(crate) struct OnlyIfUnsent;
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for OnlyIfUnsent {
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
         let forbidden = matches!(attempt.verdict(), Verdict::Retry(_))
-            && attempt.request().asks().only_if_unsent
+            && attempt.request().needs().only_if_unsent
             && !attempt.failure().is_some_and(ModelError::is_unsent);
         if forbidden { Verdict::Stop } else { Verdict::Pass }.into()
     }

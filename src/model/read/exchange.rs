@@ -116,17 +116,17 @@ impl Exchange {
     }
 
     pub(super) fn fail(&self, failure: Failure) -> ModelError {
-        self.adopt(ModelError::raw(failure))
+        self.own_error(ModelError::raw(failure))
     }
 
     pub(super) fn fail_below(&self, error: BoxError) -> ModelError {
-        self.adopt(from_below(error, self.status.is_some()))
+        self.own_error(from_below(error, self.status.is_some()))
     }
 
     /// Makes `error` this attempt's.
-    pub(super) fn adopt(&self, mut error: ModelError) -> ModelError {
+    pub(super) fn own_error(&self, mut error: ModelError) -> ModelError {
         error.0.status = error.0.status.or(self.status);
-        let error = self.settings.admit(error, Some(&self.request));
+        let error = self.settings.clean_and_classify(error, Some(&self.request));
         self.span.record("error.type", error.kind().as_str());
         error
     }

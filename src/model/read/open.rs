@@ -17,35 +17,35 @@ use crate::{
 const INSPECTED: usize = 64 << 10;
 
 /// What an attempt has come to.
-pub(crate) struct Arrival {
+pub(crate) struct Received {
     pub(crate) outcome: Outcome,
     /// With a response, its answer, which is still streaming and has yet to be made its body. With
     /// a failure, a background job that is still running.
     pub(crate) reader: Option<Box<Reader>>,
 }
 
-impl Arrival {
+impl Received {
     pub(crate) fn is_live(&self) -> bool {
         self.outcome.as_ref().is_ok_and(ModelResponse::is_live) && self.reader.is_some()
     }
 }
 
-impl From<Outcome> for Arrival {
+impl From<Outcome> for Received {
     fn from(outcome: Outcome) -> Self {
         Self { outcome, reader: None }
     }
 }
 
 /// An attempt at its first output, or at its end if that comes first.
-pub(crate) enum Opening {
-    Begun(Box<Reader>, Parts),
-    Ended(Arrival),
+pub(crate) enum Progress {
+    Output(Box<Reader>, Parts),
+    Ended(Received),
 }
 
-impl Opening {
+impl Progress {
     /// The outcome of an attempt that has ended without an answer.
     pub(crate) fn failure(&self) -> Option<&Outcome> {
-        let Self::Ended(Arrival { outcome, .. }) = self else { return None };
+        let Self::Ended(Received { outcome, .. }) = self else { return None };
         let has_answer = |response: &ModelResponse| {
             response.error().is_none() && !response.0.reply.as_ref().is_some_and(Reply::is_empty)
         };
@@ -53,10 +53,10 @@ impl Opening {
     }
 
     /// Reads on to the point where the policies should see the attempt.
-    pub(crate) async fn read_on(self) -> Arrival {
+    pub(crate) async fn read_on(self) -> Received {
         match self {
-            Self::Ended(arrival) => arrival,
-            Self::Begun(reader, head) => {
+            Self::Ended(received) => received,
+            Self::Output(reader, head) => {
                 let span = reader.exchange().span.clone();
                 read_answer(head, reader).instrument(span).await
             }
@@ -72,12 +72,12 @@ pub(crate) fn send(
     request: Result<ModelRequest, ModelError>,
     mut exchange: Exchange,
     mut job: Option<Box<Reader>>,
-) -> impl Future<Output = Opening> + use<> {
+) -> impl Future<Output = Progress> + use<> {
     let span = exchange.span.clone();
     let sent = request.and_then(ModelRequest::checked).map(|r| span.in_scope(|| client.call(r)));
     let attempt = async move {
         let head = async {
-            let mut sent = sent.map_err(|error| exchange.adopt(error))?;
+            let mut sent = sent.map_err(|error| exchange.own_error(error))?;
             let (settings, streams) = (&exchange.settings, exchange.request.profile().stream);
             let limit = if streams { settings.first_response } else { settings.plain_response };
             let mut watchdog = Watchdog::new(exchange.stretch(limit));
@@ -88,14 +88,14 @@ pub(crate) fn send(
         };
         let (head, body, watchdog) = match head.await {
             Ok(head) => head,
-            Err(error) => return Opening::Ended(Arrival { outcome: Err(error), reader: job }),
+            Err(error) => return Progress::Ended(Received { outcome: Err(error), reader: job }),
         };
         exchange.record_head(&head);
         let (dialect, continuing) = (readable_dialect(&head, &exchange), exchange.continuing);
         let source = Source::new(body, watchdog, exchange);
         let Some(dialect) = dialect else {
             let outcome = Box::pin(read_other(head, source, job.is_some())).await;
-            return Opening::Ended(Arrival { outcome, reader: job });
+            return Progress::Ended(Received { outcome, reader: job });
         };
         let mut reader = match job.take() {
             Some(mut job) => {
@@ -106,11 +106,11 @@ pub(crate) fn send(
         };
         // There is no release to wait for where the caller is reading already.
         if continuing || reader.is_released() {
-            Opening::Ended(Arrival { outcome: Ok(reader.release(head)), reader: Some(reader) })
+            Progress::Ended(Received { outcome: Ok(reader.release(head)), reader: Some(reader) })
         } else if poll_fn(|cx| reader.poll_output(cx)).await {
-            Opening::Begun(reader, head)
+            Progress::Output(reader, head)
         } else {
-            Opening::Ended(read_answer(head, reader).await)
+            Progress::Ended(read_answer(head, reader).await)
         }
     };
     attempt.instrument(span)
@@ -123,11 +123,11 @@ fn readable_dialect(head: &Parts, exchange: &Exchange) -> Option<Dialect> {
     exchange.request.dialect().filter(|_| readable)
 }
 
-async fn read_answer(head: Parts, mut reader: Box<Reader>) -> Arrival {
+async fn read_answer(head: Parts, mut reader: Box<Reader>) -> Received {
     if poll_fn(|cx| reader.poll_release(cx)).await {
-        return Arrival { outcome: Ok(reader.release(head)), reader: Some(reader) };
+        return Received { outcome: Ok(reader.release(head)), reader: Some(reader) };
     } else if let Some(error) = reader.break_off() {
-        return Arrival { outcome: Err(error), reader: Some(reader) };
+        return Received { outcome: Err(error), reader: Some(reader) };
     }
     let enough = bytes_to_hold(&head, reader.exchange());
     match reader.conclude_held(head) {
@@ -151,7 +151,7 @@ async fn read_other(head: Parts, mut source: Source, rejoining: bool) -> Outcome
 
 /// Gives a response that is not live its body, of which `enough` is held if it was not read.
 async fn complete(mut response: ModelResponse, mut rest: Remainder, enough: usize) -> Outcome {
-    if let Some(error) = response.unjudged().filter(|_| response.request().asks().reply) {
+    if let Some(error) = response.unjudged().filter(|_| response.request().needs().reply) {
         return Err(error);
     }
     // The rest of a whole answer is read to free the connection. An error may be retried at once.

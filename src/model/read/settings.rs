@@ -50,7 +50,7 @@ impl ReadSettings {
     }
 
     /// The door that every error goes through: it loses its keys, and meets the user's rules.
-    pub(crate) fn admit(
+    pub(crate) fn clean_and_classify(
         &self,
         mut error: ModelError,
         request: Option<&ModelRequest>,
@@ -73,11 +73,11 @@ impl ReadSettings {
     pub(crate) fn not_ready(&self, error: BoxError, request: Option<&ModelRequest>) -> ModelError {
         let mut error = from_below(error, false);
         error.0.failure.unsent = true;
-        self.admit(error, request)
+        self.clean_and_classify(error, request)
     }
 }
 
-/// Classifies an error of the client below, or of its body. It has yet to be admitted.
+/// Classifies an error of the client below, or of its body. It has yet to be cleaned.
 pub(super) fn from_below(error: BoxError, in_body: bool) -> ModelError {
     let error = match error.downcast::<ModelError>() {
         Ok(error) => return *error,

@@ -1,6 +1,6 @@
 use std::task::{Context, Poll, ready};
 
-use super::{Arrival, Reader};
+use super::{Reader, Received};
 use crate::{
     model::{NextPiece, Outcome, Pieces, View},
     wire::Reply,
@@ -12,7 +12,7 @@ struct SingleAttempt {
     rest: Box<dyn Pieces>,
 }
 
-impl Arrival {
+impl Received {
     /// The outcome, with no recovery and no further vote.
     pub(crate) fn into_outcome(self) -> Outcome {
         if !self.is_live() {

@@ -1,5 +1,5 @@
-mod asks;
 mod edit;
+mod needs;
 mod redact;
 pub(crate) mod secrets;
 mod turns;
@@ -55,7 +55,7 @@ struct Inner {
     dialect: Option<Dialect>,
     /// Its address before a fallback moved it. That outlives the call, since it may be sent again.
     first_uri: Option<Box<Uri>>,
-    asks: Asks,
+    needs: Needs,
     /// A builder method was given a header that cannot be sent.
     defect: Option<ModelError>,
     /// Cleared by whatever changes the URI, the body or the dialect.
@@ -64,7 +64,7 @@ struct Inner {
 
 /// What the caller and the policies' `prepare` asked for.
 #[derive(Clone, Default)]
-pub(crate) struct Asks {
+pub(crate) struct Needs {
     pub(crate) delivery: Option<Delivery>,
     /// A policy needs the whole reply.
     pub(crate) reply: bool,
@@ -194,12 +194,12 @@ impl ModelRequest {
         profile.get_or_init(|| Profile::read(&head.method, &head.uri, body, *dialect))
     }
 
-    pub(crate) fn asks(&self) -> &Asks {
-        &self.inner.asks
+    pub(crate) fn needs(&self) -> &Needs {
+        &self.inner.needs
     }
 
-    pub(crate) fn asks_mut(&mut self) -> &mut Asks {
-        &mut self.inner().asks
+    pub(crate) fn needs_mut(&mut self) -> &mut Needs {
+        &mut self.inner().needs
     }
 
     /// A copy with room for the headers that clients add.
@@ -243,9 +243,9 @@ impl<B: Into<Bytes>> From<Request<B>> for ModelRequest {
     fn from(request: Request<B>) -> Self {
         let (head, body) = request.into_parts();
         let (dialect, body) = (head.extensions.get().copied(), body.into());
-        let (without_feedback, first_uri, asks, defect, profile) = Default::default();
+        let (without_feedback, first_uri, needs, defect, profile) = Default::default();
         let inner =
-            Inner { head, body, without_feedback, dialect, first_uri, asks, defect, profile };
+            Inner { head, body, without_feedback, dialect, first_uri, needs, defect, profile };
         Self { inner: Arc::new(inner), call: 0, routed: false }
     }
 }

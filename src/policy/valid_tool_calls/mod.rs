@@ -111,7 +111,7 @@ fn warn(edited: Result<(), crate::wire::EditError>) {
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for ValidToolCalls {
     fn prepare(&self, request: &mut ModelRequest) {
         request.require_reply();
-        request.asks_mut().turn = true;
+        request.needs_mut().turn = true;
     }
 
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {

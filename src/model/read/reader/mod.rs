@@ -81,9 +81,9 @@ impl Reader {
             .then(|| Box::new(Splicer::new(dialect, &request.profile().prefill)));
         // A job's reader may be voted on again, when it is too late to begin keeping.
         let may_be_asked = parser.job.is_some() && exchange.settings.has_policies;
-        let kept = (request.asks().reply || may_be_asked).then(Box::default);
-        let transcript = request.asks().turn.then(Vec::new);
-        let watchers = request.asks().watchers.iter().map(|make| make()).collect();
+        let kept = (request.needs().reply || may_be_asked).then(Box::default);
+        let transcript = request.needs().turn.then(Vec::new);
+        let watchers = request.needs().watchers.iter().map(|make| make()).collect();
         source.allow(exchange.stretch(exchange.settings.no_output));
         Box::new(Self {
             source,
@@ -293,7 +293,7 @@ impl Reader {
         self.wind_clocks(marks);
         for watcher in &mut self.watchers {
             let watched = self.parser.answer.events.iter().try_for_each(watcher);
-            watched.map_err(|error| self.source.exchange.adopt(error))?;
+            watched.map_err(|error| self.source.exchange.own_error(error))?;
         }
         let resumable = self.splicer.is_some();
         self.holding |= self.parser.answer.ended

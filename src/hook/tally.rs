@@ -3,7 +3,7 @@ use std::{borrow::Cow, time::Duration};
 use super::{Verdict, ledger::Count};
 
 /// The votes on one outcome, and the rules by which they combine.
-pub(super) struct Ballot<Req> {
+pub(super) struct Tally<Req> {
     /// Never `NotBefore`.
     pub(super) verdict: Verdict<Req>,
     /// The policy that cast `verdict`.
@@ -18,7 +18,7 @@ pub(super) struct Ballot<Req> {
     inherited: Duration,
 }
 
-impl<Req> Ballot<Req> {
+impl<Req> Tally<Req> {
     pub(super) fn new() -> Self {
         Self {
             verdict: Verdict::Pass,
@@ -48,7 +48,7 @@ impl<Req> Ballot<Req> {
     }
 
     /// Counts a retry that is going to happen.
-    pub(super) fn raise(&self, counts: &mut Vec<Count>, policies: usize) {
+    pub(super) fn count_retry(&self, counts: &mut Vec<Count>, policies: usize) {
         counts.resize(policies, Count::default());
         for &policy in &self.retriers {
             counts[policy].retries = counts[policy].retries.saturating_add(1);

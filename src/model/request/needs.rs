@@ -1,4 +1,4 @@
-//! What a call asks of its attempts. It rides in the request, and outlives any edit of that.
+//! What a call needs of its attempts. It rides in the request, and outlives any edit of that.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::{
 impl ModelRequest {
     /// Chooses the delivery for this call, over that of the layer.
     pub fn with_delivery(mut self, delivery: Delivery) -> Self {
-        self.asks_mut().delivery = Some(delivery);
+        self.needs_mut().delivery = Some(delivery);
         self
     }
 
@@ -20,7 +20,7 @@ impl ModelRequest {
     /// It switches the call to [`Delivery::Complete`]. If a delivery was chosen, that stays, and the
     /// answer is judged at the end of its stream.
     pub fn require_reply(&mut self) {
-        self.asks_mut().reply = true;
+        self.needs_mut().reply = true;
     }
 
     /// Shows each event of output (text, reasoning, refusal, tool call) to a watcher before the
@@ -33,15 +33,15 @@ impl ModelRequest {
         F: Fn() -> W + Send + Sync + 'static,
         W: FnMut(&Event) -> Result<(), ModelError> + Send + 'static,
     {
-        self.asks_mut().watchers.push(Arc::new(move || Box::new(make()) as Watcher));
+        self.needs_mut().watchers.push(Arc::new(move || Box::new(make()) as Watcher));
     }
 
     /// The delivery in force, given the layer's.
     pub(crate) fn delivery(&self, of_layer: Option<Delivery>) -> Delivery {
-        match self.asks().delivery.or(of_layer) {
+        match self.needs().delivery.or(of_layer) {
             _ if !self.profile().stream => Delivery::Complete,
             Some(chosen) => chosen,
-            None if self.asks().reply => Delivery::Complete,
+            None if self.needs().reply => Delivery::Complete,
             None => Delivery::FirstOutput,
         }
     }
@@ -65,13 +65,13 @@ impl ModelRequest {
         self.routed |= before.routed;
         let first_uri = &mut self.inner().first_uri;
         *first_uri = before.inner.first_uri.clone().or(first_uri.take());
-        let (asks, before) = (self.asks_mut(), before.asks());
-        asks.delivery = asks.delivery.or(before.delivery);
-        asks.turn |= before.turn;
-        asks.reply |= before.reply;
-        asks.only_if_unsent |= before.only_if_unsent;
-        asks.watchers.retain(|own| !before.watchers.iter().any(|other| Arc::ptr_eq(own, other)));
-        asks.watchers.extend(before.watchers.iter().cloned());
+        let (needs, before) = (self.needs_mut(), before.needs());
+        needs.delivery = needs.delivery.or(before.delivery);
+        needs.turn |= before.turn;
+        needs.reply |= before.reply;
+        needs.only_if_unsent |= before.only_if_unsent;
+        needs.watchers.retain(|own| !before.watchers.iter().any(|other| Arc::ptr_eq(own, other)));
+        needs.watchers.extend(before.watchers.iter().cloned());
         true
     }
 }

@@ -15,13 +15,13 @@ pub(crate) struct Observer {
 }
 
 #[derive(Clone)]
-pub(crate) struct Herald {
+pub(crate) struct Notifier {
     observers: Arc<Vec<Observer>>,
     call: u64,
     pub(super) target: Arc<str>,
 }
 
-impl Herald {
+impl Notifier {
     pub(super) fn new(observers: Arc<Vec<Observer>>, target: Arc<str>) -> Self {
         static CALLS: AtomicU64 = AtomicU64::new(1);
         Self { observers, call: CALLS.fetch_add(1, Relaxed), target }
