@@ -1,6 +1,7 @@
 //! Plain data and helpers that every other folder may use.
 
 pub(crate) mod backoff;
+pub(crate) mod count;
 pub(crate) mod duration;
 pub(crate) mod history;
 pub(crate) mod setting;

@@ -11,13 +11,14 @@ use tokio::time::sleep;
 
 use super::{
     Call, Recovery,
-    run::{Hedge, report},
+    end::report,
+    state::{Hedge, OpenAttempt},
 };
 use crate::{
     base::duration::NEVER,
     hook::{CallEvent, Report},
     model::{ModelRequest, read::Progress},
-    route::{self, Claim, Sign},
+    route::{self, Cause, Claim, Sign},
 };
 
 /// How often a call that was denied a hedge asks again.
@@ -35,7 +36,7 @@ impl Call {
             && !(request.needs().only_if_unsent || profile.stateful || profile.server_tools)
     }
 
-    /// The progress of whichever attempt has output first. If both fail, that of `first`.
+    /// Whichever attempt has output first, or `first` if both fail.
     pub(super) async fn race(&mut self, first: impl Future<Output = Progress>) -> Progress {
         let mut first = pin!(first);
         let second = match select(&mut first, pin!(self.send_hedge())).await {
@@ -72,14 +73,15 @@ impl Call {
     /// Waits until a hedge is due and allowed, and sends it.
     async fn send_hedge(&mut self) -> impl Future<Output = Progress> + use<> {
         sleep(self.resolved.hedge_after).await;
-        let others = self.alternatives();
+        let others = self.route.others(Cause::Hedge, &self.state.request);
         let same = (None, self.state.request.clone());
         let choices: Vec<_> =
             others.into_iter().map(|(to, r)| (Some(to), r)).chain([same]).collect();
         let (resolved, health) = (self.resolved.clone(), self.resolved.health.clone());
         let budget = &resolved.setup.hedges;
         loop {
-            let is_free = self.permit.as_ref().is_some_and(|permit| permit.gate.is_held());
+            let is_free =
+                self.open.iter().flat_map(|open| &open.permit).any(|permit| permit.gate.is_held());
             let mut client = self.client.clone_box();
             if (is_free || budget.has_one())
                 && poll_fn(|cx| client.poll_ready(cx)).await.is_ok()
@@ -89,18 +91,18 @@ impl Call {
                     let enter = |(health, rules): &(route::Health, _)| {
                         health.gate(request).enter(rules, self.turn, Claim::Spare)
                     };
-                    Some((
-                        target.clone(),
-                        request.clone(),
-                        health.as_ref().map(enter).transpose().ok()?,
-                    ))
+                    Some((*target, request.clone(), health.as_ref().map(enter).transpose().ok()?))
                 });
                 let over_a_limit = admitted.is_some() && !self.state.allows_another();
                 if let Some((target, request, permit)) = admitted.filter(|_| !over_a_limit) {
                     self.announce_hedge(&request);
                     let (ticket, sent) =
                         self.send_as(Some(&mut client), &request, &Recovery::None, None);
-                    self.hedge = Some(Box::new(Hedge { ticket, permit, target, request }));
+                    self.hedge = Some(Box::new(Hedge {
+                        attempt: OpenAttempt { ticket, permit },
+                        target,
+                        request,
+                    }));
                     return sent;
                 } else if !is_free {
                     budget.give_back();
@@ -116,8 +118,8 @@ impl Call {
     }
 
     fn announce_hedge(&self, request: &ModelRequest) {
-        let target = &*route::name_of(request);
-        let attempt = self.ticket.map_or(0, |ticket| ticket.number);
+        let target = &*request.target_name();
+        let attempt = self.open.as_ref().map_or(0, |open| open.ticket.number);
         tracing::info!(attempt, target, "hedging");
         self.state.tell(|call, _| CallEvent::Hedging { call, target, attempt });
     }
@@ -126,26 +128,23 @@ impl Call {
     fn lose_hedge(&mut self, failed: Option<Progress>) {
         let Some(hedge) = self.hedge.take() else { return };
         let outcome = failed.as_ref().and_then(Progress::failure);
-        self.state.abandon(hedge.ticket, &outcome.map_or(OVERTAKEN, report));
-        let configured = || hedge.target.as_ref().is_some_and(|target| target.has_key());
-        let sign = outcome.map_or(Sign::Nothing, |outcome| Sign::of(outcome, configured));
-        self.learn(hedge.permit, sign, &hedge.request);
-        self.state.set_target(route::name_of);
+        self.state.abandon(hedge.attempt.ticket, &outcome.map_or(OVERTAKEN, report));
+        let sign = outcome.map_or(Sign::Nothing, |outcome| Sign::of(outcome, &hedge.request));
+        self.learn(hedge.attempt.permit, sign, &hedge.request);
+        self.state.set_target(ModelRequest::target_name);
     }
 
     /// Makes the hedge the call's attempt, in place of the first.
     fn promote_hedge(&mut self, first: &Report) {
         let Some(hedge) = self.hedge.take() else { return };
-        if let Some(ticket) = self.ticket.replace(hedge.ticket) {
+        if let Some(OpenAttempt { ticket, permit }) = self.open.replace(hedge.attempt) {
             self.state.abandon(ticket, first);
+            let elsewhere = self.state.request.endpoint() != hedge.request.endpoint();
+            let sign = if elsewhere { Sign::Failing } else { Sign::Nothing };
+            self.learn(permit, sign, &self.state.request);
         }
-        let elsewhere = !route::same_target(&self.state.request, &hedge.request);
-        let permit = std::mem::replace(&mut self.permit, hedge.permit);
-        self.learn(
-            permit,
-            if elsewhere { Sign::Failing } else { Sign::Nothing },
-            &self.state.request,
-        );
-        hedge.target.iter().for_each(|target| self.move_to(target));
+        if let Some(target) = hedge.target {
+            self.move_to(target, Cause::Hedge);
+        }
     }
 }

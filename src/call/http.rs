@@ -131,7 +131,9 @@ where
             let body = resolved.deadline(started).guard(pin!(buffer(body, &resolved))).await;
             let body = body.map_err(|late| unreadable(ModelError::raw(late).into()))??;
             let mut request = ModelRequest::from(Request::from_parts(head, body));
-            request.needs_mut().only_if_unsent = !allowed && !request.profile().repeatable;
+            let only_if_unsent = !allowed && !request.profile().repeatable;
+            let needs = request.needs_mut();
+            (needs.only_if_unsent, needs.forwarded) = (only_if_unsent, true);
             let mut response = live::start(Call::new(resolved, ready, request, started)).await?;
             if fail_on_rejection && response.status().is_success() {
                 response = response.into_result()?;

@@ -8,7 +8,7 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Call, Recovery};
+use super::{Call, Recovery, run::Exit};
 use crate::{
     base::history::{History, Record},
     model::{
@@ -21,17 +21,15 @@ use crate::{
 
 /// Sends the first attempt at once if it is admitted, and runs the call up to its release.
 pub(super) fn start(mut call: Call) -> impl Future<Output = Outcome> {
-    let first = call.admit_at_once().then(|| call.send(&Recovery::None, None));
+    let first = call.admit_at_once().ok().map(|permit| call.send(permit, &Recovery::None, None));
     if first.is_none() {
         // The client that was readied may hold a permit, which a call that waits must not.
         call.client = call.client.clone_box();
     }
     async move {
         match call.run(first, &Recovery::None).await {
-            Received { outcome, reader: Some(reader) } if call.ticket.is_some() => {
-                Ok(outcome?.with_body(LiveCall::Reading(call, reader)))
-            }
-            ended => ended.into_outcome(),
+            Exit::Live(response, reader) => Ok(response.with_body(LiveCall::Reading(call, reader))),
+            Exit::Over(outcome) => outcome,
         }
     }
 }
@@ -48,13 +46,13 @@ enum LiveCall {
 async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall, Option<Event>) {
     let number = |call: &Call| {
         let last = call.state.history().records().next_back().map(Record::number);
-        call.ticket.map(|ticket| ticket.number).or(last).unwrap_or_default()
+        call.open.as_ref().map(|open| open.ticket.number).or(last).unwrap_or_default()
     };
     let chosen = call.state.request.needs().delivery.or(call.resolved.reading.delivery);
     let unseen = chosen.is_none() && view == View::Reply;
     let (ended, delivered) = (number(&call), if unseen { 0 } else { reader.delivered() });
     let (mut received, carry) = match reader.break_off() {
-        Some(error) => (Received { outcome: Err(error), reader: Some(reader) }, None),
+        Some(error) => (Received::ended(Err(error), Some(reader)), None),
         None => {
             let (outcome, carry) = reader.conclude_live();
             (outcome.into(), carry)
@@ -73,8 +71,11 @@ async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall
         _ => Recovery::Impossible(None),
     };
 
-    let Received { outcome, reader } =
-        call.run(Some(ready(Progress::Ended(received))), &recovery).await;
+    let (outcome, reader) = match call.run(Some(ready(Progress::Ended(received))), &recovery).await
+    {
+        Exit::Live(response, reader) => (Ok(response), Some(reader)),
+        Exit::Over(outcome) => (outcome, None),
+    };
     let response = match outcome.and_then(ModelResponse::into_result) {
         Ok(response) => response,
         Err(error) => {

@@ -1,6 +1,7 @@
 //! The model call: its loop, its hedge, its live body, and the layers that start it.
 
 mod admit;
+mod end;
 mod hedge;
 mod http;
 mod layer;
@@ -8,10 +9,12 @@ mod live;
 mod recovery;
 mod run;
 mod service;
+mod state;
+mod unjudged;
 
 pub use self::{
     http::{HttpRetry, HttpRetryLayer},
     layer::ModelRetryLayer,
     service::ModelRetry,
 };
-use self::{recovery::Recovery, run::Call};
+use self::{recovery::Recovery, state::Call};

@@ -8,7 +8,7 @@ use serde::{
 use super::value::Scalar;
 use crate::{
     base::setting::{self, ConfigError},
-    route::Target,
+    model::Target,
 };
 
 const FIELDS: [&str; 4] = ["model", "url", "api_key_env", "api_key_header"];
@@ -19,11 +19,25 @@ const FIELDS: [&str; 4] = ["model", "url", "api_key_env", "api_key_header"];
 pub(crate) struct Fallback(BTreeMap<&'static str, String>);
 
 impl Fallback {
-    fn model(name: &str) -> Self {
-        Self([("model", name.to_owned())].into())
+    /// The errors leave the text out, since a URL may hold a key.
+    fn model(name: &str) -> Result<Self, ConfigError> {
+        // Some providers do name their models by a URI, as in `gpt://folder/model`.
+        let lower = name.to_ascii_lowercase();
+        if lower.starts_with("http://") || lower.starts_with("https://") {
+            Err(ConfigError::new(
+                "`fallbacks` has a URL in place of a model's name: in the file, write \
+                 `fallbacks = [{ url = \"https://…\" }]`",
+            ))
+        } else if name.contains(',') {
+            Err(ConfigError::new(
+                "a model's name in `fallbacks` has a comma: write `fallbacks = [\"a\", \"b\"]`",
+            ))
+        } else {
+            Ok(Self([("model", name.to_owned())].into()))
+        }
     }
 
-    pub(super) fn models(list: &str) -> Vec<Self> {
+    pub(super) fn models(list: &str) -> Result<Vec<Self>, ConfigError> {
         list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Self::model).collect()
     }
 
@@ -42,9 +56,13 @@ impl Fallback {
         };
         let Some(variable) = variable else { return Ok(target) };
         let unset = || {
-            ConfigError::new(format!(
-                "`api_key_env` of the fallback to {target} names a variable that is not set"
-            ))
+            let named = match is_a_variables_name(variable) {
+                true => format!("`{variable}`, which is not set"),
+                false => {
+                    "a variable that is not set: it takes the variable's name, not the key".into()
+                }
+            };
+            ConfigError::new(format!("`api_key_env` of the fallback to {target} names {named}"))
         };
         let key = setting::variable(variable).ok_or_else(unset)?;
         match header {
@@ -52,6 +70,18 @@ impl Fallback {
             None => target.bearer_auth(key),
         }
     }
+}
+
+/// Whether `text` is short words joined by underscores, and so no pasted key.
+fn is_a_variables_name(text: &str) -> bool {
+    let is_word = |word: &str| {
+        let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        word.len() <= 16
+            && word.len() - letters.len() <= 4
+            && letters.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+            || word.len() <= 12 && word.bytes().all(|byte| byte.is_ascii_lowercase())
+    };
+    text.len() <= 64 && text.contains('_') && text.split('_').all(is_word)
 }
 
 impl<'de> Deserialize<'de> for Fallback {
@@ -73,7 +103,7 @@ impl<'de> Visitor<'de> for Entry {
         if name.trim().is_empty() {
             return Err(E::custom("a model's name in `fallbacks` is blank"));
         }
-        Ok(Fallback::model(name.trim()))
+        Fallback::model(name.trim()).map_err(E::custom)
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Fallback, M::Error> {

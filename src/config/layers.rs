@@ -90,7 +90,7 @@ impl Config {
         match one.read(key, value, bare) {
             None if key != "fallbacks" => return Err(unknown_key(name)),
             _ if value.trim().is_empty() => return Ok(()),
-            None => one.fallbacks = Some(Fallback::models(value)),
+            None => one.fallbacks = Some(Fallback::models(value)?),
             Some(read) => read.map_err(|expected| {
                 let unit = if bare.is_some() { "milliseconds, or " } else { "" };
                 ConfigError::invalid(name, value, &format!("{unit}{expected}"))

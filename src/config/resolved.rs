@@ -12,11 +12,11 @@ use crate::{
     base::setting::ConfigError,
     hook::{Backoff, Chain, PolicyExt},
     model::{
-        Continuation, Deadline, ModelError, ModelRequest, ModelResponse,
+        Continuation, Deadline, ModelError, ModelRequest, ModelResponse, Target,
         read::{ReadSettings, Rule},
     },
     policy::{self, OnlyIfUnsent},
-    route::{Health, HedgeBudget, Rules, Target},
+    route::{Health, HedgeBudget, Rules},
     wire::ErrorKind,
 };
 

@@ -1,15 +1,12 @@
-use std::{fmt, time::Duration};
+use std::{any::Any, fmt, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    Verdict,
-    lazy_box::LazyBox,
-    ledger::{Count, Ledger},
-    limits::Limits,
-    tally::Tally,
+use super::{Verdict, lazy_box::LazyBox, ledger::Ledger, limits::Limits, tally::Tally};
+use crate::base::{
+    count::Count,
+    history::{History, NO_HISTORY},
 };
-use crate::base::history::{History, NO_HISTORY};
 
 /// What an [`Attempt`] shows of its call.
 pub(super) trait CallFacts<Req> {
@@ -28,6 +25,7 @@ pub struct Attempt<'a, Req, Res, E> {
     pub(super) voting: Option<(u32, &'a Tally<Req>)>,
     /// The place in the chain of the policy that is being asked.
     pub(super) policy: usize,
+    pub(super) lent: &'a dyn Any,
 }
 
 impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
@@ -103,12 +101,9 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
         self.call.ledger().get_or_default().with_state(self.policy, f)
     }
 
-    /// As [`with_state`](Self::with_state), for a value that belongs to the whole call.
-    pub(crate) fn with_shared<T: Default + Send + 'static, R>(
-        &self,
-        f: impl FnOnce(&mut T) -> R,
-    ) -> R {
-        self.call.ledger().get_or_default().with_state(Ledger::SHARED, f)
+    /// What the driver of the call has lent to this vote, if it is a `T`.
+    pub(crate) fn lent<T: 'static>(&self) -> Option<&'a T> {
+        self.lent.downcast_ref()
     }
 
     /// The longest wait that the layer's limits on time still allow.

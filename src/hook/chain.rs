@@ -51,10 +51,14 @@ impl<Req, Res, E> Chain<Req, Res, E> {
         }
     }
 
+    /// Runs each policy's `prepare`, and `then` after each with its place.
     #[inline]
-    pub(super) fn prepare(&self, request: &mut Req) {
+    pub(crate) fn prepare(&self, request: &mut Req, mut then: impl FnMut(usize, &mut Req)) {
         if self.prepares {
-            self.entries.iter().for_each(|entry| entry.policy.prepare(request));
+            for (place, entry) in self.entries.iter().enumerate() {
+                entry.policy.prepare(request);
+                then(place, request);
+            }
         }
     }
 

@@ -44,11 +44,12 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
     pub(super) fn start(
         chain: Arc<Chain<Req, S::Response, S::Error>>,
         ready: &mut S,
-        request: Req,
+        mut request: Req,
     ) -> Self
     where
         S: Clone,
     {
+        chain.prepare(&mut request, |_, _| {});
         let (mut state, mut step) =
             (RetryState::begin(chain, request, Instant::now()), LazyBox::empty());
         if state.chain.observers.is_some() {
@@ -80,7 +81,7 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                     Step::Voting(this.state.vote_on(*ticket), result)
                 }
                 Step::Voting(vote, result) => {
-                    ready!(this.state.poll_vote(cx, vote, result));
+                    ready!(this.state.poll_vote(cx, vote, result, &()));
                     let done = Step::Sent(this.state.first_ticket());
                     let Step::Voting(vote, result) = mem::replace(step, done) else {
                         unreachable!("matched above")

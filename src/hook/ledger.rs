@@ -1,7 +1,10 @@
 use std::{any::Any, cell::RefCell, sync::Arc};
 
 use super::{CallEvent, notifier::Notifier};
-use crate::base::history::{History, Trail};
+use crate::base::{
+    count::Count,
+    history::{History, Trail},
+};
 
 /// What a call remembers between attempts. One that succeeds at once never allocates it.
 #[derive(Default)]
@@ -18,17 +21,7 @@ pub(super) struct Ledger {
     states: RefCell<Vec<(usize, Box<dyn Any + Send>)>>,
 }
 
-/// How many of the retries so far a policy had a hand in.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Count {
-    pub(super) retries: u32,
-    pub(super) floors: u32,
-}
-
 impl Ledger {
-    /// In place of a policy, for state that belongs to the whole call.
-    pub(super) const SHARED: usize = usize::MAX;
-
     pub(super) fn count(&self, policy: usize) -> Count {
         self.counts.get(policy).copied().unwrap_or_default()
     }

@@ -1,4 +1,5 @@
 use std::{
+    any::Any,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -11,6 +12,7 @@ use super::{
     ledger::Ledger, limits::Limits, notifier::Notifier, tally::Tally,
 };
 use crate::base::{
+    count::Count,
     history::{History, Record, StopReason, Trail},
     text,
     usage::Usage,
@@ -63,9 +65,9 @@ pub(crate) struct Report {
 }
 
 impl<Req, Res, E> RetryState<Req, Res, E> {
+    /// For a `request` that the chain has prepared.
     #[inline]
-    pub(crate) fn begin(chain: Arc<Chain<Req, Res, E>>, mut request: Req, at: Instant) -> Self {
-        chain.prepare(&mut request);
+    pub(crate) fn begin(chain: Arc<Chain<Req, Res, E>>, request: Req, at: Instant) -> Self {
         if let Some(budget) = &chain.limits.budget {
             budget.deposit();
         }
@@ -126,19 +128,16 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         &self.ledger.get_or_default().history
     }
 
-    /// Runs `f` on a value that belongs to the whole call.
-    pub(crate) fn with_shared<T: Default + Send + 'static, R>(
-        &mut self,
-        f: impl FnOnce(&mut Req, &mut T) -> R,
-    ) -> R {
-        self.ledger.get_or_default().with_state(Ledger::SHARED, |value| f(&mut self.request, value))
+    /// The request, and the policies' counts by their place in the chain.
+    pub(crate) fn request_and_counts(&mut self) -> (&mut Req, &mut Vec<Count>) {
+        (&mut self.request, &mut self.ledger.get_mut_or_default().counts)
     }
 
     /// Asks the policies about a first attempt, with no tally while they all pass.
     #[inline]
     pub(super) fn first_vote(&self, result: &Result<Res, E>) -> Option<(usize, Decision<Req>)> {
         for (policy, entry) in self.chain.entries.iter().enumerate().rev() {
-            let attempt = Attempt { call: self, result, voting: None, policy };
+            let attempt = Attempt { call: self, result, voting: None, policy, lent: &() };
             let decision = entry.policy.decide(&attempt);
             if !matches!(decision, Decision::Now(Verdict::Pass)) {
                 return Some((policy, decision));
@@ -153,12 +152,13 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         Vote::new(ticket, self.chain.entries.len())
     }
 
-    /// Asks each policy that has not voted yet.
+    /// Asks each policy that has not voted yet. They may look at what is `lent`.
     pub(crate) fn poll_vote(
         &mut self,
         cx: &mut Context<'_>,
         vote: &mut Vote<Req>,
         result: &Result<Res, E>,
+        lent: &dyn Any,
     ) -> Poll<()> {
         loop {
             if let Some(Decision::Later(future)) = &mut vote.uncounted {
@@ -169,7 +169,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
             }
             let Some(policy) = vote.asked.checked_sub(1) else { return Poll::Ready(()) };
             let voting = Some((vote.ticket.number, &vote.tally));
-            let attempt = Attempt { call: self, result, voting, policy };
+            let attempt = Attempt { call: self, result, voting, policy, lent };
             vote.uncounted = Some(self.chain.entries[policy].policy.decide(&attempt));
             vote.asked = policy;
         }
@@ -224,7 +224,8 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     fn schedule(&mut self, result: &Result<Res, E>, tally: Tally<Req>, record: Record) {
         let (attempt, delay) = (record.number, record.wait.unwrap_or_default());
         for &policy in &tally.retriers {
-            let attempt = Attempt { call: self, result, voting: Some((attempt, &tally)), policy };
+            let attempt =
+                Attempt { call: self, result, voting: Some((attempt, &tally)), policy, lent: &() };
             self.chain.entries[policy].policy.on_retry(&attempt);
         }
         let (policy, reason) = record.policy().zip(record.reason()).unwrap_or_default();
@@ -244,7 +245,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         if let Verdict::Retry(retry) = tally.verdict
             && let Some(edit) = retry.edit
         {
-            edit(&mut self.request, ledger);
+            edit(&mut self.request);
         }
     }
 

@@ -1,6 +1,7 @@
 use std::{borrow::Cow, time::Duration};
 
-use super::{Verdict, ledger::Count};
+use super::Verdict;
+use crate::base::count::Count;
 
 /// The votes on one outcome, and the rules by which they combine.
 pub(super) struct Tally<Req> {

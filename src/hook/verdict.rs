@@ -2,8 +2,6 @@ use std::{borrow::Cow, fmt, time::Duration};
 
 use futures::future::BoxFuture;
 
-use super::ledger::Ledger;
-
 /// A policy's vote on an outcome.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -32,7 +30,7 @@ pub enum Decision<Req> {
     Later(BoxFuture<'static, Verdict<Req>>),
 }
 
-type Edit<Req> = Box<dyn FnOnce(&mut Req, &Ledger) + Send>;
+type Edit<Req> = Box<dyn FnOnce(&mut Req) + Send>;
 
 /// A request for another attempt.
 pub struct Retry<Req> {
@@ -61,18 +59,7 @@ impl<Req> Retry<Req> {
     /// Write the closure's argument with its type, as in `|request: &mut MyRequest|`: the compiler
     /// does not know it yet at that point.
     pub fn edit(mut self, edit: impl FnOnce(&mut Req) + Send + 'static) -> Self {
-        self.edit = Some(Box::new(|request, _| edit(request)));
-        self
-    }
-
-    /// As [`edit`](Self::edit), together with a value that belongs to the whole call.
-    pub(crate) fn edit_shared<T: Default + Send + 'static>(
-        mut self,
-        edit: impl FnOnce(&mut Req, &mut T) + Send + 'static,
-    ) -> Self {
-        self.edit = Some(Box::new(|request, ledger| {
-            ledger.with_state(Ledger::SHARED, |value| edit(request, value));
-        }));
+        self.edit = Some(Box::new(edit));
         self
     }
 

@@ -9,6 +9,7 @@ mod pieces;
 pub(crate) mod read;
 pub(crate) mod request;
 mod response;
+mod target;
 
 pub use self::{
     body::ModelBody,
@@ -18,6 +19,7 @@ pub use self::{
     read::{ReadReply, ReadReplyLayer},
     request::ModelRequest,
     response::ModelResponse,
+    target::Target,
 };
 pub(crate) use self::{
     deadline::Deadline,

@@ -1,24 +1,28 @@
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::ModelAttempt;
 use crate::{
+    base::lock,
     hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
-    route::{self, Route, Target},
+    model::{ModelError, ModelRequest, ModelResponse, Target},
+    route::{Cause, Route},
     wire::ErrorKind,
 };
 
 /// Tries other models or endpoints of the same dialect, in order, each with fresh retries.
 ///
 /// It moves on when the retries are spent, and at once on a quota error, a context overflow, a
-/// model that is retired or unknown, an overload that says not to retry, or a wait that the
-/// layer's limits would not admit. A policy that mends the request gets its retry first. It sees
-/// the policies added after it, so add it before them.
+/// model that is retired or unknown, a target's own key that is refused, an overload that says not
+/// to retry, or a wait that the layer's limits would not allow. A policy that mends the request
+/// gets its retry first. It sees the policies added after it, so add it before them.
 ///
-/// [`Health`](crate::Health) and hedging choose among the same targets.
+/// [`Health`](crate::Health) and hedging choose among the same targets, by the same rules:
 ///
-/// A target that does not fit the request is skipped with a warning, as is one in another dialect,
-/// and another model for embeddings.
+/// - A request that names something stored, such as a file or an earlier response, changes only its
+///   model. Uploads, batches, jobs, `GET` and `DELETE` never move.
+/// - When an endpoint is failing, the other keys there are passed over.
+/// - A target that does not fit the request is skipped with a warning, as is one in another dialect,
+///   and another model for embeddings.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};
@@ -51,23 +55,52 @@ struct Fallback {
     targets: Arc<[Arc<Target>]>,
 }
 
+impl Fallback {
+    /// The place in `route` of the target to go to, and a retry that says so.
+    fn propose(
+        &self,
+        route: &Route,
+        attempt: &ModelAttempt<'_>,
+    ) -> Option<(usize, Retry<ModelRequest>)> {
+        let why = reason_to_move(attempt)?;
+        let cause = Cause::after(attempt.failure());
+        let (to, target) = route.next(&self.targets, cause, attempt.request())?;
+        Some((to, Retry::because(format!("falling back to {target}: {why}")).fresh()))
+    }
+
+    /// A stack built by hand has no route, so the policy keeps one, and moves the request itself.
+    fn move_alone(&self, attempt: &ModelAttempt<'_>) -> Option<Retry<ModelRequest>> {
+        let route = attempt.with_state(|kept: &mut Option<Arc<Mutex<Route>>>| {
+            let route = kept.get_or_insert_with(|| {
+                let mut route = Route::default();
+                route.add(&self.targets, 0);
+                route.start(attempt.request());
+                Arc::new(Mutex::new(route))
+            });
+            route.clone()
+        });
+        lock(&route).follow_move(attempt.request());
+        let (to, retry) = self.propose(&lock(&route), attempt)?;
+        let cause = Cause::after(attempt.failure());
+        Some(retry.edit(move |request| _ = lock(&route).move_to(to, cause, request, &mut vec![])))
+    }
+}
+
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Fallback {
     fn prepare(&self, request: &mut ModelRequest) {
-        route::offer(request, &self.targets);
+        let named = &mut request.needs_mut().fallbacks;
+        named.retain(|other| !self.targets.iter().any(|own| Arc::ptr_eq(own, other)));
+        named.extend(self.targets.iter().cloned());
     }
 
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
-        let Some(why) = reason_to_move(attempt) else { return Verdict::Pass.into() };
-        // The move is made on copies, since the vote can still be lost.
-        let mut route = attempt.with_shared(|route: &mut Route| route.clone());
-        let mut moved = attempt.request().clone();
-        let Some(target) = route.advance(&self.targets, &mut moved) else {
-            return Verdict::Pass.into();
+        let retry = match attempt.lent::<Route>().filter(|route| route.has(&self.targets)) {
+            Some(route) => self.propose(route, attempt).map(|(to, retry)| {
+                retry.edit(move |request| request.proposed_move = u32::try_from(to).ok())
+            }),
+            None => self.move_alone(attempt),
         };
-        Retry::because(format!("falling back to {target}: {why}"))
-            .fresh()
-            .edit_shared(|request, before| (*request, *before) = (moved, route))
-            .into()
+        retry.map_or(Verdict::Pass, Verdict::Retry).into()
     }
 
     fn name(&self) -> &'static str {
@@ -78,10 +111,7 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Fallback {
 fn reason_to_move(attempt: &ModelAttempt<'_>) -> Option<String> {
     let hopeless = |failure: &&ModelError| match failure.kind() {
         ErrorKind::Quota | ErrorKind::ContextOverflow => true,
-        ErrorKind::Auth => {
-            attempt.request().routed
-                && attempt.with_shared(|route: &mut Route| route.has_configured_key())
-        }
+        ErrorKind::Auth => attempt.request().has_configured_key(),
         ErrorKind::RateLimit | ErrorKind::Overload => failure.should_retry() == Some(false),
         _ => failure.0.failure.model_gone,
     };

@@ -59,4 +59,4 @@ pub use self::{
 };
 #[cfg(doc)]
 use crate::hook::RetryPolicy;
-pub use crate::route::Target;
+pub use crate::model::Target;

@@ -13,7 +13,6 @@ use crate::{
     base::{BoxError, lock, setting::ConfigError},
     hook::{Decision, Retry, RetryPolicy, Verdict},
     model::{ModelError, ModelRequest, ModelResponse, request::secrets},
-    route::Route,
     wire::ErrorKind,
 };
 
@@ -86,6 +85,7 @@ impl RefreshToken {
 
     fn is_for(&self, request: &ModelRequest) -> bool {
         secrets::origin(request.uri()) == secrets::origin(&self.origin)
+            && !request.has_configured_key()
     }
 
     /// A token other than the `refused` one, from one fetch at most. One from before the call `began`
@@ -132,7 +132,6 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for RefreshToken {
         if !attempt.failure().is_some_and(|failure| failure.kind() == ErrorKind::Auth)
             || !self.is_for(attempt.request())
             || attempt.max_retries().is_some_and(|max| attempt.retries() >= max)
-            || attempt.with_shared(|route: &mut Route| route.has_configured_key())
         {
             return Verdict::Pass.into();
         }

@@ -1,19 +1,16 @@
 //! Where an attempt goes, and when.
 
 mod admission;
+mod aim;
 mod budget;
 mod health;
-mod itinerary;
-mod target;
+mod moves;
+mod rules;
 
+pub use self::health::{Health, TargetHealth};
 pub(crate) use self::{
     admission::Admission,
     budget::HedgeBudget,
     health::{Claim, Permit, Rules, Sign},
-    itinerary::{Route, offer, same_target},
-    target::name_of,
-};
-pub use self::{
-    health::{Health, TargetHealth},
-    target::Target,
+    moves::{Cause, Route},
 };

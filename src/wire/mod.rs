@@ -15,6 +15,7 @@ pub(crate) mod request;
 mod role;
 pub(crate) mod shorten;
 mod splice;
+pub(crate) mod stored;
 mod transcript;
 pub(crate) mod url;
 mod words;

@@ -38,12 +38,24 @@ pub(crate) struct Profile {
     pub(crate) constrained: bool,
     /// The server keeps the turn, so a second request would not see the same conversation.
     pub(crate) stateful: bool,
-    /// It refers to something that only this origin and key have.
-    pub(crate) needs_its_issuer: bool,
+    pub(crate) purpose: Purpose,
     /// It offers a tool that the server runs, so two attempts would do the work twice.
     pub(crate) server_tools: bool,
     /// It starts a job, which runs on without its connection.
     pub(crate) background: bool,
+}
+
+/// What a request is for, going by its method and path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// It asks a model for an answer.
+    Generate,
+    /// It asks for embeddings, a count of tokens, speech, an image or the like.
+    Compute,
+    /// It reads or changes what the provider keeps for an account.
+    Manage,
+    #[default]
+    Unknown,
 }
 
 /// Ends of paths at which a `POST` only computes: first an answer, and then anything else.
@@ -55,18 +67,11 @@ const COMPUTES: &str = "/embeddings /embedding /embed /rerank /reranking /modera
     /audio/transcriptions /audio/translations /images/generations /images/edits /images/variations /ocr \
     /responses/compact :countTokens :computeTokens \
     :embedContent :batchEmbedContents";
-/// Ends of paths at which a `POST` changes what the provider keeps.
-const MANAGES: &str = "/files /uploads /batches /cancel /jobs /vector_stores /conversations";
+/// Steps of paths at which a `POST` changes what the provider keeps.
+const MANAGES: &str = "files uploads batches cancel jobs fine_tuning vector_stores conversations \
+    containers cachedContents fileSearchStores batchGenerateContent batchPredictionJobs tuningJobs \
+    model-invocation-job async-invoke";
 
-/// Members that name something which the server keeps.
-const ISSUED: [&str; 6] = [
-    "previous_response_id",
-    "previous_interaction_id",
-    "conversation",
-    "thread",
-    "container",
-    "cachedContent",
-];
 /// Members, other than `tools`, that make the server run a tool.
 const SERVER_TOOLS: [&str; 3] = ["mcp_servers", "web_search_options", "plugins"];
 
@@ -85,6 +90,18 @@ impl Profile {
         let background = body.get("background").bool() == Some(true);
         let is_at = |ends: &str| ends.split(' ').any(|end| path.ends_with(end));
         let computes = dialect.is_some() || (is_at(GENERATES) || is_at(COMPUTES)) && !background;
+        let purpose = match method == Method::POST {
+            true if is_at(COMPUTES) => Purpose::Compute,
+            // A body that cannot be read may name anything.
+            true if dialect.is_some() || is_at(GENERATES) => match body.is_object() {
+                true => Purpose::Generate,
+                false => Purpose::Unknown,
+            },
+            true if !path.split(['/', ':']).any(|step| MANAGES.split(' ').any(|m| m == step)) => {
+                Purpose::Unknown
+            }
+            _ => Purpose::Manage,
+        };
         let in_body = || Some(body.get("model").text()).filter(|model| !model.is_empty());
 
         let mut profile = Self {
@@ -95,9 +112,10 @@ impl Profile {
             choices: 1,
             model: url::model(uri).map(Cow::from).or_else(in_body).map(Arc::from),
             repeatable: method.is_idempotent() || computes,
-            may_generate: dialect.is_some() || readable && !is_at(COMPUTES) && !is_at(MANAGES),
+            may_generate: dialect.is_some()
+                || readable && matches!(purpose, Purpose::Generate | Purpose::Unknown),
             stateful: background || body.get("conversation").or(body.get("thread")).is_set(),
-            needs_its_issuer: body.pick(ISSUED).iter().any(|id| id.is_set()),
+            purpose,
             server_tools: body.pick(SERVER_TOOLS).iter().any(|tools| tools.is_set())
                 || body.get("tools").items().any(runs_on_the_server)
                 || body

@@ -85,6 +85,12 @@ pub(crate) fn with_target(uri: &Uri, target: &str) -> Option<Uri> {
     Uri::from_parts(parts).ok()
 }
 
+/// The path, with any model that it names left out.
+pub(crate) fn without_model(uri: &Uri) -> [&str; 2] {
+    let (path, span) = (uri.path(), model_span(uri.path()).unwrap_or_default());
+    [&path[..span.start], &path[span.end..]]
+}
+
 pub(crate) fn names_model(uri: &Uri) -> bool {
     model_span(uri.path()).is_some()
 }

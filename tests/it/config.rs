@@ -130,3 +130,31 @@ async fn turning_max_backoff_off_removes_the_cap_and_not_the_backoff() {
     assert!(waits.len() == 10 && waits[9] >= secs(256), "{waits:?}");
     assert_eq!(ask(layer, chat(), [Turn::status(429).header("retry-after", "86400")]).await.1, 1);
 }
+
+#[test]
+fn a_url_or_a_list_in_place_of_a_fallbacks_model_shows_the_right_form() {
+    for (entry, form) in
+        [("https://a.example/v1?key=secret", "{ url = "), ("a, b", r#"["a", "b"]"#)]
+    {
+        let error = toml::from_str::<Config>(&format!("fallbacks = ['{entry}']")).unwrap_err();
+        assert!(error.message().contains(form) && !error.message().contains("secret"), "{error}");
+    }
+    let error = Config::new().set("fallbacks", "a, HTTP://b").unwrap_err();
+    assert!(error.to_string().contains("{ url = "), "{error}");
+    toml::from_str::<Config>("fallbacks = ['gpt://folder/model', 'a/b:free']").unwrap();
+}
+
+#[test]
+fn an_unset_variable_is_named_unless_it_may_be_a_pasted_key() {
+    for (text, is_named) in [
+        ("UNSET_API_KEY_2", true),
+        ("unset_key", true),
+        ("sk-proj-abc123", false),
+        ("gsk_Ab3dEf6hIj9kLm2nOp5q", false),
+        ("0123456789ABCDEF0123456789ABCDEF", false),
+    ] {
+        let config = toml::from_str(&format!("fallbacks = [{{ api_key_env = '{text}' }}]"));
+        let error = Model::new().config(&config.unwrap()).unwrap_err().to_string();
+        assert_eq!(error.contains(text), is_named, "{error}");
+    }
+}

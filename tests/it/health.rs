@@ -273,7 +273,7 @@ async fn a_pools_key_does_not_follow_a_request_that_is_sent_again_from_its_fallb
         Target::original().bearer_auth("pooled").unwrap(),
         Target::endpoint("https://other.example").unwrap().bearer_auth("other").unwrap(),
     ];
-    let provider = Provider::new([503, 503, 200, 503].map(|status| match status {
+    let provider = Provider::new([402, 402, 200, 402].map(|status| match status {
         200 => healthy(),
         _ => Turn::status(status),
     }));
@@ -282,11 +282,10 @@ async fn a_pools_key_does_not_follow_a_request_that_is_sent_again_from_its_fallb
     let response = tower::ServiceExt::oneshot(model.clone(), chat().bearer_auth("own")).await;
     one(&model, response.unwrap().request().clone()).await.unwrap_err();
     let sent = provider.requests();
-    let keys: Vec<_> = sent.iter().map(|request| &request.headers()["authorization"]).collect();
-    assert_eq!(
-        keys,
-        ["own", "pooled", "other", "other", "other"].map(|key| format!("Bearer {key}")).each_ref()
-    );
+    let seen = sent.iter().map(|r| (r.uri() == chat().uri(), &r.headers()["authorization"]));
+    let seen: Vec<_> = seen.map(|(at_home, key)| (at_home, &key.to_str().unwrap()[7..])).collect();
+    let (own, pooled, other) = ((true, "own"), (true, "pooled"), (false, "other"));
+    assert_eq!(seen, [own, pooled, other, other, own, pooled]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -302,14 +301,17 @@ async fn a_pools_key_does_not_follow_a_request_that_an_edit_built_anew_at_its_fa
         3 => Retry::because("rebuilt").edit(anew).into(),
         _ => Verdict::Pass,
     });
-    let down = || Turn::status(503);
+    let down = || Turn::status(402);
     let provider = Provider::new([down(), down(), healthy(), healthy(), down()]);
     let model = layer.layer(provider.clone());
     let response = tower::ServiceExt::oneshot(model.clone(), chat()).await.unwrap();
     one(&model, response.request().clone()).await.unwrap_err();
     let sent = provider.requests();
     let keyed = sent.iter().filter(|request| request.headers().contains_key("authorization"));
-    assert_eq!(keyed.map(|request| request.uri()).collect::<Vec<_>>(), [chat().uri()]);
+    assert_eq!(
+        keyed.map(|request| request.uri()).collect::<Vec<_>>(),
+        [chat().uri(), chat().uri()]
+    );
 }
 
 #[tokio::test(start_paused = true)]

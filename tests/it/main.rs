@@ -32,6 +32,7 @@ mod reports;
 mod request;
 mod restart;
 mod resume;
+mod route;
 mod seam;
 mod simulation;
 mod soak;

@@ -16,7 +16,7 @@ pub use self::layer::{ReadReply, ReadReplyLayer};
 pub(crate) use self::{
     erase::{Erased, SyncErased},
     exchange::Exchange,
-    open::{Progress, Received, send},
+    open::{Progress, Received, Running, send},
     reader::{Carry, Reader},
     remainder::Remainder,
     settings::{ReadSettings, Rule},

@@ -16,23 +16,54 @@ use crate::{
 /// How much of an error's body is inspected. The rest is still handed over.
 const INSPECTED: usize = 64 << 10;
 
-/// What an attempt has come to.
+/// An attempt at the point where the policies see it.
 pub(crate) struct Received {
     pub(crate) outcome: Outcome,
-    /// With a response, its answer, which is still streaming and has yet to be made its body. With
-    /// a failure, a background job that is still running.
-    pub(crate) reader: Option<Box<Reader>>,
+    pub(crate) running: Running,
+}
+
+/// What goes on at the provider after an attempt's outcome is known.
+pub(crate) enum Running {
+    Nothing,
+    /// The answer is live. Its reader has yet to be made the response's body.
+    Answer(Box<Reader>),
+    /// A background job, which has lost its connection.
+    Job(Box<Reader>),
 }
 
 impl Received {
+    pub(crate) fn live(response: ModelResponse, reader: Box<Reader>) -> Self {
+        Self { outcome: Ok(response), running: Running::Answer(reader) }
+    }
+
+    /// For an attempt that has ended, while its `job`, if it has one, runs on.
+    pub(crate) fn ended(outcome: Outcome, job: Option<Box<Reader>>) -> Self {
+        Self { outcome, running: job.map_or(Running::Nothing, Running::Job) }
+    }
+
     pub(crate) fn is_live(&self) -> bool {
-        self.outcome.as_ref().is_ok_and(ModelResponse::is_live) && self.reader.is_some()
+        matches!(self.running, Running::Answer(_))
+    }
+
+    /// The reader of a background job that may be running, live or not.
+    pub(crate) fn job(&self) -> Option<&Reader> {
+        let (Running::Answer(reader) | Running::Job(reader)) = &self.running else { return None };
+        reader.job().and(Some(reader))
+    }
+
+    /// Closes any connection, and keeps only the reader of a job.
+    pub(crate) fn into_job(self) -> Option<Box<Reader>> {
+        let (Running::Answer(mut reader) | Running::Job(mut reader)) = self.running else {
+            return None;
+        };
+        reader.hang_up();
+        reader.job().is_some().then_some(reader)
     }
 }
 
 impl From<Outcome> for Received {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, reader: None }
+        Self::ended(outcome, None)
     }
 }
 
@@ -88,14 +119,14 @@ pub(crate) fn send(
         };
         let (head, body, watchdog) = match head.await {
             Ok(head) => head,
-            Err(error) => return Progress::Ended(Received { outcome: Err(error), reader: job }),
+            Err(error) => return Progress::Ended(Received::ended(Err(error), job)),
         };
         exchange.record_head(&head);
         let (dialect, continuing) = (readable_dialect(&head, &exchange), exchange.continuing);
         let source = Source::new(body, watchdog, exchange);
         let Some(dialect) = dialect else {
             let outcome = Box::pin(read_other(head, source, job.is_some())).await;
-            return Progress::Ended(Received { outcome, reader: job });
+            return Progress::Ended(Received::ended(outcome, job));
         };
         let mut reader = match job.take() {
             Some(mut job) => {
@@ -106,7 +137,7 @@ pub(crate) fn send(
         };
         // There is no release to wait for where the caller is reading already.
         if continuing || reader.is_released() {
-            Progress::Ended(Received { outcome: Ok(reader.release(head)), reader: Some(reader) })
+            Progress::Ended(Received::live(reader.release(head), reader))
         } else if poll_fn(|cx| reader.poll_output(cx)).await {
             Progress::Output(reader, head)
         } else {
@@ -125,9 +156,9 @@ fn readable_dialect(head: &Parts, exchange: &Exchange) -> Option<Dialect> {
 
 async fn read_answer(head: Parts, mut reader: Box<Reader>) -> Received {
     if poll_fn(|cx| reader.poll_release(cx)).await {
-        return Received { outcome: Ok(reader.release(head)), reader: Some(reader) };
+        return Received::live(reader.release(head), reader);
     } else if let Some(error) = reader.break_off() {
-        return Received { outcome: Err(error), reader: Some(reader) };
+        return Received::ended(Err(error), Some(reader));
     }
     let enough = bytes_to_hold(&head, reader.exchange());
     match reader.conclude_held(head) {

@@ -1,6 +1,6 @@
 use std::task::{Context, Poll, ready};
 
-use super::{Reader, Received};
+use super::{Reader, Received, Running};
 use crate::{
     model::{NextPiece, Outcome, Pieces, View},
     wire::Reply,
@@ -15,17 +15,20 @@ struct SingleAttempt {
 impl Received {
     /// The outcome, with no recovery and no further vote.
     pub(crate) fn into_outcome(self) -> Outcome {
-        if !self.is_live() {
+        match self.running {
+            Running::Nothing => self.outcome,
+            Running::Answer(reader) => {
+                let body = SingleAttempt { reader: Some(reader), rest: Box::new(()) };
+                Ok(self.outcome?.with_body(body))
+            }
             // A retry from above would start a second job.
-            let job = self.reader.as_ref().and_then(|reader| reader.job());
-            return self.outcome.map_err(|mut error| {
-                if let Some(job) = job {
+            Running::Job(reader) => self.outcome.map_err(|mut error| {
+                if let Some(job) = reader.job() {
                     (error.0.job, error.0.failure.should_retry) = (Some(job.into()), Some(false));
                 }
                 error
-            });
+            }),
         }
-        Ok(self.outcome?.with_body(SingleAttempt { reader: self.reader, rest: Box::new(()) }))
     }
 }
 

@@ -142,42 +142,7 @@ impl ModelRequest {
         Ok(())
     }
 
-    /// Google takes a key as the parameter `key`.
-    pub(crate) fn remove_key_from_query(&mut self) {
-        let others = secrets::parameters(self.uri()).filter(|(name, _)| *name != "key");
-        let query = others.map(|(_, pair)| pair).collect::<Vec<_>>().join("&");
-        let mark = if query.is_empty() { "" } else { "?" };
-        if let Some(uri) = url::with_target(self.uri(), &[self.uri().path(), mark, &query].concat())
-        {
-            *self.uri_mut() = uri;
-        }
-    }
-
-    /// As [`set_endpoint`](Self::set_endpoint), for a fallback.
-    pub(crate) fn fall_back_to(&mut self, endpoint: &Uri) -> Result<(), EditError> {
-        let uri = self.uri().clone();
-        self.inner().first_uri.get_or_insert(Box::new(uri));
-        self.set_endpoint(endpoint)
-    }
-
-    /// Whether a fallback has taken it to another origin, in this call or an earlier one.
-    pub(crate) fn has_left_its_origin(&self) -> bool {
-        let first = self.inner.first_uri.as_deref();
-        first.is_some_and(|first| secrets::origin(first) != secrets::origin(self.uri()))
-    }
-
-    /// Takes the address, headers and model of `home`, and keeps all else of its own body.
-    pub(crate) fn return_to(&mut self, home: &Self) -> Result<(), EditError> {
-        if let Some(model) = home.model().filter(|model| self.model() != Some(model)) {
-            self.set_model(model)?;
-        }
-        self.uri_mut().clone_from(home.uri());
-        self.headers_mut().clone_from(home.headers());
-        self.fit_to_uri(home.dialect(), home.model());
-        Ok(())
-    }
-
-    fn fit_to_uri(&mut self, dialect: Option<Dialect>, model: Option<&str>) {
+    pub(super) fn fit_to_uri(&mut self, dialect: Option<Dialect>, model: Option<&str>) {
         let Some(dialect) = dialect else { return };
         let Inner { head, body, without_feedback, .. } = self.inner();
         let mut fit = |body: &Bytes| {
@@ -213,7 +178,7 @@ impl ModelRequest {
         Ok(())
     }
 
-    fn replace_body(&mut self, body: Bytes, without_feedback: Option<Bytes>) {
+    pub(super) fn replace_body(&mut self, body: Bytes, without_feedback: Option<Bytes>) {
         let inner = self.reshape();
         if let Some(length) = inner.head.headers.get_mut(header::CONTENT_LENGTH) {
             *length = HeaderValue::from(body.len());

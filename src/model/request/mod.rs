@@ -1,4 +1,6 @@
+pub(crate) mod address;
 mod edit;
+mod moves;
 mod needs;
 mod redact;
 pub(crate) mod secrets;
@@ -12,10 +14,12 @@ use http::{
 };
 use serde::Serialize;
 
-use super::{Delivery, ModelError};
+use self::address::Moved;
+use super::{Delivery, ModelError, Target};
 use crate::wire::{Dialect, ErrorKind, Event, request::Profile};
 
 pub(crate) type Watcher = Box<dyn FnMut(&Event) -> Result<(), ModelError> + Send>;
+type MakeWatcher = Arc<dyn Fn() -> Watcher + Send + Sync>;
 
 /// An HTTP request to a model, which can be sent many times.
 ///
@@ -42,8 +46,8 @@ pub struct ModelRequest {
     inner: Arc<Inner>,
     /// The call that it belongs to, or zero.
     call: u64,
-    /// Health or hedging may choose the target. Out here, setting it copies nothing.
-    pub(crate) routed: bool,
+    /// The target that a fallback policy has proposed to the call, by its place in the route.
+    pub(crate) proposed_move: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -53,8 +57,7 @@ struct Inner {
     /// While `body` carries feedback: the same body, with the same edits, without it.
     without_feedback: Option<Bytes>,
     dialect: Option<Dialect>,
-    /// Its address before a fallback moved it. That outlives the call, since it may be sent again.
-    first_uri: Option<Box<Uri>>,
+    moved: Option<Arc<Moved>>,
     needs: Needs,
     /// A builder method was given a header that cannot be sent.
     defect: Option<ModelError>,
@@ -70,7 +73,13 @@ pub(crate) struct Needs {
     pub(crate) reply: bool,
     /// The provider's own turn is wanted.
     pub(crate) turn: bool,
-    pub(crate) watchers: Vec<Arc<dyn Fn() -> Watcher + Send + Sync>>,
+    pub(crate) watchers: Vec<MakeWatcher>,
+    /// Those of `watchers` that a call's policies added, and that end with it.
+    watchers_of_the_call: Vec<MakeWatcher>,
+    /// The targets that the policy which is being prepared has named.
+    pub(crate) fallbacks: Vec<Arc<Target>>,
+    /// It came through `for_http()`, so nobody chose it for this layer.
+    pub(crate) forwarded: bool,
     /// The request is not safe to repeat.
     pub(crate) only_if_unsent: bool,
 }
@@ -243,10 +252,9 @@ impl<B: Into<Bytes>> From<Request<B>> for ModelRequest {
     fn from(request: Request<B>) -> Self {
         let (head, body) = request.into_parts();
         let (dialect, body) = (head.extensions.get().copied(), body.into());
-        let (without_feedback, first_uri, needs, defect, profile) = Default::default();
-        let inner =
-            Inner { head, body, without_feedback, dialect, first_uri, needs, defect, profile };
-        Self { inner: Arc::new(inner), call: 0, routed: false }
+        let (without_feedback, moved, needs, defect, profile) = Default::default();
+        let inner = Inner { head, body, without_feedback, dialect, moved, needs, defect, profile };
+        Self { inner: Arc::new(inner), call: 0, proposed_move: None }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ModelRequest, Watcher};
+use super::{Inner, MakeWatcher, ModelRequest, Watcher};
 use crate::{
     model::{Delivery, ModelError},
     wire::Event,
@@ -46,9 +46,32 @@ impl ModelRequest {
         }
     }
 
-    /// Marks this as a call's own request, so that a replacement can be told from an edit.
-    pub(crate) fn claim(&mut self) {
+    /// Marks this as a new call's own request, so that a replacement can be told from an edit.
+    /// What an earlier call kept in it for itself is forgotten.
+    pub(crate) fn begin_call(&mut self) {
         self.call = fastrand::u64(1..);
+        let needs = self.needs();
+        if self.inner.without_feedback.is_some()
+            || !needs.watchers_of_the_call.is_empty()
+            || !needs.fallbacks.is_empty()
+        {
+            let Inner { without_feedback, needs, .. } = self.inner();
+            let ended = std::mem::take(&mut needs.watchers_of_the_call);
+            needs.watchers.retain(|watcher| !is_among(watcher, &ended));
+            needs.fallbacks.clear();
+            *without_feedback = None;
+        }
+    }
+
+    /// After the policies' `prepare`, which began with `unprepared`.
+    pub(crate) fn end_preparation(&mut self, unprepared: &Self) {
+        self.reclaim(unprepared);
+        let added = self.needs().watchers.iter();
+        let added = added.filter(|watcher| !is_among(watcher, &unprepared.needs().watchers));
+        let added: Vec<_> = added.cloned().collect();
+        if !added.is_empty() {
+            self.needs_mut().watchers_of_the_call = added;
+        }
     }
 
     /// After an edit of `before`. If that put another request in its place, gives this one all
@@ -62,16 +85,20 @@ impl ModelRequest {
         }
         let own = std::mem::replace(self.extensions_mut(), before.extensions().clone());
         self.extensions_mut().extend(own);
-        self.routed |= before.routed;
-        let first_uri = &mut self.inner().first_uri;
-        *first_uri = before.inner.first_uri.clone().or(first_uri.take());
+        self.inner().moved = before.inner.moved.clone();
         let (needs, before) = (self.needs_mut(), before.needs());
         needs.delivery = needs.delivery.or(before.delivery);
         needs.turn |= before.turn;
         needs.reply |= before.reply;
         needs.only_if_unsent |= before.only_if_unsent;
-        needs.watchers.retain(|own| !before.watchers.iter().any(|other| Arc::ptr_eq(own, other)));
+        needs.forwarded |= before.forwarded;
+        needs.watchers.retain(|own| !is_among(own, &before.watchers));
         needs.watchers.extend(before.watchers.iter().cloned());
+        needs.watchers_of_the_call.clone_from(&before.watchers_of_the_call);
         true
     }
+}
+
+fn is_among(watcher: &MakeWatcher, others: &[MakeWatcher]) -> bool {
+    others.iter().any(|other| Arc::ptr_eq(watcher, other))
 }

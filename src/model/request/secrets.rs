@@ -26,25 +26,34 @@ pub(super) fn is_harmless_parameter(name: &str) -> bool {
     matches!(name, "alt" | "api-version" | "beta")
 }
 
+/// Whether a header or a query parameter of this name proves who the caller is.
 pub(crate) fn is_credential(name: &str) -> bool {
+    const ENDS: &str =
+        "authorization cookie credential credentials key password secret sig signature token";
     let name = name.to_ascii_lowercase();
-    ["auth", "cookie", "credential", "key", "password", "secret", "sig", "token"]
-        .iter()
-        .any(|word| name.contains(word))
+    (ENDS.split(' ').any(|end| name.ends_with(end)) || name.split(['-', '_']).any(|w| w == "auth"))
+        && !name.contains("idempotency")
 }
 
-/// The values in the headers and the query that tell one account from another.
-pub(crate) fn keys<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
-    let is_key = |(name, value): &(&HeaderName, &HeaderValue)| match name.as_str() {
-        "authorization" => true,
-        "cookie" => false,
-        name => {
-            let named = ["authorization", "key", "-token"].iter().any(|end| name.ends_with(end));
-            (named || value.is_sensitive()) && !name.contains("idempotency")
-        }
-    };
-    let in_headers = headers.iter().filter(is_key).map(|(_, key)| key.as_bytes());
-    // After its first comma, an AWS signature differs for each request.
+/// Whether a header is a credential for the provider, or names the account that goes with one.
+pub(super) fn is_of_the_account(name: &HeaderName, value: &HeaderValue) -> bool {
+    const NAMES: [&str; 4] =
+        ["openai-organization", "openai-project", "chatgpt-account-id", "x-goog-user-project"];
+    // These open a proxy on the way, whichever key then goes to the provider.
+    const FOR_A_PROXY: [&str; 4] = ["proxy-", "cf-", "helicone-", "x-portkey-"];
+    let name = name.as_str();
+    (value.is_sensitive() || is_credential(name) || NAMES.contains(&name))
+        && !FOR_A_PROXY.iter().any(|start| name.starts_with(start))
+}
+
+/// The values in the headers and the query that tell one account from another, in no order.
+pub(super) fn account<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
+    // Cookies and signatures differ for each request, as an AWS signature does after its first comma.
+    let lasts = |name: &HeaderName| name != "cookie" && !name.as_str().ends_with("signature");
+    let in_headers = headers.iter().filter(move |(name, value)| {
+        (is_credential(name.as_str()) || is_of_the_account(name, value)) && lasts(name)
+    });
+    let in_headers = in_headers.map(|(_, value)| value.as_bytes());
     let in_headers = in_headers.map(|key| &key[..memchr::memchr(b',', key).unwrap_or(key.len())]);
     let in_query = parameters(uri).filter(|(name, _)| is_credential(name));
     in_headers.chain(in_query.map(|(_, pair)| pair.as_bytes()))
@@ -60,7 +69,7 @@ pub(crate) fn origin(uri: &Uri) -> (Option<&str>, Option<String>, u16) {
 }
 
 /// Each query parameter's name, and the whole `name=value`.
-pub(super) fn parameters(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
+pub(crate) fn parameters(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
     let pairs = uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
     pairs.map(|pair| (pair.split_once('=').map_or(pair, |(name, _)| name), pair))
 }

@@ -27,7 +27,10 @@ impl ModelRequest {
                 Err(EditError("the reply is in another dialect"))
             }
             Some((dialect, turn)) => {
-                self.edit_body(|body| edit::append_json(body, *dialect, &turn[1..turn.len() - 1]))
+                self.check_unsigned()?;
+                // Feedback that the reply answers is now part of the conversation.
+                self.set_body(edit::append_json(self.body(), *dialect, &turn[1..turn.len() - 1])?);
+                Ok(())
             }
         }
     }

@@ -18,8 +18,6 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use http::uri::Authority;
-
 pub use self::view::TargetHealth;
 pub(crate) use self::{
     gate::{Claim, Seat, Waiter},
@@ -31,11 +29,7 @@ use self::{
     line::{Line, Outbox},
     room::make_room,
 };
-use super::target::name_of;
-use crate::{
-    base::lock,
-    model::{ModelRequest, request::secrets},
-};
+use crate::{base::lock, model::ModelRequest};
 
 const SHARDS: usize = 16;
 const LINES_IN_A_SHARD: usize = 32;
@@ -98,17 +92,9 @@ impl Health {
 
     /// The place of the target that `request` is aimed at.
     pub(crate) fn gate(&self, request: &ModelRequest) -> Gate {
-        let uri = request.uri();
-        // Gemini's plain and streamed methods are one endpoint.
-        let path = uri.path().as_bytes();
-        let path = &path[..memchr::memchr(b':', path).unwrap_or(path.len())];
-        let model = request.model().unwrap_or_default();
-        // As it is spelt: two spellings of one origin only learn apart.
-        let authority = uri.authority().map_or("", Authority::as_str);
-        let line = self.line(self.hash((authority, path, model)));
-        line.name.get_or_init(|| name_of(request));
-        let keys = secrets::keys(uri, request.headers()).map(|key| self.hash(key));
-        Gate { line, key: keys.fold(0, u64::wrapping_add) }
+        let line = self.line(self.hash(request.endpoint()));
+        line.name.get_or_init(|| request.target_name());
+        Gate { line, key: self.hash(request.account()) }
     }
 
     fn hash(&self, value: impl Hash) -> u64 {

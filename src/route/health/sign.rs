@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use crate::{model::Outcome, wire::ErrorKind};
+use crate::{
+    model::{ModelRequest, Outcome},
+    wire::ErrorKind,
+};
 
 /// What an attempt shows about its target.
 #[derive(Clone, Copy)]
@@ -15,14 +18,14 @@ pub(crate) enum Sign {
 }
 
 impl Sign {
-    /// A refused key counts only if it is `configured`: a caller's own is the caller's affair.
-    pub(crate) fn of(outcome: &Outcome, configured: impl FnOnce() -> bool) -> Self {
+    /// A refused key counts only if it is configured: a caller's own is the caller's affair.
+    pub(crate) fn of(outcome: &Outcome, request: &ModelRequest) -> Self {
         let error = outcome.as_ref().map_or_else(Some, |response| response.error());
         let Some(failure) = error.map(|error| &error.0.failure) else { return Self::Well };
         match failure.kind {
             _ if failure.never_fits => Self::Nothing,
             ErrorKind::Quota => Self::Spent(failure.wait),
-            ErrorKind::Auth if configured() => Self::Spent(None),
+            ErrorKind::Auth if request.has_configured_key() => Self::Spent(None),
             _ if failure.should_retry == Some(false) => Self::Nothing,
             ErrorKind::RateLimit => Self::Limited(failure.wait),
             kind if kind.is_transient() => Self::Failing,

@@ -1,0 +1,8 @@
+//! What a call counts for each policy.
+
+/// How many of the retries so far a policy had a hand in.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Count {
+    pub(crate) retries: u32,
+    pub(crate) floors: u32,
+}

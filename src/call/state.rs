@@ -1,0 +1,116 @@
+//! All that a model call knows.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use tokio::time::Instant;
+use tracing::{Span, field::Empty};
+
+use crate::{
+    base::{duration::NEVER, text},
+    config::Resolved,
+    hook::{RetryState, Ticket},
+    model::{
+        Deadline, ModelError, ModelRequest, ModelResponse,
+        read::{Erased, naming},
+    },
+    route::{Cause, Permit, Route},
+};
+
+/// One model call. It outlives the release of a live answer.
+pub(super) struct Call {
+    pub(super) state: RetryState<ModelRequest, ModelResponse, ModelError>,
+    pub(super) route: Route,
+    pub(super) resolved: Arc<Resolved>,
+    pub(super) client: Erased,
+    pub(super) deadline: Deadline,
+    /// The attempt that has been sent, and has had no last vote.
+    pub(super) open: Option<OpenAttempt>,
+    pub(super) hedge: Option<Box<Hedge>>,
+    /// The id of the background job that is running for it.
+    pub(super) job: Option<String>,
+    /// Its place in any queue: when it began, and a number of its own.
+    pub(super) turn: (Instant, u64),
+    /// Why it is waiting for admission.
+    pub(super) waits_for: Option<&'static str>,
+    pub(super) span: Span,
+}
+
+pub(super) struct OpenAttempt {
+    pub(super) ticket: Ticket,
+    /// Its place under `Health`, until that has heard how it ended.
+    pub(super) permit: Option<Permit>,
+}
+
+/// The second attempt, while both are open.
+pub(super) struct Hedge {
+    pub(super) attempt: OpenAttempt,
+    /// Its target's place in the route, unless that is the first attempt's too.
+    pub(super) target: Option<usize>,
+    pub(super) request: ModelRequest,
+}
+
+impl Call {
+    /// `client` must be ready for the first attempt.
+    pub(super) fn new(
+        resolved: Arc<Resolved>,
+        client: Erased,
+        mut request: ModelRequest,
+        started: Instant,
+    ) -> Self {
+        let span = tracing::info_span!(
+            target: "tower_retry_hook",
+            "model_call",
+            gen_ai.operation.name = naming::operation(&request),
+            gen_ai.provider.name = naming::provider(&request),
+            gen_ai.request.model = request.model().map(text::printable),
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            http.request.resend_count = Empty,
+            "error.type" = Empty,
+        );
+        if resolved.hedge_after != NEVER {
+            resolved.setup.hedges.count_call();
+        }
+        let route = span.in_scope(|| prepare(&resolved, &mut request));
+        let mut state = RetryState::begin(resolved.chain.clone(), request, started);
+        state.introduce(ModelRequest::target_name);
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        let number = resolved.health.as_ref().map_or(0, |_| CALLS.fetch_add(1, Relaxed));
+        Self {
+            state,
+            route,
+            deadline: resolved.deadline(started),
+            resolved,
+            client,
+            open: None,
+            hedge: None,
+            job: None,
+            turn: (started, number),
+            waits_for: None,
+            span,
+        }
+    }
+
+    /// Proposes a target to the route, and says whether the call has moved there.
+    pub(super) fn move_to(&mut self, target: usize, cause: Cause) -> bool {
+        let (request, counts) = self.state.request_and_counts();
+        self.route.move_to(target, cause, request, counts)
+    }
+}
+
+/// Lets the policies prepare `request`, and makes a route of the targets that they name.
+fn prepare(resolved: &Resolved, request: &mut ModelRequest) -> Route {
+    request.begin_call();
+    let (unprepared, mut route) = (request.clone(), Route::default());
+    resolved.chain.prepare(request, |place, request| {
+        if !request.needs().fallbacks.is_empty() {
+            route.add(&std::mem::take(&mut request.needs_mut().fallbacks), place);
+        }
+    });
+    request.end_preparation(&unprepared);
+    route.start(request);
+    route
+}

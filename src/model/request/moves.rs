@@ -1,0 +1,83 @@
+//! A request's address, and the edits that a move is made of.
+
+use std::sync::Arc;
+
+use super::{
+    ModelRequest,
+    address::{Address, Endpoint, Moved},
+    secrets,
+};
+use crate::{
+    base::text,
+    wire::{EditError, url},
+};
+
+impl ModelRequest {
+    pub(crate) fn address(&self) -> Address {
+        Address {
+            uri: self.uri().clone(),
+            headers: self.headers().clone(),
+            model: self.profile().model.clone(),
+            dialect: self.dialect(),
+        }
+    }
+
+    pub(crate) fn endpoint(&self) -> Endpoint<'_> {
+        Endpoint::new(self.uri(), self.model())
+    }
+
+    /// The keys and names that say whose request it is.
+    pub(crate) fn account(&self) -> Vec<&[u8]> {
+        let mut values: Vec<_> = secrets::account(self.uri(), self.headers()).collect();
+        values.sort_unstable();
+        values
+    }
+
+    /// The model and the host that it is aimed at, fit for a log.
+    pub(crate) fn target_name(&self) -> String {
+        let host = self.uri().authority().and_then(|host| host.as_str().rsplit('@').next());
+        let names = [self.model().map(|model| text::truncate(model, 200)), host];
+        text::printable(&names.into_iter().flatten().collect::<Vec<_>>().join(" at "))
+    }
+
+    pub(crate) fn moved(&self) -> Option<&Arc<Moved>> {
+        self.inner.moved.as_ref()
+    }
+
+    pub(crate) fn set_moved(&mut self, moved: Option<Arc<Moved>>) {
+        self.inner().moved = moved;
+    }
+
+    /// Whether its key is a target's, and not the caller's own.
+    pub(crate) fn has_configured_key(&self) -> bool {
+        self.moved().is_some_and(|moved| moved.target.has_key())
+    }
+
+    /// Takes the address `home`, and keeps all else of its body.
+    pub(crate) fn return_to(&mut self, home: &Address) -> Result<(), EditError> {
+        let model = home.model.as_deref();
+        if let Some(model) = model.filter(|model| self.model() != Some(model)) {
+            self.set_model(model)?;
+        }
+        self.uri_mut().clone_from(&home.uri);
+        self.headers_mut().clone_from(&home.headers);
+        // The length in those headers may be that of an earlier body.
+        self.replace_body(self.body().clone(), self.inner.without_feedback.clone());
+        self.fit_to_uri(home.dialect, model);
+        Ok(())
+    }
+
+    /// Removes its credentials, and the headers that name its account.
+    pub(crate) fn remove_account(&mut self) {
+        let kept = self.headers().iter().filter(|(name, v)| !secrets::is_of_the_account(name, v));
+        *self.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let kept =
+            secrets::parameters(self.uri()).filter(|(name, _)| !secrets::is_credential(name));
+        let query = kept.map(|(_, pair)| pair).collect::<Vec<_>>().join("&");
+        let mark = if query.is_empty() { "" } else { "?" };
+        if let Some(uri) = url::with_target(self.uri(), &[self.uri().path(), mark, &query].concat())
+        {
+            *self.uri_mut() = uri;
+        }
+    }
+}

@@ -1,0 +1,125 @@
+use std::fmt;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+
+use super::request::secrets;
+use crate::base::setting::ConfigError;
+
+/// Where a [`fallback`](crate::policy::fallback) goes. A string converts to a model.
+#[derive(Clone)]
+pub struct Target {
+    pub(crate) model: Option<String>,
+    pub(crate) endpoint: Option<Uri>,
+    pub(crate) headers: HeaderMap,
+}
+
+impl Target {
+    /// The call's original model and endpoint. With a key, it is one of a pool:
+    /// `Target::original().bearer_auth(key)?`.
+    pub fn original() -> Self {
+        Self { model: None, endpoint: None, headers: HeaderMap::new() }
+    }
+
+    /// Another model at the call's original endpoint.
+    pub fn model(name: impl Into<String>) -> Self {
+        Self::original().with_model(name)
+    }
+
+    /// Another endpoint: a whole URL, a base URL such as `https://host/api/v1`, or an origin, as
+    /// [`set_endpoint`](crate::ModelRequest::set_endpoint) takes them.
+    ///
+    /// Another origin gets none of the request's credentials, so give it its own.
+    ///
+    /// # Errors
+    ///
+    /// If `url` is not an absolute `http` or `https` URL.
+    pub fn endpoint(url: impl AsRef<str>) -> Result<Self, ConfigError> {
+        let endpoint = url
+            .as_ref()
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        // The URL may hold a key, so the error leaves it out.
+        let invalid =
+            || ConfigError::new("a fallback's `url` must be an absolute http or https URL");
+        Ok(Self {
+            model: None,
+            endpoint: Some(endpoint.ok_or_else(invalid)?),
+            headers: HeaderMap::new(),
+        })
+    }
+
+    /// Asks for this model there, in place of the call's original one.
+    pub fn with_model(mut self, name: impl Into<String>) -> Self {
+        self.model = Some(name.into());
+        self
+    }
+
+    /// Sends `Authorization: Bearer` there, in place of the request's own credentials and of the
+    /// headers that name its account.
+    ///
+    /// # Errors
+    ///
+    /// If the key cannot stand in a header.
+    pub fn bearer_auth(self, key: impl AsRef<str>) -> Result<Self, ConfigError> {
+        self.with_header("authorization", format!("Bearer {}", key.as_ref().trim()))
+    }
+
+    /// Sends this header there, and nowhere else. A key replaces the request's own, as with
+    /// [`bearer_auth`](Self::bearer_auth).
+    ///
+    /// # Errors
+    ///
+    /// If it is not a valid header.
+    pub fn with_header(mut self, name: &str, value: impl AsRef<str>) -> Result<Self, ConfigError> {
+        let header =
+            HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.as_ref().trim()).ok());
+        let (name, mut value) = header.ok_or_else(|| {
+            ConfigError::new(format!("a fallback's header {name:?} is not valid"))
+        })?;
+        value.set_sensitive(true);
+        self.headers.insert(name, value);
+        Ok(self)
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        let in_query = self.endpoint.iter().flat_map(secrets::parameters).map(|(name, _)| name);
+        self.headers.keys().map(HeaderName::as_str).chain(in_query).any(secrets::is_credential)
+    }
+
+    /// Whether `other` names the same model, endpoint and headers.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.model, &self.endpoint, &self.headers)
+            == (&other.model, &other.endpoint, &other.headers)
+    }
+}
+
+impl From<&str> for Target {
+    fn from(model: &str) -> Self {
+        Self::model(model)
+    }
+}
+
+impl From<String> for Target {
+    fn from(model: String) -> Self {
+        Self::model(model)
+    }
+}
+
+/// The model and the host, and never a credential.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = [self.model.as_deref(), self.endpoint.as_ref().and_then(Uri::host)];
+        match names {
+            [None, None] if self.has_key() => f.write_str("another key"),
+            [None, None] => f.write_str("the original target"),
+            _ => f.write_str(&names.into_iter().flatten().collect::<Vec<_>>().join(" at ")),
+        }
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Target").field(&self.to_string()).finish()
+    }
+}
