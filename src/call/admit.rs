@@ -1,22 +1,27 @@
 //! Where and when a call's next attempt goes, under `Health`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use super::Call;
 use crate::{
+    base::duration::after,
     hook::{CallEvent, pause},
     model::{ModelRequest, Outcome},
-    route::{Admission, Cause, Claim, Permit, Sign},
+    route::{Admission, Cause, Claim, Evidence, Permit},
 };
+
+/// How often a call that waits says so.
+const REMINDER: Duration = Duration::from_secs(5);
 
 impl Call {
     /// The permit of a first attempt that may go at once to the call's own target.
     pub(super) fn admit_at_once(&mut self) -> Result<Option<Permit>, ()> {
         let Some((health, rules)) = &self.resolved.health else { return Ok(None) };
-        let permit = health.gate(&self.state.request).enter(rules, self.turn, Claim::Usual);
-        permit.map(Some).map_err(drop)
+        let target = health.target(&self.state.request);
+        let claim = if self.route.has_fallbacks() { Claim::HasChoice } else { Claim::NoChoice };
+        target.try_start(rules, self.seniority, 0, claim).map(Some).map_err(drop)
     }
 
     /// Waits out `backoff`, and then for a target that admits the call. It moves there.
@@ -27,30 +32,43 @@ impl Call {
             return None;
         };
         let others = self.route.others(Cause::Health, &self.state.request).into_iter();
-        let (targets, gates): (Vec<_>, Vec<_>) =
-            others.map(|(target, request)| (target, health.gate(&request))).unzip();
-        let gates = [health.gate(&self.state.request)].into_iter().chain(gates);
+        let (places, others): (Vec<_>, Vec<_>) =
+            others.map(|(place, request)| (place, health.target(&request))).unzip();
         pause(Duration::ZERO).await;
 
-        let mut admission =
-            Admission::new(rules, self.turn, gates, backoff, resolved.chain.limits.max_wait);
+        let (max_wait, now) = (resolved.chain.limits.max_wait, Instant::now());
+        let not_before = self.route.back_off(after(now, backoff));
+        let owed = places.iter().map(|place| self.route.backoff_ends(*place).unwrap_or(now));
+        let mut allowed = max_wait.saturating_sub(self.waited);
+        // Half of the time that the call has left is kept for its attempts.
+        allowed = allowed.min(self.state.time_left().saturating_sub(not_before - now) / 2);
+        let admission = Admission {
+            rules,
+            call: self.seniority,
+            attempts: self.state.history().attempts(),
+            targets: [health.target(&self.state.request)].into_iter().chain(others).collect(),
+            not_before: [not_before].into_iter().chain(owed).collect(),
+            not_after: after(not_before, allowed),
+            max_wait,
+            woken: Arc::default(),
+        };
         let mut told = Instant::now();
         let (place, permit) = loop {
-            let reason = match admission.try_enter(self.state.longest_wait()) {
+            let wait = match admission.try_start() {
                 Ok(admitted) => break admitted,
-                Err(reason) => reason,
+                Err(wait) => wait,
             };
-            let is_new = std::mem::replace(&mut self.waits_for, reason) != reason;
-            if let Some(reason) = reason.filter(|_| is_new || told.elapsed().as_secs() >= 2) {
+            let is_new = std::mem::replace(&mut self.waits_for, wait.reason) != wait.reason;
+            if let Some(reason) = wait.reason.filter(|_| is_new || told.elapsed() >= REMINDER) {
                 told = Instant::now();
                 tracing::debug!(reason, "waiting for admission");
                 self.state.tell(|call, target| CallEvent::Waiting { call, target, reason });
             }
-            admission.changed().await;
+            admission.sleep(wait).await;
         };
-        self.waits_for = None;
+        (self.waits_for, self.waited) = (None, self.waited + not_before.elapsed());
         if let Some(place) = place.checked_sub(1) {
-            self.move_to(targets[place], Cause::Health);
+            self.move_to(places[place], Cause::Health);
         }
         Some(permit)
     }
@@ -58,13 +76,13 @@ impl Call {
     /// Tells `Health` how the open attempt ended.
     pub(super) fn learn_from(&mut self, outcome: &Outcome) {
         let Some(permit) = self.open.as_mut().and_then(|open| open.permit.take()) else { return };
-        self.learn(Some(permit), Sign::of(outcome, &self.state.request), &self.state.request);
+        self.learn(Some(permit), Evidence::of(outcome, &self.state.request), &self.state.request);
     }
 
     /// Tells `Health` what an attempt showed.
-    pub(super) fn learn(&self, permit: Option<Permit>, sign: Sign, request: &ModelRequest) {
+    pub(super) fn learn(&self, permit: Option<Permit>, evidence: Evidence, request: &ModelRequest) {
         let Some((permit, (_, rules))) = permit.zip(self.resolved.health.as_ref()) else { return };
-        let Some((reason, length)) = permit.settle(sign, rules) else { return };
+        let Some((reason, length)) = permit.settle(evidence, rules) else { return };
         let target = &*request.target_name();
         tracing::warn!(target, reason, ?length, "holding a target");
         self.state.tell(|call, _| CallEvent::Held { call, target, reason, length });

@@ -18,7 +18,7 @@ use crate::{
     base::duration::NEVER,
     hook::{CallEvent, Report},
     model::{ModelRequest, read::Progress},
-    route::{self, Cause, Claim, Sign},
+    route::{self, Cause, Claim, Evidence},
 };
 
 /// How often a call that was denied a hedge asks again.
@@ -80,8 +80,11 @@ impl Call {
         let (resolved, health) = (self.resolved.clone(), self.resolved.health.clone());
         let budget = &resolved.setup.hedges;
         loop {
-            let is_free =
-                self.open.iter().flat_map(|open| &open.permit).any(|permit| permit.gate.is_held());
+            let is_free = self
+                .open
+                .iter()
+                .flat_map(|open| &open.permit)
+                .any(|permit| permit.target.is_held());
             let mut client = self.client.clone_box();
             if (is_free || budget.has_one())
                 && poll_fn(|cx| client.poll_ready(cx)).await.is_ok()
@@ -89,7 +92,7 @@ impl Call {
             {
                 let admitted = choices.iter().find_map(|(target, request)| {
                     let enter = |(health, rules): &(route::Health, _)| {
-                        health.gate(request).enter(rules, self.turn, Claim::Spare)
+                        health.target(request).try_start(rules, self.seniority, 0, Claim::Spare)
                     };
                     Some((*target, request.clone(), health.as_ref().map(enter).transpose().ok()?))
                 });
@@ -129,8 +132,9 @@ impl Call {
         let Some(hedge) = self.hedge.take() else { return };
         let outcome = failed.as_ref().and_then(Progress::failure);
         self.state.abandon(hedge.attempt.ticket, &outcome.map_or(OVERTAKEN, report));
-        let sign = outcome.map_or(Sign::Nothing, |outcome| Sign::of(outcome, &hedge.request));
-        self.learn(hedge.attempt.permit, sign, &hedge.request);
+        let evidence =
+            outcome.map_or(Evidence::Nothing, |outcome| Evidence::of(outcome, &hedge.request));
+        self.learn(hedge.attempt.permit, evidence, &hedge.request);
         self.state.set_target(ModelRequest::target_name);
     }
 
@@ -140,8 +144,8 @@ impl Call {
         if let Some(OpenAttempt { ticket, permit }) = self.open.replace(hedge.attempt) {
             self.state.abandon(ticket, first);
             let elsewhere = self.state.request.endpoint() != hedge.request.endpoint();
-            let sign = if elsewhere { Sign::Failing } else { Sign::Nothing };
-            self.learn(permit, sign, &self.state.request);
+            let evidence = if elsewhere { Evidence::Overtaken } else { Evidence::Nothing };
+            self.learn(permit, evidence, &self.state.request);
         }
         if let Some(target) = hedge.target {
             self.move_to(target, Cause::Hedge);

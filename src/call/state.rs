@@ -1,8 +1,11 @@
 //! All that a model call knows.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use tokio::time::Instant;
@@ -16,7 +19,7 @@ use crate::{
         Deadline, ModelError, ModelRequest, ModelResponse,
         read::{Erased, naming},
     },
-    route::{Cause, Permit, Route},
+    route::{Cause, Permit, Route, Seniority},
 };
 
 /// One model call. It outlives the release of a live answer.
@@ -31,8 +34,9 @@ pub(super) struct Call {
     pub(super) hedge: Option<Box<Hedge>>,
     /// The id of the background job that is running for it.
     pub(super) job: Option<String>,
-    /// Its place in any queue: when it began, and a number of its own.
-    pub(super) turn: (Instant, u64),
+    pub(super) seniority: Seniority,
+    /// How long it has waited for admission, over all its attempts and targets.
+    pub(super) waited: Duration,
     /// Why it is waiting for admission.
     pub(super) waits_for: Option<&'static str>,
     pub(super) span: Span,
@@ -88,7 +92,8 @@ impl Call {
             open: None,
             hedge: None,
             job: None,
-            turn: (started, number),
+            seniority: (started, number),
+            waited: Duration::ZERO,
             waits_for: None,
             span,
         }

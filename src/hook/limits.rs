@@ -27,8 +27,11 @@ impl Limits {
     };
 
     pub(super) fn longest_wait(&self, elapsed: Duration) -> Duration {
-        let last_start = self.retry_for.min(self.call_timeout.saturating_sub(MILLISECOND));
-        self.max_wait.min(last_start.saturating_sub(elapsed))
+        self.max_wait.min(self.time_left(elapsed))
+    }
+
+    pub(super) fn time_left(&self, elapsed: Duration) -> Duration {
+        self.retry_for.min(self.call_timeout.saturating_sub(MILLISECOND)).saturating_sub(elapsed)
     }
 
     /// Allows a retry. The budget comes last, so that only a retry that happens is paid for.

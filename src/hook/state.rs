@@ -119,9 +119,9 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         self.chain.limits.allow(attempts, self.started.elapsed(), Duration::ZERO).is_ok()
     }
 
-    /// The longest wait that the limits on time still allow.
-    pub(crate) fn longest_wait(&self) -> Duration {
-        self.chain.limits.longest_wait(self.started.elapsed())
+    /// How long the limits on time still allow an attempt to start.
+    pub(crate) fn time_left(&self) -> Duration {
+        self.chain.limits.time_left(self.started.elapsed())
     }
 
     pub(crate) fn history(&self) -> &History {

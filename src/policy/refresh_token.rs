@@ -1,12 +1,16 @@
 use std::{
     fmt,
+    panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use http::{HeaderName, HeaderValue, Uri, header::AUTHORIZATION};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::ModelAttempt;
 use crate::{
@@ -55,7 +59,6 @@ where
         header: AUTHORIZATION,
         fetch: Arc::new(move || fetch().boxed()),
         latest: Arc::default(),
-        fetching: Arc::default(),
     })
 }
 
@@ -66,15 +69,17 @@ pub struct RefreshToken {
     header: HeaderName,
     fetch: Arc<dyn Fn() -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync>,
     latest: Arc<Mutex<Latest>>,
-    fetching: Arc<tokio::sync::Mutex<()>>,
 }
 
-#[derive(Clone, Default)]
+/// Whoever needs it drives it, so it goes on when the call that began it is parked or dropped.
+type Fetch = Shared<BoxFuture<'static, Result<HeaderValue, String>>>;
+
+#[derive(Default)]
 struct Latest {
-    fetches: u64,
     token: Option<HeaderValue>,
     fetched_at: Option<Instant>,
-    failure: Option<String>,
+    /// The fetch that is under way, and when it began.
+    fetch: Option<(Fetch, Instant)>,
 }
 
 impl RefreshToken {
@@ -95,29 +100,38 @@ impl RefreshToken {
         refused: Option<&HeaderValue>,
         began: Instant,
     ) -> Result<HeaderValue, String> {
-        let seen = lock(&self.latest).fetches;
-        let _only_one = self.fetching.lock().await;
-        let mut latest = lock(&self.latest).clone();
-        let is_stale = latest.fetched_at < Some(began) || latest.token.as_ref() == refused;
-        if latest.fetches == seen && is_stale {
-            let fetched = self.fetch_header().await;
-            latest.fetches += 1;
-            latest.failure = fetched.as_ref().err().map(ToString::to_string);
-            if let Ok(token) = fetched {
-                (latest.token, latest.fetched_at) = (Some(token), Some(Instant::now()));
+        let fetch = {
+            let mut latest = lock(&self.latest);
+            let is_new = latest.fetched_at >= Some(began) && latest.token.as_ref() != refused;
+            if let Some(token) = latest.token.clone().filter(|_| is_new) {
+                return Ok(token);
             }
-            lock(&self.latest).clone_from(&latest);
+            latest.fetch.take_if(|(_, since)| since.elapsed() >= TIMEOUT);
+            latest.fetch.get_or_insert_with(|| (self.start_fetch(), Instant::now())).0.clone()
+        };
+        let fetched = fetch.clone().await;
+        let mut latest = lock(&self.latest);
+        if latest.fetch.take_if(|(current, _)| current.ptr_eq(&fetch)).is_some()
+            && let Ok(token) = &fetched
+        {
+            (latest.token, latest.fetched_at) = (Some(token.clone()), Some(Instant::now()));
         }
-        let newer = latest.token.filter(|token| Some(token) != refused);
-        newer.ok_or(latest.failure.unwrap_or_else(|| "the new one is the same".into()))
+        let newer = fetched.as_ref().ok().or(latest.token.as_ref()).filter(|t| Some(*t) != refused);
+        newer.cloned().ok_or(fetched.err().unwrap_or_else(|| "the new one is the same".into()))
     }
 
-    async fn fetch_header(&self) -> Result<HeaderValue, BoxError> {
-        let token = tokio::time::timeout(TIMEOUT, (self.fetch)()).await??;
-        let scheme = if self.header == AUTHORIZATION { "Bearer " } else { "" };
-        let mut value = HeaderValue::try_from(format!("{scheme}{}", token.trim()))?;
-        value.set_sensitive(true);
-        Ok(value)
+    fn start_fetch(&self) -> Fetch {
+        let (fetch, is_bearer) = (self.fetch.clone(), self.header == AUTHORIZATION);
+        let header = async move {
+            // A panic would otherwise reach every call that shares the fetch.
+            let token = AssertUnwindSafe(async { fetch().await }).catch_unwind();
+            let token = timeout(TIMEOUT, token).await?.map_err(|_| "the fetch panicked")??;
+            let scheme = if is_bearer { "Bearer " } else { "" };
+            let mut value = HeaderValue::try_from(format!("{scheme}{}", token.trim()))?;
+            value.set_sensitive(true);
+            Ok::<_, BoxError>(value)
+        };
+        header.map(|header| header.map_err(|error| error.to_string())).boxed().shared()
     }
 }
 

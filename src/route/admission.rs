@@ -2,90 +2,130 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
-use super::health::{Claim, Closed, Gate, Permit, Rules, Seat, Waiter};
+use super::health::{Blocked, Claim, Obstacle, Permit, Rules, Seniority, TargetRef};
 use crate::base::duration::after;
 
-/// How often a call that waits says so.
-const REMINDER: Duration = Duration::from_secs(5);
+/// A call looks again at least this often, since the one that should wake it may not be polled.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(25);
 
-/// Waits at the gates of a call's targets. Dropping it leaves every queue.
+/// Waits for one of a call's targets. Dropping it leaves every queue.
 pub(crate) struct Admission<'a> {
-    rules: &'a Rules,
-    waiter: Waiter,
+    pub(crate) rules: &'a Rules,
+    pub(crate) call: Seniority,
+    pub(crate) attempts: u32,
     /// The target where the call is comes first.
-    gates: Vec<(Gate, Seat)>,
-    /// The end of the backoff, which is owed only to that target.
-    not_before: Instant,
-    max_wait: Duration,
-    look_again: Instant,
+    pub(crate) targets: Vec<TargetRef>,
+    /// The end of the backoff that the call owes to each.
+    pub(crate) not_before: Vec<Instant>,
+    /// When the call has waited enough, unless its queue has moved within `max_wait`.
+    pub(crate) not_after: Instant,
+    pub(crate) max_wait: Duration,
+    pub(crate) woken: Arc<Notify>,
 }
 
-impl<'a> Admission<'a> {
-    pub(crate) fn new(
-        rules: &'a Rules,
-        turn: (Instant, u64),
-        gates: impl Iterator<Item = Gate>,
-        backoff: Duration,
-        max_wait: Duration,
-    ) -> Self {
-        let (waiter, now) = (Waiter { turn, woken: Arc::default() }, Instant::now());
-        let gates = gates.map(|gate| (gate.clone(), gate.seat(&waiter))).collect();
-        Self { rules, waiter, gates, not_before: after(now, backoff), max_wait, look_again: now }
-    }
+/// Why a call waits, and when it should look again. One that is only backing off has no reason.
+pub(crate) struct Wait {
+    pub(crate) reason: Option<&'static str>,
+    until: Instant,
+}
 
-    /// The place in the list of a target that admits the call, or else why it waits. A call that
-    /// is only backing off has no reason. It does not sit out a hold that is over `longest_wait`.
-    pub(crate) fn try_enter(
-        &mut self,
-        longest_wait: Duration,
-    ) -> Result<(usize, Permit), Option<&'static str>> {
+/// A target that has let the call start, by its place in the list.
+type Admitted = (usize, Permit);
+
+impl Admission<'_> {
+    pub(crate) fn try_start(&self) -> Result<Admitted, Wait> {
         let now = Instant::now();
-        let backing_off = now < self.not_before;
-        let stays = backing_off && !self.gates[0].0.is_held();
-        let mut look_again = if backing_off { self.not_before } else { now + REMINDER };
-        let mut refusals: Vec<(usize, Closed)> = Vec::new();
-        for (place, (gate, seat)) in self.gates.iter().enumerate() {
-            // A ceiling is no reason to change the model, but another key will do.
-            let outranked = refusals.iter().any(|(earlier, closed)| {
-                closed.by_choice && !self.gates[*earlier].0.differs_by_key_alone(gate)
+        if now < self.not_before[0] {
+            let may_leave = self.targets[0].is_held();
+            return self.try_each(Claim::HasChoice, |_| may_leave).map_err(|blocks| {
+                let until = blocks.iter().map(|(_, blocked)| self.next_look(blocked, now));
+                Wait { reason: None, until: until.fold(self.not_before[0], Instant::min) }
             });
-            if stays || outranked || backing_off && place == 0 {
-                seat.step_aside();
-                continue;
-            }
-            // It queues before it asks, so that no wake-up can fall between the two.
-            seat.queue();
-            match gate.enter(self.rules, self.waiter.turn, Claim::Usual) {
-                Ok(permit) => return Ok((place, permit)),
-                Err(closed) => refusals.push((place, closed)),
-            }
         }
-        let overdue_at = |(_, closed): &(usize, Closed)| match closed.held_until {
-            Some(until) if until - now > longest_wait => now,
-            _ => after(
-                self.not_before.max(closed.last_success.unwrap_or(self.not_before)),
-                self.max_wait,
-            ),
+        let holds = match self.try_each(Claim::HasChoice, |_| true) {
+            Ok(admitted) => return Ok(admitted),
+            Err(blocks) => blocks,
         };
-        let overdue = refusals.iter().map(overdue_at).max().filter(|_| !backing_off);
-        if overdue.is_some_and(|overdue| overdue <= now) {
-            match self.gates[0].0.enter(self.rules, self.waiter.turn, Claim::Overdue) {
-                Ok(permit) => return Ok((0, permit)),
-                Err(closed) => refusals[0].1 = closed,
+        // No target is open, so holds do not count. Still, any wait is better than a spent key.
+        let is_usable = |(_, blocked): &(usize, Blocked)| blocked.obstacle != Obstacle::SpentKey;
+        let mut usable: Vec<_> = holds.iter().filter(|b| is_usable(b)).map(|b| b.0).collect();
+        usable.extend(usable.is_empty().then_some(0));
+        let mut blocks = match self.try_each(Claim::NoChoice, |place| usable.contains(&place)) {
+            Ok(admitted) => return Ok(admitted),
+            Err(blocks) => blocks,
+        };
+        let overdue = blocks.iter().map(|(_, blocked)| self.overdue_at(blocked, now)).max();
+        if let Some((place, first)) = blocks.first_mut().filter(|_| overdue <= Some(now)) {
+            match self.targets[*place].try_start(self.rules, self.call, 0, Claim::Overdue) {
+                Ok(permit) => return Ok((*place, permit)),
+                Err(blocked) => *first = blocked,
             }
         }
-        let timers = refusals.iter().filter_map(|(_, closed)| closed.look_again);
-        look_again = timers.chain(overdue.filter(|at| *at > now)).fold(look_again, Instant::min);
-        self.look_again = look_again;
+        let looks = blocks.iter().map(|(_, blocked)| self.next_look(blocked, now));
+        let until =
+            looks.chain(overdue.filter(|at| *at > now)).fold(now + LONGEST_SLEEP, Instant::min);
         // A target that is well and at its ceiling is the one that the call is really waiting for.
-        let cause = refusals.iter().find(|(_, closed)| closed.by_choice).or(refusals.first());
-        Err(cause.filter(|_| !backing_off).map(|(_, closed)| closed.reason))
+        let cause = blocks.iter().find(|(_, b)| b.obstacle == Obstacle::Ceiling).or(blocks.first());
+        Err(Wait { reason: cause.map(|(_, blocked)| blocked.reason), until })
     }
 
     /// Waits until the answer may be another.
-    pub(crate) async fn changed(&self) {
-        let _ = timeout_at(self.look_again, self.waiter.woken.notified()).await;
+    pub(crate) async fn sleep(&self, wait: Wait) {
+        let _ = timeout_at(wait.until, self.woken.notified()).await;
+    }
+
+    /// Asks the targets that are `wanted` in order, and queues at those alone.
+    fn try_each(
+        &self,
+        claim: Claim,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<Admitted, Vec<(usize, Blocked)>> {
+        let mut blocks: Vec<(usize, Blocked)> = Vec::new();
+        for (place, target) in self.targets.iter().enumerate() {
+            // A ceiling is no reason to change the model, but another key will do.
+            let outranked = blocks.iter().any(|(earlier, blocked)| {
+                blocked.obstacle == Obstacle::Ceiling
+                    && !self.targets[*earlier].differs_by_key_alone(target)
+            });
+            // It queues before it asks, so that no wake-up can fall between the two.
+            let asks = wanted(place) && !outranked && self.not_before[place] <= Instant::now();
+            target.watch(self.call, &self.woken, asks);
+            match asks.then(|| target.try_start(self.rules, self.call, self.attempts, claim)) {
+                Some(Ok(permit)) => return Ok((place, permit)),
+                Some(Err(blocked)) => blocks.push((place, blocked)),
+                None => {}
+            }
+        }
+        Err(blocks)
+    }
+
+    fn overdue_at(&self, blocked: &Blocked, now: Instant) -> Instant {
+        let Obstacle::Pace(moved) = blocked.obstacle else { return self.not_after };
+        let overdue =
+            moved.map_or(self.not_after, |at| after(at, self.max_wait).max(self.not_after));
+        // It does not begin a wait that it cannot sit out.
+        if blocked.until > Some(overdue) { now } else { overdue }
+    }
+
+    fn next_look(&self, blocked: &Blocked, now: Instant) -> Instant {
+        match (blocked.until, blocked.is_behind) {
+            (Some(until), false) => until,
+            (until, _) => {
+                let sleep = (now - self.not_before[0]).clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+                until.unwrap_or(now).max(now + sleep)
+            }
+        }
+    }
+}
+
+impl Drop for Admission<'_> {
+    fn drop(&mut self) {
+        self.targets.iter().for_each(|target| target.unwatch(self.call));
     }
 }

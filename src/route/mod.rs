@@ -11,6 +11,6 @@ pub use self::health::{Health, TargetHealth};
 pub(crate) use self::{
     admission::Admission,
     budget::HedgeBudget,
-    health::{Claim, Permit, Rules, Sign},
+    health::{Claim, Evidence, Permit, Rules, Seniority},
     moves::{Cause, Route},
 };

@@ -2,6 +2,8 @@
 
 use std::{mem, sync::Arc};
 
+use tokio::time::Instant;
+
 use super::{
     aim::{HeaderEdit, aim},
     rules,
@@ -61,11 +63,12 @@ struct Entry {
     /// What the call had spent here when it left.
     stalls: u8,
     counts: Vec<Count>,
+    backoff_ends: Option<Instant>,
 }
 
 impl Entry {
     fn new(target: Arc<Target>) -> Self {
-        Self { target, given_up: false, stalls: 0, counts: Vec::new() }
+        Self { target, given_up: false, stalls: 0, counts: Vec::new(), backoff_ends: None }
     }
 }
 
@@ -105,6 +108,10 @@ impl Route {
         self.moved = Some(Arc::new(moved));
     }
 
+    pub(crate) fn has_fallbacks(&self) -> bool {
+        !self.targets.is_empty()
+    }
+
     /// Whether it has all of `targets`.
     pub(crate) fn has(&self, targets: &[Arc<Target>]) -> bool {
         targets.iter().all(|target| self.targets.iter().any(|e| Arc::ptr_eq(&e.target, target)))
@@ -112,6 +119,16 @@ impl Route {
 
     pub(crate) fn stalls(&self) -> u8 {
         self.stalls
+    }
+
+    /// Owes the current target a backoff `until` then, or any longer one that the call left unserved.
+    pub(crate) fn back_off(&mut self, until: Instant) -> Instant {
+        let Some(entry) = self.targets.get_mut(self.current) else { return until };
+        *entry.backoff_ends.insert(entry.backoff_ends.map_or(until, |owed| owed.max(until)))
+    }
+
+    pub(crate) fn backoff_ends(&self, place: usize) -> Option<Instant> {
+        self.targets.get(place)?.backoff_ends
     }
 
     pub(crate) fn note_stall(&mut self) {

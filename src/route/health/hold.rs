@@ -1,17 +1,17 @@
-//! A hold, and the way back from it: one probe, and then twice as many for each success.
+//! A hold steers calls to other targets. The way back is one probe, and two more for each success.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::base::duration::after;
+use super::outage::Run;
 
 /// Successes after which a target is open again.
 const PROVEN: u32 = 8;
 /// With fewer successes than this, one failure renews the hold.
 const ON_TRIAL: u32 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
     /// Holds the endpoint and model. The others hold one key there.
     Failing,
@@ -49,12 +49,27 @@ struct Held {
     successes: u32,
 }
 
-/// What a hold has against an attempt.
-pub(super) struct Bar {
-    pub(super) cause: Cause,
-    /// When the hold ends. It is past if the attempt only waits for a probe.
-    pub(super) until: Instant,
-    pub(super) look_again: Instant,
+/// The latest outcomes at an endpoint.
+#[derive(Default)]
+pub(super) struct Outcomes {
+    /// A bit for each of the last 20, set for a failure.
+    failures: u32,
+    count: u32,
+    run: Run,
+}
+
+impl Outcomes {
+    /// Returns whether the endpoint should be held.
+    pub(super) fn add(&mut self, failed_call: Option<u64>) -> bool {
+        self.failures = (self.failures << 1 | u32::from(failed_call.is_some())) % (1 << 20);
+        self.count = (self.count + 1).min(20);
+        match failed_call {
+            Some(call) => self.run.add(call),
+            None => self.run = Run::default(),
+        }
+        let most_fail = self.count >= 10 && self.failures.count_ones() * 2 > self.count;
+        if self.run.length >= 5 { self.run.has_several_calls } else { most_fail }
+    }
 }
 
 impl Hold {
@@ -67,8 +82,7 @@ impl Hold {
         self.held.as_ref().is_some_and(|held| held.successes < ON_TRIAL)
     }
 
-    pub(super) fn begin(&mut self, cause: Cause, now: Instant, length: Duration) {
-        let until = after(now, length);
+    pub(super) fn begin(&mut self, cause: Cause, now: Instant, until: Instant) {
         (self.epoch, self.level) = (self.epoch.wrapping_add(1), self.level.saturating_add(1));
         self.held =
             Some(Held { cause, until, lapses: None, places: 1, last_start: now, successes: 0 });
@@ -76,47 +90,60 @@ impl Hold {
 
     /// Takes on another replica's hold, if it goes beyond this one. Returns whether it is new.
     #[cfg(feature = "redis")]
-    pub(super) fn adopt(&mut self, cause: Cause, now: Instant, length: Duration) -> bool {
-        // Our own hold comes back a little longer than it left.
-        const ROUND_TRIP: Duration = Duration::from_millis(100);
-        const LEASE: Duration = Duration::from_secs(2);
-        let is_new = self.held.as_ref().is_none_or(|held| now + length > held.until + ROUND_TRIP);
-        if is_new {
-            self.begin(cause, now, length);
+    pub(super) fn learn(&mut self, cause: Cause, now: Instant, until: Instant) -> bool {
+        let own = self.held.as_ref().filter(|held| held.lapses.is_none());
+        if until <= own.map_or(now, |held| held.until.max(now)) {
+            return false;
         }
-        if let Some(held) = self.held.as_mut().filter(|held| is_new || held.lapses.is_some()) {
-            held.lapses = Some(now + LEASE);
+        let is_new = own.is_some() || !self.is_running(now);
+        if is_new {
+            self.begin(cause, now, until);
+        }
+        if let Some(held) = &mut self.held {
+            (held.until, held.lapses) = (until, Some(now + Duration::from_secs(3)));
         }
         is_new
     }
 
-    pub(super) fn lift(&mut self) {
-        *self = Self { epoch: self.epoch.wrapping_add(1), level: 0, held: None };
+    /// Returns the cause that it had.
+    pub(super) fn lift(&mut self) -> Option<Cause> {
+        (self.epoch, self.level) = (self.epoch.wrapping_add(1), 0);
+        self.held.take().map(|held| held.cause)
     }
 
-    /// A probe that says nothing for `patience` gives up its place.
-    pub(super) fn bar(&mut self, now: Instant, patience: Duration) -> Option<Bar> {
+    pub(super) fn is_running(&self, now: Instant) -> bool {
+        self.held.as_ref().is_some_and(|held| now < held.until)
+    }
+
+    /// Why calls should stay away, and until when. A probe that is silent for `timeout` gives way.
+    pub(super) fn objection(
+        &mut self,
+        now: Instant,
+        timeout: Duration,
+    ) -> Option<(Cause, Instant)> {
         let held = self.held.as_mut()?;
         let end = held.lapses.map_or(held.until, |lapses| lapses.min(held.until));
         if now < end {
-            return Some(Bar { cause: held.cause, until: held.until, look_again: end });
+            return Some((held.cause, end));
         }
         held.until = end;
         // A refusal comes quickly, so a limit has passed if its probe hears none.
         let is_limit = held.cause == Cause::Limited;
-        let freed = held.last_start + if is_limit { Duration::from_millis(250) } else { patience };
-        if held.places == 0 && now < freed {
-            return Some(Bar { cause: held.cause, until: end, look_again: freed });
-        } else if held.places == 0 && is_limit {
-            self.held = None;
+        let freed = held.last_start + if is_limit { Duration::from_millis(250) } else { timeout };
+        match held.places {
+            0 if now < freed => return Some((held.cause, freed)),
+            0 if is_limit => self.held = None,
+            0 => held.places = 1,
+            _ => {}
         }
         None
     }
 
     /// Returns whether the attempt is the probe.
     pub(super) fn start(&mut self, now: Instant) -> bool {
-        let Some(held) = self.held.as_mut().filter(|held| now >= held.until) else { return false };
-        (held.places, held.last_start) = (held.places.saturating_sub(1), now);
+        let has_place = |held: &&mut Held| now >= held.until && held.places > 0;
+        let Some(held) = self.held.as_mut().filter(has_place) else { return false };
+        (held.places, held.last_start) = (held.places - 1, now);
         held.successes == 0
     }
 
@@ -133,7 +160,6 @@ impl Hold {
         let cut_short = (now < held.until).then_some(held.cause);
         (held.until, held.places) = (held.until.min(now), held.places + 2);
         held.successes += 1;
-        // After a rate limit, pacing is the way back.
         if held.successes >= PROVEN || held.cause == Cause::Limited {
             self.held = None;
         }

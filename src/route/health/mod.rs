@@ -1,14 +1,16 @@
 //! What calls have learnt about their targets.
 
-mod gate;
+mod endpoint;
+mod evidence;
 mod hold;
-mod line;
+mod outage;
 mod pace;
 mod permit;
+mod queue;
 #[cfg(feature = "redis")]
 mod replicas;
 mod room;
-mod sign;
+mod target;
 mod view;
 
 use std::{
@@ -19,20 +21,20 @@ use std::{
 };
 
 pub use self::view::TargetHealth;
-pub(crate) use self::{
-    gate::{Claim, Seat, Waiter},
-    line::{Closed, Gate, Rules},
-    permit::Permit,
-    sign::Sign,
-};
 use self::{
-    line::{Line, Outbox},
+    endpoint::{Endpoint, Outbox},
     room::make_room,
+};
+pub(crate) use self::{
+    evidence::Evidence,
+    permit::Permit,
+    queue::Seniority,
+    target::{Blocked, Claim, Obstacle, Rules, TargetRef},
 };
 use crate::{base::lock, model::ModelRequest};
 
 const SHARDS: usize = 16;
-const LINES_IN_A_SHARD: usize = 32;
+const ENDPOINTS_IN_A_SHARD: usize = 32;
 
 /// Lets calls learn from each other: they stay away from a target that is down, and slow down for
 /// one that limits them.
@@ -51,14 +53,14 @@ const LINES_IN_A_SHARD: usize = 32;
 /// let model = ModelRetryLayer::new().with_health(health.clone()).layer(client);
 ///
 /// model.oneshot(request).await?.into_reply().await?;
-/// assert!(health.targets()[0].pace.is_some());
+/// assert_eq!(health.targets()[0].in_flight, 0);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct Health(Arc<Table>);
 
 struct Table {
-    shards: [Mutex<BTreeMap<u64, Arc<Line>>>; SHARDS],
+    shards: [Mutex<BTreeMap<u64, Arc<Endpoint>>>; SHARDS],
     /// Has been fed the secret.
     hasher: DefaultHasher,
     replicas: Outbox,
@@ -79,22 +81,24 @@ impl Health {
     /// The targets that were used lately, by name.
     pub fn targets(&self) -> Vec<TargetHealth> {
         let shards = self.0.shards.iter();
-        let lines: Vec<_> = shards.flat_map(|shard| lock(shard).clone().into_values()).collect();
-        let mut targets: Vec<_> = lines.iter().flat_map(|line| line.describe()).collect();
+        let endpoints: Vec<_> =
+            shards.flat_map(|shard| lock(shard).clone().into_values()).collect();
+        let mut targets: Vec<_> =
+            endpoints.iter().flat_map(|endpoint| endpoint.describe()).collect();
         targets.sort_by(|a, b| (&a.name, a.key).cmp(&(&b.name, b.key)));
         targets
     }
 
     /// Ends a target's holds and its pacing, as after a top-up.
     pub fn lift(&self, target: &TargetHealth) {
-        self.line(target.line).lift(target.key);
+        self.endpoint(target.endpoint).lift(target.key);
     }
 
-    /// The place of the target that `request` is aimed at.
-    pub(crate) fn gate(&self, request: &ModelRequest) -> Gate {
-        let line = self.line(self.hash(request.endpoint()));
-        line.name.get_or_init(|| request.target_name());
-        Gate { line, key: self.hash(request.account()) }
+    /// The target that `request` is aimed at.
+    pub(crate) fn target(&self, request: &ModelRequest) -> TargetRef {
+        let endpoint = self.endpoint(self.hash(request.endpoint()));
+        endpoint.name.get_or_init(|| request.target_name());
+        TargetRef { endpoint, key: self.hash(request.account()) }
     }
 
     fn hash(&self, value: impl Hash) -> u64 {
@@ -103,15 +107,15 @@ impl Health {
         hasher.finish()
     }
 
-    fn line(&self, id: u64) -> Arc<Line> {
+    fn endpoint(&self, id: u64) -> Arc<Endpoint> {
         let mut shard = lock(&self.0.shards[id as usize % SHARDS]);
-        if let Some(line) = shard.get(&id) {
-            return line.clone();
+        if let Some(endpoint) = shard.get(&id) {
+            return endpoint.clone();
         }
-        make_room(&mut shard, LINES_IN_A_SHARD, |line| {
-            (Arc::strong_count(line) == 1).then(|| line.worth())
+        make_room(&mut shard, ENDPOINTS_IN_A_SHARD, |endpoint| {
+            (Arc::strong_count(endpoint) == 1).then(|| endpoint.worth())
         });
-        shard.entry(id).or_insert(Arc::new(Line::new(id, self.0.replicas.clone()))).clone()
+        shard.entry(id).or_insert(Arc::new(Endpoint::new(id, self.0.replicas.clone()))).clone()
     }
 }
 

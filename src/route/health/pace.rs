@@ -4,10 +4,12 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
+use super::queue::GRACE;
+
 const SECOND: Duration = Duration::from_secs(1);
 const REMEMBERED: Duration = Duration::from_secs(10);
-const CUT: f64 = 0.7;
-const GROWTH: f64 = 1.02;
+/// After this many accepted attempts in a row, the limit seems to be far off.
+const CLEAR: u32 = 20;
 const SLOWEST: f64 = 1.0 / 60.0;
 const FASTEST: f64 = 1e6;
 
@@ -21,16 +23,19 @@ impl Spacing {
     }
 
     pub(super) fn start(&mut self, now: Instant, interval: Duration) {
-        // Timers are a millisecond coarse, which must not slow a high rate.
-        let due = self.0.filter(|due| *due <= now && now - *due <= Duration::from_millis(2));
+        // A call that is woken a little late must not slow a high rate.
+        let due = self.0.filter(|due| *due <= now && now - *due <= GRACE);
         self.0 = Some(due.unwrap_or(now) + interval);
     }
 }
 
 #[derive(Default)]
 pub(super) struct Pace {
-    /// Attempts that were not refused, a second at a time.
+    /// Accepted attempts, a second at a time.
     accepted: VecDeque<(Instant, u32)>,
+    /// A bit for each of the latest 16 attempts since the rate was set. A refusal's is 1.
+    refusals: u16,
+    seen: u32,
     paced: Option<Paced>,
 }
 
@@ -38,16 +43,13 @@ struct Paced {
     /// Attempts a second.
     rate: f64,
     spacing: Spacing,
+    /// When the rate was set. An attempt from before says nothing about it.
+    since: Instant,
     /// When a call last had to wait for it.
     wanted: Instant,
-    /// An attempt has succeeded since the last cut.
+    /// An attempt has been accepted at this rate.
     tested: bool,
-}
-
-impl Paced {
-    fn interval(&self) -> Duration {
-        SECOND.div_f64(self.rate)
-    }
+    accepted_in_a_row: u32,
 }
 
 impl Pace {
@@ -61,51 +63,68 @@ impl Pace {
         let next = paced.spacing.next(now);
         if next.is_some() || calls_wait {
             paced.wanted = paced.wanted.max(now);
-        } else if now > paced.wanted + (paced.interval() * 4).max(SECOND * 5) {
+        } else if now > paced.wanted + SECOND.mul_f64((4.0 / paced.rate).max(5.0)) {
             self.paced = None;
         }
         next
     }
 
     pub(super) fn start(&mut self, now: Instant) {
+        if let Some(paced) = self.paced.as_mut().filter(|p| p.spacing.next(now).is_none()) {
+            paced.spacing.start(now, SECOND.div_f64(paced.rate));
+        }
+    }
+
+    pub(super) fn accept(&mut self, began: Instant, now: Instant, calls_wait: bool) {
+        self.accepted.retain(|(since, _)| now - *since < REMEMBERED);
         match self.accepted.back_mut() {
-            Some((since, count)) if now - *since < SECOND => *count = count.saturating_add(1),
-            _ => {
-                self.accepted.retain(|(since, _)| now - *since < REMEMBERED);
-                self.accepted.push_back((now, 1));
-            }
+            Some((since, count)) if began - *since < SECOND => *count = count.saturating_add(1),
+            _ => self.accepted.push_back((began, 1)),
         }
-        if let Some(paced) = &mut self.paced {
-            paced.spacing.start(now, paced.interval());
-        }
-    }
-
-    pub(super) fn succeed(&mut self, now: Instant, calls_wait: bool) {
-        let Some(paced) = &mut self.paced else { return };
-        paced.tested = true;
+        (self.refusals, self.seen) = (self.refusals << 1, (self.seen + 1).min(16));
+        let Some(paced) = self.paced.as_mut().filter(|paced| began >= paced.since) else { return };
         if calls_wait || now < paced.wanted + SECOND {
-            paced.rate = (paced.rate * GROWTH).min(FASTEST);
+            (paced.tested, paced.accepted_in_a_row) =
+                (true, CLEAR.min(paced.accepted_in_a_row + 1));
+            let growth = if paced.accepted_in_a_row == CLEAR { 1.15 } else { 1.015 };
+            paced.rate = (paced.rate * growth).min(FASTEST);
         }
     }
 
-    pub(super) fn refuse(&mut self) {
-        if let Some((_, count)) = self.accepted.iter_mut().rfind(|(_, count)| *count > 0) {
-            *count -= 1;
+    /// Older attempts that are `undecided` count as accepted. If this sets the rate, no attempt
+    /// starts for the length of the server's `hint`.
+    pub(super) fn refuse(&mut self, began: Instant, undecided: u32, hint: Duration, now: Instant) {
+        match &mut self.paced {
+            Some(paced) if began < paced.since => return,
+            Some(paced) if paced.tested => paced.accepted_in_a_row = 0,
+            _ => {}
         }
-    }
-
-    /// For the first refusal of a round, whose hold lasts `until`.
-    pub(super) fn cut(&mut self, now: Instant, until: Instant) {
-        let span = self.accepted.front().map_or(SECOND, |(since, _)| (now - *since).max(SECOND));
-        let count: f64 = self.accepted.iter().map(|(_, count)| f64::from(*count)).sum();
-        let recent = count / span.as_secs_f64();
-        let rate = match &self.paced {
-            None => CUT * recent.max(1.0),
-            // A pace that never ran was not what the server refused.
-            Some(paced) if !paced.tested => paced.rate,
-            Some(paced) => CUT * paced.rate.min(2.0 * recent.max(0.1)),
+        (self.refusals, self.seen) = (self.refusals << 1 | 1, (self.seen + 1).min(16));
+        let (refused, seen) = (self.refusals.count_ones(), self.seen + undecided);
+        // A real limit gets to two in three, since retries add to the load. Random refusals do not.
+        let enough = if self.paced.is_some() {
+            seen.div_ceil(4).max(3)
+        } else {
+            (seen * 2).div_ceil(3).max(6)
         };
-        let (rate, spacing) = (rate.clamp(SLOWEST, FASTEST), Spacing::default());
-        self.paced = Some(Paced { rate, spacing, wanted: until, tested: false });
+        if refused < enough {
+            return;
+        }
+        self.accepted.retain(|(since, _)| now - *since < REMEMBERED);
+        let span = self.accepted.front().map_or(SECOND, |(since, _)| (now - *since).max(SECOND));
+        let count = self.accepted.iter().fold(undecided, |sum, (_, n)| sum.saturating_add(*n));
+        let recent = f64::from(count) / span.as_secs_f64();
+        let (rate, accepted_in_a_row) = match &self.paced {
+            // With nothing to go by, it grows fast.
+            None => ((0.9 * recent).max(2.0), if count < 3 { CLEAR } else { 0 }),
+            // A rate at which nothing was accepted is not what the server refuses.
+            Some(paced) if !paced.tested => (paced.rate, paced.accepted_in_a_row),
+            Some(paced) => (0.8 * recent.clamp(paced.rate / 2.0, paced.rate), 0),
+        };
+        let (rate, wanted) = (rate.clamp(SLOWEST, FASTEST), now + hint);
+        let spacing = Spacing(Some(wanted));
+        self.paced =
+            Some(Paced { rate, spacing, since: now, wanted, tested: false, accepted_in_a_row });
+        (self.refusals, self.seen) = (0, 0);
     }
 }

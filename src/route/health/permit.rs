@@ -1,13 +1,13 @@
-//! An attempt that was admitted, and what its outcome does to its target.
+//! An attempt that has started, and what its outcome does to its target.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::{
-    Gate, Sign,
-    hold::Cause,
-    line::{Record, Rules, State},
+    Evidence, Rules, TargetRef,
+    endpoint::State,
+    hold::{Cause, Outcomes},
 };
 use crate::base::lock;
 
@@ -18,102 +18,110 @@ const SPENT: Duration = Duration::from_secs(300);
 
 /// Dropping it frees the attempt's place, and blames nobody.
 pub(crate) struct Permit {
-    pub(crate) gate: Gate,
+    pub(crate) target: TargetRef,
     pub(crate) is_probe: bool,
-    call: u64,
-    /// Those of the endpoint's hold and of the key's, when the attempt began.
-    epochs: [u32; 2],
-    has_output: bool,
+    pub(super) call: u64,
+    pub(super) attempt: (Instant, u64),
+    /// The endpoint's hold and the key's, when the attempt began: the epoch, and whether it ran.
+    pub(super) holds: [(u32, bool); 2],
+    pub(super) has_output: bool,
 }
 
 impl Permit {
-    pub(super) fn new(gate: Gate, call: u64, epochs: [u32; 2], is_probe: bool) -> Self {
-        Self { gate, is_probe, call, epochs, has_output: false }
-    }
-
     /// Counts the attempt as a success for now, since an answer may go on for minutes.
     pub(crate) fn note_output(&mut self) {
         if std::mem::replace(&mut self.has_output, true) {
             return;
         }
-        let Gate { line, key } = &self.gate;
-        let (mut state, now) = (lock(&line.state), Instant::now());
-        let (endpoint, lane) = state.lane(*key, now);
-        let was_held = endpoint.state().is_some();
-        lane.last_success = Some(now);
-        if lane.hold.epoch == self.epochs[1] {
-            lane.pace.succeed(now, !lane.queue.is_empty());
-            lane.hold.level = 0;
-        }
-        for (hold, epoch) in [endpoint, &mut lane.hold].into_iter().zip(self.epochs) {
+        let TargetRef { endpoint, key: id } = &self.target;
+        let (mut state, now) = (lock(&endpoint.state), Instant::now());
+        state.accept(self.attempt, now);
+        let (shared, key) = state.key(*id, now);
+        key.hold.level *= u32::from(key.hold.epoch != self.holds[1].0);
+        for (hold, (epoch, _)) in [shared, &mut key.hold].into_iter().zip(self.holds) {
             if let Some(cause) = (hold.epoch == epoch).then(|| hold.succeed(now)).flatten() {
-                line.publish(*key, cause, Duration::ZERO);
+                endpoint.publish(*id, cause, now);
             }
         }
-        state.wake_first(*key, was_held);
     }
 
     /// Returns the reason and the length of a hold that this begins.
-    pub(crate) fn settle(mut self, sign: Sign, rules: &Rules) -> Option<(&'static str, Duration)> {
-        if matches!(sign, Sign::Well) {
+    pub(crate) fn settle(
+        mut self,
+        evidence: Evidence,
+        rules: &Rules,
+    ) -> Option<(&'static str, Duration)> {
+        if matches!(evidence, Evidence::Well) {
             self.note_output();
         }
-        let Gate { line, key } = &self.gate;
-        let (mut state, now) = (lock(&line.state), Instant::now());
-        let (endpoint, lane) = state.lane(*key, now);
-        let current = [endpoint.epoch == self.epochs[0], lane.hold.epoch == self.epochs[1]];
-        if matches!(sign, Sign::Limited(_)) {
-            lane.pace.refuse();
+        let TargetRef { endpoint, key: id } = &self.target;
+        let (mut state, now) = (lock(&endpoint.state), Instant::now());
+        if !self.has_output && matches!(evidence, Evidence::Failing | Evidence::Limited(_)) {
+            self.count_refusal(&mut state, evidence, now);
         }
+        let (shared, key) = state.key(*id, now);
+        // An attempt from before a hold, or in spite of one, does not lengthen it.
+        let has_say =
+            [self.holds[0] == (shared.epoch, false), self.holds[1] == (key.hold.epoch, false)];
         let hint = |hint: Option<Duration>| hint.filter(|hint| !hint.is_zero());
-        let (cause, length) = match (sign, current) {
-            (Sign::Well, [true, _]) => {
-                endpoint.level *= u32::from(endpoint.state().is_some());
-                state.record.add(None);
+        let (cause, length) = match (evidence, has_say) {
+            (Evidence::Well, _) if self.holds[0].0 == shared.epoch => {
+                shared.level *= u32::from(shared.state().is_some());
+                state.outcomes.add(None);
                 return None;
             }
-            (Sign::Failing, [true, _]) => {
-                let (on_trial, length) =
-                    (endpoint.is_on_trial(), rules.backoff.delay(endpoint.level));
-                (state.record.add(Some(self.call)) || on_trial)
+            (Evidence::Failing | Evidence::Overtaken, [true, _]) => {
+                let (on_trial, length) = (shared.is_on_trial(), rules.backoff.delay(shared.level));
+                (state.outcomes.add(Some(self.call)) || on_trial)
                     .then_some((Cause::Failing, length))?
             }
-            (Sign::Limited(wait), [_, true]) => {
-                (Cause::Limited, hint(wait).unwrap_or(rules.backoff.delay(lane.hold.level) / 4))
+            (Evidence::Limited(wait), [_, true]) => {
+                (Cause::Limited, hint(wait).unwrap_or(rules.backoff.delay(key.hold.level) / 4))
             }
-            (Sign::Spent(wait), [_, true]) => (Cause::Spent, hint(wait).unwrap_or(SPENT)),
+            (Evidence::Spent(wait), [_, true]) => (Cause::Spent, hint(wait).unwrap_or(SPENT)),
             _ => return None,
         };
         let length = length.min(LONGEST_HOLD);
         if cause == Cause::Failing {
-            state.record = Record::default();
-            state.hold.begin(cause, now, length);
+            state.outcomes = Outcomes::default();
+            state.hold.begin(cause, now, now + length);
         } else {
-            let (_, lane) = state.lane(*key, now);
-            lane.hold.begin(cause, now, length);
-            if cause == Cause::Limited {
-                lane.pace.cut(now, now + length);
-            }
+            state.key(*id, now).1.hold.begin(cause, now, now + length);
         }
         state.wake_all();
-        line.publish(*key, cause, length);
+        endpoint.publish(*id, cause, now + length);
         Some((cause.as_str(), length))
+    }
+
+    /// Counts towards what makes calls wait: an outage, or a pace.
+    fn count_refusal(&self, state: &mut State, evidence: Evidence, now: Instant) {
+        let (began, id) = (self.attempt.0, self.target.key);
+        state.undecided.remove(&self.attempt);
+        state.refusal_time = now - began;
+        state.accept_by_age(now);
+        let mut older = state.undecided.range(..=(began, u64::MAX)).take(256);
+        if let Evidence::Limited(hint) = evidence {
+            let older = older.filter(|(_, key)| **key == id).count() as u32;
+            let hint = hint.unwrap_or_default().min(LONGEST_HOLD);
+            state.key(id, now).1.pace.refuse(began, older, hint, now);
+        } else {
+            state.outage.fail(self.call, older.next().is_some(), now);
+        }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = lock(&self.gate.line.state);
-        let State { hold: endpoint, lanes, .. } = &mut *state;
-        // A lane is never forgotten while an attempt is in flight.
-        let Some(lane) = lanes.get_mut(&self.gate.key) else { return };
-        let was_held = endpoint.state().is_some();
-        lane.in_flight -= 1;
-        for (hold, epoch) in [endpoint, &mut lane.hold].into_iter().zip(self.epochs) {
-            if hold.epoch == epoch && !self.has_output {
+        let mut state = lock(&self.target.endpoint.state);
+        state.undecided.remove(&self.attempt);
+        // A key is never forgotten while an attempt is in flight.
+        let (shared, key) = state.key(self.target.key, Instant::now());
+        key.in_flight -= 1;
+        for (hold, seen) in [shared, &mut key.hold].into_iter().zip(self.holds) {
+            if seen == (hold.epoch, false) && !self.has_output {
                 hold.give_back();
             }
         }
-        state.wake_first(self.gate.key, was_held);
+        key.queue.wake_first();
     }
 }

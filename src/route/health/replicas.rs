@@ -1,6 +1,7 @@
 //! Shares holds through Redis or Valkey, in a task of its own.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -8,12 +9,17 @@ use std::{
 use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection};
 use tokio::{runtime::Handle, sync::mpsc, time::Instant};
 
-use super::{Health, Table, hold::Cause, line::News, permit::LONGEST_HOLD};
+use super::{Health, Table, hold::Cause, permit::LONGEST_HOLD};
 use crate::base::{lock, setting::ConfigError};
 
 const TICK: Duration = Duration::from_millis(250);
-const TIMEOUT: Option<Duration> = Some(Duration::from_secs(1));
+const TIMEOUT: Duration = Duration::from_secs(1);
+const MOST_HOLDS: usize = 256;
+
 const CAUSES: [Cause; 3] = [Cause::Failing, Cause::Limited, Cause::Spent];
+
+/// An endpoint, a key there, and the cause.
+type HoldId = (u64, u64, Cause);
 
 /// Writes the holds in `ARGV`, and returns all that still run, each with its milliseconds left.
 /// They are a sorted set, scored by their end on the store's clock, so no two clocks need agree.
@@ -50,25 +56,23 @@ impl Health {
         if secret.trim().is_empty() {
             return Err(ConfigError::new("the secret that replicas share is blank"));
         }
-        let (sender, outbox) = mpsc::channel(256);
+        let (sender, outbox) = mpsc::channel(MOST_HOLDS);
         let health = Self::keyed(secret.trim(), Some(sender));
         let set = format!("tower-retry-hook:holds:{:016x}", health.hash("set"));
         runtime.spawn(share(Arc::downgrade(&health.0), Store { client, set, link: None }, outbox));
         Ok(health)
     }
 
-    fn hear(&self, member: &[u8], milliseconds: i64) -> Option<()> {
-        let mut fields = str::from_utf8(member).ok()?.split(':');
-        let mut field = || u64::from_str_radix(fields.next()?, 16).ok();
-        let (line, key, cause) = (field()?, field()?, *CAUSES.get(field()? as usize)?);
-        let length = Duration::from_millis(milliseconds.try_into().ok()?).min(LONGEST_HOLD);
-        let (line, now) = (self.line(line), Instant::now());
-        let mut state = lock(&line.state);
+    fn learn(&self, (endpoint, key, cause): HoldId, until: Instant) {
+        let (endpoint, now) = (self.endpoint(endpoint), Instant::now());
+        let mut state = lock(&endpoint.state);
         let hold = match cause {
             Cause::Failing => &mut state.hold,
-            _ => &mut state.lane(key, now).1.hold,
+            _ => &mut state.key(key, now).1.hold,
         };
-        hold.adopt(cause, now, length).then(|| state.wake_all())
+        if hold.learn(cause, now, until) {
+            state.wake_all();
+        }
     }
 }
 
@@ -79,38 +83,64 @@ struct Store {
 }
 
 impl Store {
-    async fn exchange(&mut self, news: &[(Instant, News)]) -> RedisResult<Vec<(Vec<u8>, i64)>> {
+    /// Each hold comes with its end.
+    async fn exchange(
+        &mut self,
+        news: &[(HoldId, Instant)],
+    ) -> RedisResult<Vec<(HoldId, Instant)>> {
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(TIMEOUT)
-            .set_response_timeout(TIMEOUT);
+            .set_connection_timeout(Some(TIMEOUT * 5))
+            .set_response_timeout(Some(TIMEOUT));
         let mut link = match self.link.take() {
             Some(link) => link,
             None => self.client.get_multiplexed_async_connection_with_config(&config).await?,
         };
-        let mut command = redis::cmd("EVAL");
+        let (mut command, sent) = (redis::cmd("EVAL"), Instant::now());
         command.arg(EXCHANGE).arg(1).arg(&self.set);
-        for (since, News { line, key, cause, length }) in news {
-            let left = length.saturating_sub(since.elapsed()).as_millis() as u64;
-            command.arg(format!("{line:x}:{key:x}:{}", *cause as u8)).arg(left);
+        for ((endpoint, key, cause), until) in news {
+            command.arg(format!("{endpoint:x}:{key:x}:{}", *cause as u8));
+            command.arg((*until - sent).as_millis() as u64);
         }
-        let holds = command.query_async(&mut link).await?;
+        let holds: Vec<(Vec<u8>, i64)> = command.query_async(&mut link).await?;
         self.link = Some(link);
-        Ok(holds)
+        let read = |(member, left): (Vec<u8>, i64)| {
+            let mut fields = str::from_utf8(&member).ok()?.split(':');
+            let mut field = || u64::from_str_radix(fields.next()?, 16).ok();
+            let id = (field()?, field()?, *CAUSES.get(field()? as usize)?);
+            Some((id, sent + Duration::from_millis(left.try_into().ok()?).min(LONGEST_HOLD)))
+        };
+        Ok(holds.into_iter().filter_map(read).collect())
     }
 }
 
-async fn share(table: Weak<Table>, mut store: Store, mut outbox: mpsc::Receiver<(Instant, News)>) {
-    let mut is_down = false;
+async fn share(
+    table: Weak<Table>,
+    mut store: Store,
+    mut outbox: mpsc::Receiver<(HoldId, Instant)>,
+) {
+    let (mut own, mut is_down) = (BTreeMap::new(), false);
     while let Some(health) = table.upgrade().map(Health) {
-        let news: Vec<_> = (0..outbox.len()).map_while(|_| outbox.try_recv().ok()).collect();
+        let mut news: Vec<_> = (0..outbox.len()).map_while(|_| outbox.try_recv().ok()).collect();
+        own.retain(|_, until| Instant::now() < *until + TIMEOUT);
+        own.extend(news.iter().copied());
+        while own.len() > MOST_HOLDS {
+            own.pop_last();
+        }
+        // The store may have restarted, with nothing in it.
+        if is_down {
+            news = own.clone().into_iter().collect();
+        }
         let heard = store.exchange(&news).await;
         match (&heard, std::mem::replace(&mut is_down, heard.is_err())) {
             (Err(error), false) => tracing::warn!(%error, "the store of shared holds is down"),
             (Ok(_), true) => tracing::info!("the store of shared holds is back"),
             _ => {}
         }
-        for (member, milliseconds) in heard.unwrap_or_default() {
-            health.hear(&member, milliseconds);
+        for (id, until) in heard.unwrap_or_default() {
+            // Our own hold comes back longer, by the time that it took to reach the store.
+            if own.get(&id).is_none_or(|own| until > *own + TIMEOUT) {
+                health.learn(id, until);
+            }
         }
         drop(health);
         tokio::time::sleep(TICK).await;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 /// Whether an entry has a hold or a pace to remember, and when it was last used.
-pub(super) type Worth = (bool, Instant);
+pub(super) type Worth = (bool, Option<Instant>);
 
 /// Forgets the entries of least worth once there are `most`. One that is in use has none given, and
 /// stays.

@@ -18,5 +18,5 @@ pub struct TargetHealth {
     pub in_flight: u32,
     /// Calls that wait for it.
     pub waiting: usize,
-    pub(super) line: u64,
+    pub(super) endpoint: u64,
 }

@@ -46,6 +46,8 @@ pub(crate) struct Failure {
     pub(crate) never_fits: bool,
     /// The request provably never reached the server.
     pub(crate) unsent: bool,
+    /// This process has run out of something, such as file descriptors.
+    pub(crate) is_local: bool,
 }
 
 impl Failure {
@@ -60,6 +62,7 @@ impl Failure {
             model_gone: false,
             never_fits: false,
             unsent: false,
+            is_local: false,
         }
     }
 

@@ -10,6 +10,13 @@ use super::{ErrorKind, Failure};
 const BAD_CERTIFICATE: &[&str] = &["invalid peer certificate", "certificate verify failed"];
 const BAD_REQUEST: &[&str] =
     &["invalid URL", "client error (User", "builder error", "unsupported scheme"];
+const LOCAL: &[&str] = &[
+    "Too many open files",
+    "No file descriptors available",
+    "Cannot allocate memory",
+    "No buffer space available",
+    "assign requested address",
+];
 /// Each is the whole text of one cause. A server's words may stand inside any other.
 const UNSENT: &[&str] = &[
     "client error (Connect)",
@@ -53,5 +60,5 @@ pub(crate) fn transport(error: &(dyn Error + 'static), in_body: bool) -> Failure
     let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
     let refused = io_errors.any(|io| io.kind() == io::ErrorKind::ConnectionRefused);
     let unsent = refused || texts.iter().any(|text| UNSENT.contains(&text.as_str()));
-    Failure { unsent: unsent && !in_body, ..Failure::new(kind, message) }
+    Failure { unsent: unsent && !in_body, is_local: says(LOCAL), ..Failure::new(kind, message) }
 }

@@ -7,23 +7,25 @@ use crate::{
 
 /// What an attempt shows about its target.
 #[derive(Clone, Copy)]
-pub(crate) enum Sign {
+pub(crate) enum Evidence {
     Well,
     Failing,
+    /// A hedge elsewhere was quicker, which is a reason to steer and none to wait.
+    Overtaken,
     /// With the server's hint.
     Limited(Option<Duration>),
     Spent(Option<Duration>),
-    /// The fault is the request's or the caller's.
+    /// The fault is the request's, the caller's or our own.
     Nothing,
 }
 
-impl Sign {
+impl Evidence {
     /// A refused key counts only if it is configured: a caller's own is the caller's affair.
     pub(crate) fn of(outcome: &Outcome, request: &ModelRequest) -> Self {
         let error = outcome.as_ref().map_or_else(Some, |response| response.error());
         let Some(failure) = error.map(|error| &error.0.failure) else { return Self::Well };
         match failure.kind {
-            _ if failure.never_fits => Self::Nothing,
+            _ if failure.never_fits || failure.is_local => Self::Nothing,
             ErrorKind::Quota => Self::Spent(failure.wait),
             ErrorKind::Auth if request.has_configured_key() => Self::Spent(None),
             _ if failure.should_retry == Some(false) => Self::Nothing,

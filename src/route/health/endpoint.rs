@@ -1,0 +1,161 @@
+//! One model at one endpoint, and the keys that are used there.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Notify, mpsc},
+    time::Instant,
+};
+
+use super::{
+    hold::{Cause, Hold, Outcomes},
+    outage::Outage,
+    pace::{Pace, Spacing},
+    queue::{Queue, Seniority},
+    room::{Worth, make_room},
+    view::TargetHealth,
+};
+use crate::base::lock;
+
+const KEYS_AT_AN_ENDPOINT: usize = 256;
+/// No attempt is accepted for its age alone before this.
+const QUICKEST_ACCEPTANCE: Duration = Duration::from_millis(250);
+
+/// Holds for other replicas to hear of, each with its end: by endpoint, key and cause.
+pub(super) type Outbox = Option<mpsc::Sender<((u64, u64, Cause), Instant)>>;
+
+pub(super) struct Endpoint {
+    id: u64,
+    /// Unset while it is known only from another replica.
+    pub(super) name: OnceLock<String>,
+    pub(super) state: Mutex<State>,
+    replicas: Outbox,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) hold: Hold,
+    pub(super) outcomes: Outcomes,
+    pub(super) outage: Outage,
+    pub(super) keys: BTreeMap<u64, Key>,
+    /// The key of each attempt that is neither accepted nor refused, by its start and its number.
+    pub(super) undecided: BTreeMap<(Instant, u64), u64>,
+    pub(super) attempts: u64,
+    /// How long the latest refusal took.
+    pub(super) refusal_time: Duration,
+    /// The calls that wait for this endpoint, or are backing off.
+    pub(super) waiters: BTreeMap<Seniority, Arc<Notify>>,
+}
+
+#[derive(Default)]
+pub(super) struct Key {
+    pub(super) hold: Hold,
+    pub(super) pace: Pace,
+    pub(super) ceiling: Spacing,
+    pub(super) in_flight: u32,
+    pub(super) queue: Queue,
+    pub(super) last_accepted: Option<Instant>,
+    used: Option<Instant>,
+}
+
+impl State {
+    /// The endpoint's hold, and the key.
+    pub(super) fn key(&mut self, id: u64, now: Instant) -> (&mut Hold, &mut Key) {
+        if !self.keys.contains_key(&id) {
+            make_room(&mut self.keys, KEYS_AT_AN_ENDPOINT, |key| {
+                (key.in_flight == 0 && key.queue.len() == 0).then(|| key.worth())
+            });
+        }
+        let key = self.keys.entry(id).or_default();
+        key.used = Some(now);
+        (&mut self.hold, key)
+    }
+
+    /// Accepts the attempts that have outlived the refusals, and says when the next will have.
+    /// Refusals come quickly and answers slowly, so to wait for the answers would blame any target.
+    pub(super) fn accept_by_age(&mut self, now: Instant) -> Option<Instant> {
+        loop {
+            let attempt = *self.undecided.first_key_value()?.0;
+            let due = attempt.0 + (self.refusal_time * 2).max(QUICKEST_ACCEPTANCE);
+            if now < due {
+                return Some(due);
+            }
+            self.accept(attempt, now);
+        }
+    }
+
+    pub(super) fn accept(&mut self, attempt: (Instant, u64), now: Instant) {
+        let Some(id) = self.undecided.remove(&attempt) else { return };
+        let (_, key) = self.key(id, now);
+        key.last_accepted = Some(now);
+        key.pace.accept(attempt.0, now, key.queue.len() > 0);
+        if self.outage.end() {
+            self.wake_all();
+        }
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.waiters.values().for_each(|call| call.notify_one());
+    }
+}
+
+impl Key {
+    fn worth(&self) -> Worth {
+        (self.hold.state().is_some() || self.pace.rate().is_some(), self.used)
+    }
+}
+
+impl Endpoint {
+    pub(super) fn new(id: u64, replicas: Outbox) -> Self {
+        Self { id, name: OnceLock::new(), state: Mutex::default(), replicas }
+    }
+
+    pub(super) fn worth(&self) -> Worth {
+        let state = lock(&self.state);
+        let own = (state.hold.state().is_some(), None);
+        state.keys.values().map(Key::worth).fold(own, |a, b| (a.0 || b.0, a.1.max(b.1)))
+    }
+
+    /// If the outbox is full, the other replicas find out for themselves.
+    pub(super) fn publish(&self, key: u64, cause: Cause, until: Instant) {
+        let key = if cause == Cause::Failing { 0 } else { key };
+        if let Some(outbox) = &self.replicas {
+            let _ = outbox.try_send(((self.id, key, cause), until));
+        }
+    }
+
+    pub(super) fn lift(&self, id: u64) {
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        let (endpoint, key) = state.key(id, now);
+        for hold in [endpoint, &mut key.hold] {
+            hold.lift().into_iter().for_each(|cause| self.publish(id, cause, now));
+        }
+        key.pace = Pace::default();
+        (state.outcomes, state.outage) = Default::default();
+        state.wake_all();
+    }
+
+    pub(super) fn describe(&self) -> Vec<TargetHealth> {
+        let Some(name) = self.name.get() else { return Vec::new() };
+        let (state, now) = (lock(&self.state), Instant::now());
+        let describe = |(id, key): (&u64, &Key)| {
+            let holds = state.hold.state().into_iter().chain(key.hold.state());
+            let hold = holds.max_by_key(|(_, until)| *until);
+            TargetHealth {
+                name: name.clone(),
+                key: *id,
+                hold: hold.map(|(cause, _)| cause.as_str()),
+                held_for: hold.map_or(Duration::ZERO, |(_, until)| until - now),
+                pace: key.pace.rate(),
+                in_flight: key.in_flight,
+                waiting: key.queue.len(),
+                endpoint: self.id,
+            }
+        };
+        state.keys.iter().map(describe).collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! An endpoint that accepts nothing. Calls wait for it, and one at a time probes.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const FAILURES: u32 = 10;
+const FIRST_GAP: Duration = Duration::from_millis(500);
+const LONGEST_GAP: Duration = Duration::from_secs(2);
+/// An outage that no call has probed for this long is old news.
+const FORGOTTEN: Duration = Duration::from_secs(10);
+/// A call is this much later to the probe for each attempt that it has made. So the probe is the call
+/// that has failed least, and a request that always fails cannot keep the others waiting.
+const HANDICAP: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(super) struct Outage {
+    run: Run,
+    /// When the next probe is due, and the gap before it.
+    probe: Option<(Instant, Duration)>,
+}
+
+/// Failures in a row.
+#[derive(Default)]
+pub(super) struct Run {
+    pub(super) length: u32,
+    last_call: u64,
+    /// One call that fails again and again may have only itself to blame.
+    pub(super) has_several_calls: bool,
+}
+
+impl Run {
+    pub(super) fn add(&mut self, call: u64) {
+        self.has_several_calls |= self.length > 0 && call != self.last_call;
+        (self.length, self.last_call) = (self.length.saturating_add(1), call);
+    }
+}
+
+impl Outage {
+    /// An older attempt that is `undecided` may yet be accepted, and so break the run.
+    pub(super) fn fail(&mut self, call: u64, undecided: bool, now: Instant) {
+        self.run.add(call);
+        if self.run.length >= FAILURES && self.run.has_several_calls && !undecided {
+            self.probe.get_or_insert((now + FIRST_GAP, FIRST_GAP));
+        }
+    }
+
+    /// Returns whether there was one.
+    pub(super) fn end(&mut self) -> bool {
+        std::mem::take(self).probe.is_some()
+    }
+
+    /// While it lasts: when a call that has made `attempts` may probe.
+    pub(super) fn next_probe(&mut self, attempts: u32, now: Instant) -> Option<Instant> {
+        if now > self.probe?.0 + FORGOTTEN {
+            self.end();
+        }
+        Some(self.probe?.0 + HANDICAP * attempts.min(20))
+    }
+
+    /// Returns whether the attempt is a probe.
+    pub(super) fn start(&mut self, now: Instant) -> bool {
+        let Some((_, gap)) = self.probe.filter(|(due, _)| now >= *due) else { return false };
+        let gap = (gap * 2).min(LONGEST_GAP);
+        self.probe = Some((now + gap, gap));
+        true
+    }
+}
