@@ -241,7 +241,7 @@ async fn the_admin_listener_has_liveness_health_and_metrics_with_bounded_labels(
         read(client().get(format!("http://{admin}{path}").parse().unwrap()).await.unwrap()).await.0
     };
     assert_eq!(page("/live").await, "ok\n");
-    assert!(json_of(page("/targets").await.as_bytes())[0]["pace_per_second"].is_number());
+    assert!(json_of(page("/targets").await.as_bytes())[0]["held_for_seconds"].is_number());
     let metrics = page("/metrics").await;
     for line in [
         "retry_calls_in_flight 0",

@@ -1,7 +1,6 @@
-//! Holds, probes, key pools, pacing and ceilings.
+//! Holds, which steer calls, and key pools.
 
 use std::{
-    collections::HashSet,
     sync::Arc,
     sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed},
 };
@@ -127,17 +126,6 @@ async fn holds_double_and_one_call_probes_after_each() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_probe_succeeds_admissions_double_and_the_oldest_go_first() {
-    let fleet = Fleet::new(|seen| if seen.at < ms(300) { Turn::status(503) } else { healthy() });
-    let layer = Model::new().health(true).without_defaults().policy(policy::transient());
-    many(&layer.layer(fleet.clone()), 40, ms(0)).await;
-    let back: Vec<_> = fleet.seen().into_iter().filter(|seen| seen.at > ms(300)).collect();
-    let rounds: Vec<_> = back.chunk_by(|a, b| a.at == b.at).map(<[_]>::len).collect();
-    assert_eq!(rounds, [1, 2, 4, 8, 25]);
-    assert!(back.iter().map(|seen| seen.user.parse::<u32>().unwrap()).is_sorted());
-}
-
-#[tokio::test(start_paused = true)]
 async fn an_attempt_from_before_a_hold_does_not_lift_it() {
     let health = Health::new();
     let slow = |seen: &Seen| if seen.user == "0" { healthy() } else { Turn::status(503) };
@@ -177,34 +165,19 @@ async fn a_call_that_cannot_wait_out_a_hold_gets_the_providers_own_answer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_that_has_waited_max_wait_is_sent_anyway() {
-    let fleet = Fleet::new(|_| Turn::status(503));
-    let layer = Model::new().health(true).max_retries(0).max_backoff(secs(4)).max_wait(secs(10));
-    let (model, start) = (layer.layer(fleet.clone()), Instant::now());
-    for _ in 0..5 {
-        one(&model, chat()).await.unwrap_err();
-    }
-    let ends = futures::future::join_all((0..20).map(|_| one(&model, chat()))).await;
-    assert!(ends.iter().all(|end| end.as_ref().unwrap_err().kind() == ErrorKind::Overload));
-    assert_eq!((start.elapsed(), fleet.seen().len()), (secs(10), 25));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_hold_can_be_read_and_lifted() {
     let health = Health::new();
-    let provider = Provider::new([Turn::status(429).header("retry-after", "60"), healthy()]);
-    let model = Model::new().with_health(health.clone()).max_retries(0).layer(provider);
-    one(&model, chat().bearer_auth("sk-secret")).await.unwrap_err();
-    let start = Instant::now();
-    let lift = async {
-        sleep(secs(1)).await;
-        let target = health.targets().remove(0);
-        assert_eq!((target.held_for, target.waiting), (secs(59), 1));
-        assert!(!format!("{health:?}").contains("secret"));
-        health.lift(&target);
-    };
-    tokio::join!(one(&model, chat().bearer_auth("sk-secret")), lift).0.unwrap();
-    assert_eq!(start.elapsed(), ms(1100));
+    let fleet = Fleet::with_backup(|_| Turn::status(429).header("retry-after", "60"));
+    let (model, keyed) = (with_backup(&health).layer(fleet.clone()), chat().bearer_auth("secret"));
+    for _ in 0..2 {
+        one(&model, keyed.clone()).await.unwrap();
+    }
+    let target = health.targets().pop().unwrap();
+    assert!(target.held_for > secs(55) && fleet.at_primary().len() == 1, "{target:?}");
+    assert!(!format!("{health:?}").contains("secret"));
+    health.lift(&target);
+    one(&model, keyed).await.unwrap();
+    assert_eq!(fleet.at_primary().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -316,13 +289,18 @@ async fn a_pools_key_does_not_follow_a_request_that_an_edit_built_anew_at_its_fa
 
 #[tokio::test(start_paused = true)]
 async fn one_callers_limit_does_not_hold_another_callers_key() {
-    let limited = Turn::status(429).header("retry-after", "30");
-    let model = Model::new().health(true).max_retries(0).layer(Provider::new([limited, healthy()]));
-    one(&model, chat().bearer_auth("one")).await.unwrap_err();
-    timeout(ms(100), one(&model, chat().bearer_auth("two"))).await.unwrap().unwrap();
+    let fleet = Fleet::with_backup(|seen| match &*seen.key {
+        "Bearer one" => Turn::status(429).header("retry-after", "30"),
+        _ => healthy(),
+    });
+    let model = with_backup(&Health::new()).layer(fleet.clone());
     // What differs for each request is no part of a key.
     let again = chat().bearer_auth("one").with_header("idempotency-key", "7");
-    assert!(timeout(secs(20), one(&model, again)).await.is_err());
+    for request in [chat().bearer_auth("one"), chat().bearer_auth("two"), again] {
+        one(&model, request).await.unwrap();
+    }
+    let models: Vec<_> = fleet.seen().into_iter().map(|seen| seen.model).collect();
+    assert_eq!(models, ["test-model", "backup", "test-model", "backup"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -344,78 +322,6 @@ async fn a_call_comes_back_to_a_target_that_it_passed_over() {
     one(&with_backup(&Health::new()).layer(fleet.clone()), chat()).await.unwrap();
     let models: Vec<_> = fleet.seen().into_iter().map(|seen| seen.model).collect();
     assert_eq!(models, ["test-model", "backup", "test-model"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn pacing_finds_a_limit_and_lifts_itself_afterwards() {
-    for rate in [2, 10, 100] {
-        let (health, fleet) = (Health::new(), Fleet::new(bucket(rate.into())));
-        let model = Model::new().with_health(health.clone()).layer(fleet.clone());
-        let times = many(&model, 50 * rate, ms(100) / rate).await;
-        let (requests, slowest) = (fleet.seen().len() as u32, times.into_iter().max().unwrap());
-        assert!(requests <= 60 * rate && slowest < secs(61), "{rate}: {requests}, {slowest:?}");
-        assert!(health.targets()[0].pace.is_some());
-        many(&model, 3, secs(10)).await;
-        assert_eq!(health.targets()[0].pace, None);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_round_of_refusals_cuts_the_pace_once_to_seven_tenths() {
-    let health = Health::new();
-    let provider =
-        Provider::new([vec![healthy(); 20], vec![Turn::status(429).delay(ms(200))]].concat());
-    let model = Model::new().with_health(health.clone()).max_retries(0).layer(provider);
-    futures::future::join_all((0..30).map(|_| one(&model, chat()))).await;
-    // When the first refusal came, 29 attempts stood unrefused.
-    assert_eq!(health.targets()[0].pace, Some(0.7 * 29.0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn waiting_under_a_ceiling_is_no_attempt_and_no_stall() {
-    let fleet = Fleet::with_backup(|_| healthy());
-    let layer = Model::new().policy(policy::fallback(["backup"])).max_requests_per_minute(60);
-    many(&layer.stall_timeout(secs(2)).max_wait(secs(5)).layer(fleet.clone()), 50, ms(0)).await;
-    assert_eq!(fleet.at_primary(), (0..50).map(secs).collect::<Vec<_>>());
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_stream_keeps_its_place_under_max_concurrency_until_it_ends_or_is_dropped() {
-    let model = Model::new().max_concurrency(1).call_timeout(secs(500));
-    let model = model.layer(Provider::new([Turn::answer(TEXT).pace(ms(10))]));
-    let open = model.clone().oneshot(chat()).await.unwrap();
-    let late = one(&model, chat()).await.unwrap_err();
-    assert!(late.to_string().contains("`max_concurrency` is reached"), "{late}");
-    assert_eq!((late.kind(), late.history().attempts()), (ErrorKind::CallTimeout, 0));
-    drop(open);
-    let times = many(&model, 3, ms(0)).await;
-    assert_eq!(times, [times[0], times[0] * 2, times[0] * 3]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn observers_hear_of_a_hold_a_wait_and_a_probe_with_their_call_and_target() {
-    let (notes, mut status) = (Notes::new(), StatusWatch::new());
-    let noted = notes.clone();
-    let layer =
-        Model::new().health(true).max_retries(0).observe(status.observer()).observe(move |event| {
-            let name = format!("{event:?}").split(' ').next().unwrap().to_owned();
-            noted.push((name, event.call(), event.target().to_owned()));
-        });
-    let model =
-        layer.layer(Provider::new([Turn::status(429).header("retry-after", "1"), healthy()]));
-    one(&model, chat()).await.unwrap_err();
-    let (reply, shown) = tokio::join!(one(&model, chat()), status.changed());
-    assert_eq!((reply.is_ok(), &*shown.to_string()), (true, "⏳ waiting: the key is rate limited"));
-
-    let notes = notes.all();
-    let calls: Vec<Vec<_>> = notes
-        .chunk_by(|a, b| a.1 == b.1)
-        .map(|call| call.iter().map(|n| &*n.0).collect())
-        .collect();
-    assert_eq!(calls[0], ["AttemptStarted", "Held", "GaveUp", "Finished"]);
-    assert_eq!(calls[1], ["Waiting", "AttemptStarted", "Probing", "Receiving", "Finished"]);
-    let target = format!("test-model at {}", chat().uri().authority().unwrap());
-    assert_eq!(notes.iter().map(|n| &n.2).collect::<HashSet<_>>(), [&target].into());
 }
 
 #[tokio::test(start_paused = true)]

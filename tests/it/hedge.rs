@@ -104,7 +104,15 @@ async fn a_silent_target_is_held_and_its_calls_hedge_for_free() {
 #[tokio::test(start_paused = true)]
 async fn no_hedge_goes_into_a_paced_target_or_past_a_limit() {
     let slow = || healthy().delay(secs(2));
-    assert_eq!(ask(hedging().health(true), chat(), [Turn::status(429), slow()]).await.1, 2);
+    let health = Health::new();
+    let refusing =
+        Model::new().with_health(health.clone()).layer(Provider::new([Turn::status(429)]));
+    let _ = tokio::time::timeout(
+        ms(1),
+        futures::future::join_all((0..6).map(|_| one(&refusing, chat()))),
+    )
+    .await;
+    assert_eq!(ask(hedging().with_health(health), chat(), [slow()]).await.1, 1);
     assert_eq!(ask(hedging().max_concurrency(1), chat(), [slow()]).await.1, 1);
     assert_eq!(ask(hedging().max_attempts(1), chat(), [slow()]).await.1, 1);
 }

@@ -14,6 +14,7 @@ mod examples;
 mod fallback;
 mod gateway;
 mod health;
+mod health_waits;
 mod health_worlds;
 mod hedge;
 mod hook;

@@ -1,12 +1,12 @@
-//! Two gateways and a real Redis. Without a `redis-server` on the path, that test is skipped.
+//! Two gateways and a real Redis. Without a `redis-server` on the path, such tests are skipped.
 
 use std::{process::Stdio, time::Duration};
 
 use http_body_util::{BodyExt, Full};
 use redis::AsyncTypedCommands;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    net::TcpListener,
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
     process::{Child, Command},
     time::{sleep, timeout},
 };
@@ -29,17 +29,23 @@ async fn after(marker: &str, output: impl tokio::io::AsyncRead + Unpin + Send + 
     }
 }
 
-async fn redis_server() -> Option<(Child, String)> {
-    let port = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap().port();
+async fn free_port() -> String {
+    TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap().port().to_string()
+}
+
+async fn redis_server(args: &[&str]) -> Option<Child> {
     let mut command = Command::new("redis-server");
-    command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+    command.args(["--bind", "127.0.0.1", "--save", ""]).args(args);
     let mut server = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().ok()?;
     after("Ready to accept connections", server.stdout.take().unwrap()).await;
-    Some((server, format!("redis://127.0.0.1:{port}")))
+    Some(server)
 }
 
 async fn gateway(store: &str, upstream: &str) -> (Child, String) {
-    let mut command = example("gateway");
+    start(example("gateway"), store, upstream).await
+}
+
+async fn start(mut command: Command, store: &str, upstream: &str) -> (Child, String) {
     command.args([
         "--listen",
         "127.0.0.1:0",
@@ -66,9 +72,11 @@ async fn ask_through(gateway: &str, key: &str) {
 
 #[tokio::test]
 async fn a_limit_that_one_process_meets_keeps_another_away_and_the_stores_death_fails_no_call() {
-    let Some((mut store, url)) = redis_server().await else {
+    let port = free_port().await;
+    let Some(mut store) = redis_server(&["--port", &port]).await else {
         return eprintln!("skipped: no redis-server");
     };
+    let url = format!("redis://127.0.0.1:{port}");
     let provider = Provider::new([Turn::status(429).header("retry-after", "90"), healthy()]);
     let server = provider.clone().serve().await.unwrap();
     let (first, second) = (gateway(&url, server.url()).await, gateway(&url, server.url()).await);
@@ -100,6 +108,63 @@ async fn a_limit_that_one_process_meets_keeps_another_away_and_the_stores_death_
         ask_through(gateway, "Bearer sk-other").await;
         assert_eq!(last_model(), "test-model");
     }
+}
+
+#[tokio::test]
+async fn a_store_behind_tls_hears_of_a_hold_again_after_its_restart() {
+    let (port, issued) =
+        (free_port().await, rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+    let pem = format!("{}/redis-{port}.pem", env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(&pem, issued.cert.pem() + &issued.signing_key.serialize_pem()).unwrap();
+    let args = ["--port", "0", "--tls-port", &port, "--tls-auth-clients", "no"];
+    let args = [&args[..], &["--tls-cert-file", &pem, "--tls-key-file", &pem]].concat();
+    let Some(mut store) = redis_server(&args).await else {
+        return eprintln!("skipped: no redis-server");
+    };
+    let provider = Provider::new([Turn::status(429).header("retry-after", "90"), healthy()]);
+    let server = provider.clone().serve().await.unwrap();
+    let url = format!("rediss://localhost:{port}");
+    let gateway = async || {
+        let mut command = example("gateway");
+        command.env("SSL_CERT_FILE", &pem);
+        start(command, &url, server.url()).await
+    };
+    let first = gateway().await;
+    ask_through(&first.1, "Bearer sk-limited").await;
+    sleep(secs(1)).await;
+    store.kill().await.unwrap();
+    let (_store, second) = (redis_server(&args).await, gateway().await);
+    sleep(secs(2)).await;
+    ask_through(&second.1, "Bearer sk-limited").await;
+    assert_eq!(json_of(provider.requests().pop().unwrap().body())["model"], "backup");
+}
+
+#[tokio::test]
+async fn a_distant_store_does_not_lengthen_our_own_hold() {
+    let port = free_port().await;
+    let Some(_store) = redis_server(&["--port", &port]).await else {
+        return eprintln!("skipped: no redis-server");
+    };
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let health = Health::with_redis(&format!("redis://{}", relay.local_addr().unwrap()), "s");
+    tokio::spawn(async move {
+        let (mut from_us, mut to_us) = relay.accept().await?.0.into_split();
+        let store = TcpStream::connect(format!("127.0.0.1:{port}")).await?;
+        let (mut from_store, mut to_store) = store.into_split();
+        tokio::spawn(async move { tokio::io::copy(&mut from_store, &mut to_us).await });
+        let mut bytes = Vec::new();
+        while from_us.read_buf(&mut bytes).await? > 0 {
+            sleep(ms(300)).await;
+            to_store.write_all(&std::mem::take(&mut bytes)).await?;
+        }
+        std::io::Result::Ok(())
+    });
+    let health = health.unwrap();
+    let limited = Provider::new([Turn::status(429).header("retry-after", "90")]);
+    let model = Model::new().with_health(health.clone()).max_retries(0).layer(limited);
+    one(&model, chat()).await.unwrap_err();
+    sleep(secs(3)).await;
+    assert!(health.targets()[0].held_for <= secs(87), "{health:?}");
 }
 
 #[tokio::test(start_paused = true)]

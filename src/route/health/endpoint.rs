@@ -36,14 +36,22 @@ pub(super) struct Endpoint {
     replicas: Outbox,
 }
 
+/// One key at one endpoint.
+#[derive(Clone)]
+pub(crate) struct TargetRef {
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) key: u64,
+}
+
 #[derive(Default)]
 pub(super) struct State {
     pub(super) hold: Hold,
     pub(super) outcomes: Outcomes,
     pub(super) outage: Outage,
     pub(super) keys: BTreeMap<u64, Key>,
-    /// The key of each attempt that is neither accepted nor refused, by its start and its number.
-    pub(super) undecided: BTreeMap<(Instant, u64), u64>,
+    /// The attempts that are neither accepted nor refused, by start and number. Each has its key,
+    /// and how often that had been refused before.
+    pub(super) undecided: BTreeMap<(Instant, u64), (u64, u32)>,
     pub(super) attempts: u64,
     /// How long the latest refusal took.
     pub(super) refusal_time: Duration,
@@ -89,7 +97,7 @@ impl State {
     }
 
     pub(super) fn accept(&mut self, attempt: (Instant, u64), now: Instant) {
-        let Some(id) = self.undecided.remove(&attempt) else { return };
+        let Some((id, _)) = self.undecided.remove(&attempt) else { return };
         let (_, key) = self.key(id, now);
         key.last_accepted = Some(now);
         key.pace.accept(attempt.0, now, key.queue.len() > 0);

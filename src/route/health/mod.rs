@@ -10,6 +10,7 @@ mod queue;
 #[cfg(feature = "redis")]
 mod replicas;
 mod room;
+mod rules;
 mod target;
 mod view;
 
@@ -21,15 +22,17 @@ use std::{
 };
 
 pub use self::view::TargetHealth;
-use self::{
-    endpoint::{Endpoint, Outbox},
-    room::make_room,
-};
 pub(crate) use self::{
+    endpoint::TargetRef,
     evidence::Evidence,
     permit::Permit,
     queue::Seniority,
-    target::{Blocked, Claim, Obstacle, Rules, TargetRef},
+    rules::Rules,
+    target::{Blocked, Claim, Obstacle},
+};
+use self::{
+    endpoint::{Endpoint, Outbox},
+    room::make_room,
 };
 use crate::{base::lock, model::ModelRequest};
 

@@ -62,7 +62,8 @@ impl Outage {
     pub(super) fn start(&mut self, now: Instant) -> bool {
         let Some((_, gap)) = self.probe.filter(|(due, _)| now >= *due) else { return false };
         let gap = (gap * 2).min(LONGEST_GAP);
-        self.probe = Some((now + gap, gap));
+        // The jitter keeps probes out of step with a target that comes and goes.
+        self.probe = Some((now + gap.mul_f64(1.0 - fastrand::f64() / 2.0), gap));
         true
     }
 }

@@ -36,7 +36,16 @@ pub(super) struct Pace {
     /// A bit for each of the latest 16 attempts since the rate was set. A refusal's is 1.
     refusals: u16,
     seen: u32,
+    /// All refusals so far. It wraps.
+    pub(super) refused: u32,
     paced: Option<Paced>,
+}
+
+/// The older attempts that are neither accepted nor refused. They count as accepted.
+pub(super) struct Undecided {
+    pub(super) count: u32,
+    /// [`Pace::refused`] when the first of them began.
+    pub(super) refused_before: u32,
 }
 
 struct Paced {
@@ -84,23 +93,34 @@ impl Pace {
         (self.refusals, self.seen) = (self.refusals << 1, (self.seen + 1).min(16));
         let Some(paced) = self.paced.as_mut().filter(|paced| began >= paced.since) else { return };
         if calls_wait || now < paced.wanted + SECOND {
-            (paced.tested, paced.accepted_in_a_row) =
-                (true, CLEAR.min(paced.accepted_in_a_row + 1));
+            if !std::mem::replace(&mut paced.tested, true) {
+                (self.refusals, self.seen) = (0, 1);
+            }
+            paced.accepted_in_a_row = CLEAR.min(paced.accepted_in_a_row + 1);
             let growth = if paced.accepted_in_a_row == CLEAR { 1.15 } else { 1.015 };
             paced.rate = (paced.rate * growth).min(FASTEST);
         }
     }
 
-    /// Older attempts that are `undecided` count as accepted. If this sets the rate, no attempt
-    /// starts for the length of the server's `hint`.
-    pub(super) fn refuse(&mut self, began: Instant, undecided: u32, hint: Duration, now: Instant) {
+    /// If this sets the rate, no attempt starts for the length of the server's `hint`.
+    pub(super) fn refuse(
+        &mut self,
+        began: Instant,
+        older: Undecided,
+        hint: Duration,
+        now: Instant,
+    ) {
+        self.refused = self.refused.wrapping_add(1);
         match &mut self.paced {
             Some(paced) if began < paced.since => return,
             Some(paced) if paced.tested => paced.accepted_in_a_row = 0,
             _ => {}
         }
         (self.refusals, self.seen) = (self.refusals << 1 | 1, (self.seen + 1).min(16));
-        let (refused, seen) = (self.refusals.count_ones(), self.seen + undecided);
+        let (refused, undecided) = (self.refusals.count_ones(), older.count);
+        // At a high rate, only some of the refusals beside those attempts are among the latest 16.
+        let beside = self.refused.wrapping_sub(older.refused_before).max(refused);
+        let seen = self.seen + undecided.saturating_mul(refused) / beside;
         // A real limit gets to two in three, since retries add to the load. Random refusals do not.
         let enough = if self.paced.is_some() {
             seen.div_ceil(4).max(3)
@@ -119,6 +139,10 @@ impl Pace {
             None => ((0.9 * recent).max(2.0), if count < 3 { CLEAR } else { 0 }),
             // A rate at which nothing was accepted is not what the server refuses.
             Some(paced) if !paced.tested => (paced.rate, paced.accepted_in_a_row),
+            // Nor is one at which all were accepted and then none: that provider comes and goes.
+            Some(paced) if self.refusals.trailing_ones() == refused && seen >= refused + 2 => {
+                (paced.rate.min(3.0 * recent), 0)
+            }
             Some(paced) => (0.8 * recent.clamp(paced.rate / 2.0, paced.rate), 0),
         };
         let (rate, wanted) = (rate.clamp(SLOWEST, FASTEST), now + hint);

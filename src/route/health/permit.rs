@@ -5,9 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    Evidence, Rules, TargetRef,
-    endpoint::State,
+    Evidence, Rules,
+    endpoint::{State, TargetRef},
     hold::{Cause, Outcomes},
+    pace::Undecided,
 };
 use crate::base::lock;
 
@@ -15,6 +16,9 @@ use crate::base::lock;
 pub(super) const LONGEST_HOLD: Duration = Duration::from_secs(3600);
 /// The hold of a spent key, if the server names no time.
 const SPENT: Duration = Duration::from_secs(300);
+
+/// Beyond this many older attempts, all that are undecided are taken to be older.
+const COUNTED: usize = 256;
 
 /// Dropping it frees the attempt's place, and blames nobody.
 pub(crate) struct Permit {
@@ -99,9 +103,13 @@ impl Permit {
         state.undecided.remove(&self.attempt);
         state.refusal_time = now - began;
         state.accept_by_age(now);
-        let mut older = state.undecided.range(..=(began, u64::MAX)).take(256);
+        let mut older = state.undecided.range(..=(began, u64::MAX));
         if let Evidence::Limited(hint) = evidence {
-            let older = older.filter(|(_, key)| **key == id).count() as u32;
+            let mut older = older.take(COUNTED).filter(|(_, (key, _))| *key == id).peekable();
+            let refused_before = older.peek().map_or(0, |(_, (_, refused))| *refused);
+            let count =
+                Some(older.count()).filter(|n| *n < COUNTED).unwrap_or(state.undecided.len());
+            let older = Undecided { count: count as u32, refused_before };
             let hint = hint.unwrap_or_default().min(LONGEST_HOLD);
             state.key(id, now).1.pace.refuse(began, older, hint, now);
         } else {

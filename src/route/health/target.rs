@@ -1,26 +1,16 @@
 //! Whether an attempt may start at a target.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    Permit,
-    endpoint::Endpoint,
+    Permit, Rules,
+    endpoint::TargetRef,
     hold::Cause,
     queue::{GRACE, Seniority},
 };
-use crate::base::{backoff::Backoff, lock};
-
-/// A layer's settings, as they bear on health.
-#[derive(Clone, Copy)]
-pub(crate) struct Rules {
-    pub(crate) backoff: Backoff,
-    /// How long a probe may keep its place.
-    pub(crate) probe_timeout: Duration,
-    pub(crate) min_interval: Duration,
-    pub(crate) max_concurrency: u32,
-}
+use crate::base::lock;
 
 /// How much an attempt needs a target. Each passes more than the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,13 +44,6 @@ pub(crate) struct Blocked {
     pub(crate) until: Option<Instant>,
     /// Older calls wait, and the last of them will wake this one.
     pub(crate) is_behind: bool,
-}
-
-/// One key at one endpoint.
-#[derive(Clone)]
-pub(crate) struct TargetRef {
-    pub(super) endpoint: Arc<Endpoint>,
-    pub(super) key: u64,
 }
 
 impl TargetRef {
@@ -136,6 +119,7 @@ impl TargetRef {
         }
         key.in_flight += 1;
         key.pace.start(now);
+        let refused = key.pace.refused;
         if !rules.min_interval.is_zero() {
             key.ceiling.start(now, rules.min_interval);
         }
@@ -144,7 +128,7 @@ impl TargetRef {
         let is_probe = holds.map(|hold| hold.start(now)).contains(&true) | state.outage.start(now);
         state.attempts += 1;
         let attempt = (now, state.attempts);
-        state.undecided.insert(attempt, self.key);
+        state.undecided.insert(attempt, (self.key, refused));
         Ok(Permit {
             target: self.clone(),
             is_probe,
