@@ -128,8 +128,8 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         backoff: Duration, Delay = secs(1);
         /// Where that doubling ends. The default is 60 s, or `backoff` if that is longer.
         max_backoff: Duration, TimeLimit = given.backoff.unwrap_or_default().max(secs(60));
-        /// A retry that would wait longer is not made. The default is 120 s, or the longest backoff
-        /// if that is longer.
+        /// A retry that would wait longer is not made, and no call waits longer for `Health` in all.
+        /// The default is 120 s, or the longest backoff if that is longer.
         max_wait: Duration, TimeLimit = longest_backoff(given).max(secs(120));
         /// No retry is made whose wait would end later than this after the call began. A client
         /// that is slow to get ready can still delay one. No limit by default.
