@@ -52,7 +52,7 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> Result<(), BoxError> {
     let base = if args.base_url.is_some() { Config::new() } else { demo_config() };
-    let config = args.retry.load(base)?;
+    let config = args.retry.over(base.merge(&args.retry.read_file(|_| Ok(()))?))?;
     if args.retry.print_config {
         return settings::print_config(config);
     }

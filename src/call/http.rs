@@ -4,6 +4,7 @@ use std::{
     pin::pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::{Buf, BufMut, Bytes};
@@ -14,9 +15,16 @@ use tokio::time::{Instant, timeout_at};
 use tower::Service;
 use tower_layer::Layer;
 
-use super::{Call, ModelRetry, ModelRetryLayer, live};
+use super::{
+    Call, ModelRetry, ModelRetryLayer,
+    keep_alive::{self, Released},
+    live,
+};
 use crate::{
-    base::{BoxError, duration},
+    base::{
+        BoxError,
+        duration::{self, NEVER},
+    },
     config::Resolved,
     model::{ModelBody, ModelError, ModelRequest},
     wire::ErrorKind,
@@ -82,6 +90,17 @@ impl<B> HttpRetryLayer<B> {
         self
     }
 
+    /// Never leaves a stream's client without a byte for longer than `interval`, once the provider
+    /// has answered with a 200. This is the setting `keep_alive`.
+    ///
+    /// That head is then handed over, filler follows, and the call goes on behind it. So a failure
+    /// can no longer be a status, and comes as with [`with_error_events`](Self::with_error_events).
+    /// A plain response is never padded, and a stream that is quicker gets nothing added.
+    pub fn with_keep_alive(mut self, interval: Duration) -> Self {
+        self.inner = self.inner.keep_alive(interval);
+        self
+    }
+
     /// Counts the requests for which `predicate` holds as safe to repeat too.
     pub fn repeat_if(mut self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
         self.options.repeat_if = Some(Arc::new(predicate));
@@ -134,11 +153,19 @@ where
             let only_if_unsent = !allowed && !request.profile().repeatable;
             let needs = request.needs_mut();
             (needs.only_if_unsent, needs.forwarded) = (only_if_unsent, true);
-            let mut response = live::start(Call::new(resolved, ready, request, started)).await?;
+            let keep_alive = if request.profile().stream { resolved.keep_alive } else { NEVER };
+            let call = Call::new(resolved, ready, request, started);
+            let mut response = match keep_alive {
+                NEVER => Box::pin(live::start(call)).await?,
+                _ => match keep_alive::run(call, started).await {
+                    Released::InTime(outcome) => outcome?,
+                    Released::HeadOnly(response) => return Ok(response),
+                },
+            };
             if fail_on_rejection && response.status().is_success() {
                 response = response.into_result()?;
             }
-            Ok(response.into_http_with(error_events))
+            Ok(response.into_http_with((error_events || keep_alive != NEVER).then_some(keep_alive)))
         }
         .boxed()
     }
@@ -157,18 +184,21 @@ async fn buffer<B: Body<Error: Into<BoxError>>>(
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    // The length is only the sender's word, so it is not believed for much.
-    bytes.reserve(body.size_hint().lower().min(1 << 20) as usize);
     loop {
         let deadline = duration::after(Instant::now(), resolved.reading.gap);
         let next = timeout_at(deadline, poll_fn(|cx| body.as_mut().poll_frame(cx))).await;
         let Some(frame) = next.map_err(|elapsed| unreadable(elapsed.into()))? else {
             return Ok(bytes.into());
         };
-        if let Ok(data) = frame.map_err(|error| unreadable(error.into()))?.into_data() {
+        if let Ok(mut data) = frame.map_err(|error| unreadable(error.into()))?.into_data() {
             if data.remaining() > limit - bytes.len() {
                 return Err(too_large());
+            } else if bytes.is_empty() && body.is_end_stream() {
+                // For `Bytes`, this is not a copy.
+                return Ok(data.copy_to_bytes(data.remaining()));
             }
+            // The length is only the sender's word, so it is not believed for much.
+            bytes.reserve(data.remaining() + body.size_hint().lower().min(1 << 20) as usize);
             bytes.put(data);
         }
     }

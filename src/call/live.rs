@@ -125,6 +125,10 @@ impl Pieces for LiveCall {
         }
     }
 
+    fn is_between_events(&self) -> bool {
+        matches!(self, Self::Reading(..) | Self::Running(_))
+    }
+
     fn take_summary(&mut self) -> Option<Reply> {
         let Self::Settled(_, rest) = self else { return None };
         rest.take_summary()

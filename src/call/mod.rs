@@ -4,6 +4,7 @@ mod admit;
 mod end;
 mod hedge;
 mod http;
+mod keep_alive;
 mod layer;
 mod live;
 mod recovery;

@@ -11,6 +11,7 @@ use crate::{
     model::{
         ModelError, ModelRequest, ModelResponse, Outcome,
         read::{self, Erased, Exchange, Progress, Reader, Received, Running},
+        request::Move,
     },
     route::{Cause, Permit},
     stall::Stalled,
@@ -123,6 +124,7 @@ impl Call {
         let mut exchange = Exchange::new(request.clone(), self.resolved.reading.clone(), attempt);
         (exchange.deadline, exchange.stalls) = (self.deadline, self.route.stalls());
         exchange.trail = Some((ticket.sent, trail));
+        exchange.first_head = self.first_head.clone();
         exchange.continuing = matches!(recovery, Recovery::Resume(_));
         if let Some(notifier) = self.state.notifier().cloned() {
             exchange.on_output = Some(Arc::new(move || {
@@ -183,8 +185,13 @@ impl Call {
         }
         let rebuilt = self.state.request.reclaim(&before);
         self.route.follow_edit(&before, &mut self.state.request, rebuilt);
-        if let Some(target) = self.state.request.proposed_move.take() {
-            self.move_to(target as usize, Cause::after(failure));
+        match self.state.request.proposed_move.take() {
+            Some(Move::To(target)) => _ = self.move_to(target as usize, Cause::after(failure)),
+            Some(Move::NextRound) => {
+                let (request, counts) = self.state.request_and_counts();
+                self.route.begin_round(Cause::after(failure), request, counts);
+            }
+            None => {}
         }
         Decided::RetryAfter(wait)
     }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -17,7 +17,7 @@ use crate::{
     hook::{RetryState, Ticket},
     model::{
         Deadline, ModelError, ModelRequest, ModelResponse,
-        read::{Erased, naming},
+        read::{Erased, FirstHead, naming},
     },
     route::{Cause, Permit, Route, Seniority},
 };
@@ -39,6 +39,7 @@ pub(super) struct Call {
     pub(super) waited: Duration,
     /// Why it is waiting for admission.
     pub(super) waits_for: Option<&'static str>,
+    pub(super) first_head: Weak<FirstHead>,
     pub(super) span: Span,
 }
 
@@ -95,6 +96,7 @@ impl Call {
             seniority: (started, number),
             waited: Duration::ZERO,
             waits_for: None,
+            first_head: Weak::new(),
             span,
         }
     }

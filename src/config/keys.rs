@@ -134,6 +134,9 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// No retry is made whose wait would end later than this after the call began. A client
         /// that is slow to get ready can still delay one. No limit by default.
         retry_for: Duration, TimeLimit = NEVER;
+        /// A call whose retries and fallbacks are spent on failures that pass goes round its targets
+        /// again, until this long after it began. Zero, the default, is not at all.
+        patience: Duration, Delay = Duration::ZERO;
         /// The wait for the head and first chunk of a stream. The default is 300 s. Zero is no limit.
         first_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(300));
         /// The same for a request that does not stream. The default is 600 s. Zero is no limit.
@@ -164,6 +167,9 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// Starts a second attempt beside one that has no output after this long. The first to have
         /// output wins, and both may be billed. Zero, the default, is never.
         hedge_after: Duration, Timeout = NEVER;
+        /// For [`HttpRetryLayer`](crate::HttpRetryLayer) alone: see its
+        /// [`with_keep_alive`](crate::HttpRetryLayer::with_keep_alive). Zero, the default, is off.
+        keep_alive: Duration, Timeout = NEVER;
         /// How [`Delivery::Resume`] asks the model to go on. The default is a user turn.
         continuation: Continuation, ContinuationName = Continuation::UserTurn;
         /// The largest event, or plain body. The default is 32 MiB.

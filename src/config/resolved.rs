@@ -15,7 +15,7 @@ use crate::{
         Continuation, Deadline, ModelError, ModelRequest, ModelResponse, Target,
         read::{ReadSettings, Rule},
     },
-    policy::{self, OnlyIfUnsent},
+    policy::{self, OnlyIfUnsent, Patient},
     route::{Health, HedgeBudget, Rules},
     wire::ErrorKind,
 };
@@ -73,6 +73,7 @@ pub(crate) struct Resolved {
     pub(crate) max_request_bytes: usize,
     pub(crate) health: Option<(Health, Rules)>,
     pub(crate) hedge_after: Duration,
+    pub(crate) keep_alive: Duration,
     call_timeout: Duration,
 }
 
@@ -81,6 +82,11 @@ impl Resolved {
         let (config, mut chain) = (&setup.config, setup.chain.clone());
         if !setup.fallbacks.is_empty() {
             chain.add(policy::fallback(setup.fallbacks.clone()));
+            chain.entries.rotate_right(1);
+        }
+        if !in_force::patience(config).is_zero() {
+            let patient = Patient::as_last_resort(in_force::patience(config), backoff(config));
+            chain.add(patient).setting = Some("patience");
             chain.entries.rotate_right(1);
         }
         chain.add(OnlyIfUnsent).setting = Some("repeat_if");
@@ -119,6 +125,7 @@ impl Resolved {
         Arc::new(Self {
             health,
             hedge_after,
+            keep_alive: in_force::keep_alive(config),
             setup,
             chain,
             reading,

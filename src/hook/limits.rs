@@ -40,11 +40,12 @@ impl Limits {
         attempts: u32,
         elapsed: Duration,
         wait: Duration,
+        beyond_max_wait: bool,
     ) -> Result<(), StopReason> {
         let next_start = elapsed.saturating_add(wait);
         if self.max_attempts.is_some_and(|max| attempts >= max) {
             Err(StopReason::MaxAttempts)
-        } else if wait > self.max_wait {
+        } else if wait > self.max_wait && !beyond_max_wait {
             Err(StopReason::MaxWait)
         } else if next_start > self.retry_for {
             Err(StopReason::RetryFor)

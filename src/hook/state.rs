@@ -116,7 +116,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     /// Whether the limits allow an attempt that no policy asked for.
     pub(crate) fn allows_another(&self) -> bool {
         let attempts = self.ledger.get_or_default().opened;
-        self.chain.limits.allow(attempts, self.started.elapsed(), Duration::ZERO).is_ok()
+        self.chain.limits.allow(attempts, self.started.elapsed(), Duration::ZERO, false).is_ok()
     }
 
     /// How long the limits on time still allow an attempt to start.
@@ -199,9 +199,12 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         let stop = match (&tally.verdict, &tally.objection) {
             (_, None) => report.stop,
             (Verdict::Retry(_), _) if !may_retry => Some(StopReason::Delivered),
-            (Verdict::Retry(_), _) => {
+            (Verdict::Retry(retry), _) => {
                 let attempts = self.ledger.get_or_default().opened.max(ticket.number);
-                self.chain.limits.allow(attempts, self.started.elapsed(), wait).err()
+                self.chain
+                    .limits
+                    .allow(attempts, self.started.elapsed(), wait, retry.beyond_max_wait)
+                    .err()
             }
             (Verdict::Stop, _) => Some(StopReason::Vetoed),
             _ => Some(StopReason::Exhausted),

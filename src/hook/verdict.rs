@@ -38,12 +38,19 @@ pub struct Retry<Req> {
     pub(super) delay: Option<Duration>,
     pub(super) edit: Option<Edit<Req>>,
     pub(super) fresh: bool,
+    pub(super) beyond_max_wait: bool,
 }
 
 impl<Req> Retry<Req> {
     /// Asks for a retry. The reason goes to the log, the observers and the history.
     pub fn because(reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason: reason.into(), delay: None, edit: None, fresh: false }
+        Self {
+            reason: reason.into(),
+            delay: None,
+            edit: None,
+            fresh: false,
+            beyond_max_wait: false,
+        }
     }
 
     /// Waits this long first, or for the longest [`Verdict::NotBefore`] if that is longer.
@@ -72,6 +79,11 @@ impl<Req> Retry<Req> {
     pub fn fresh(mut self) -> Self {
         self.fresh = true;
         self
+    }
+
+    /// For a policy that has a limit on time of its own.
+    pub(crate) fn beyond_max_wait(self) -> Self {
+        Self { beyond_max_wait: true, ..self }
     }
 
     /// Why the retry is wanted.

@@ -1,15 +1,14 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use sync_wrapper::SyncWrapper;
 
-use super::{ModelError, Piece, Pieces, View};
-use crate::wire::LateReport;
+use super::{Additions, ModelError, Piece, Pieces, View};
 
 /// A response as the provider's own bytes.
 ///
@@ -19,7 +18,7 @@ pub struct ModelBody {
     state: State,
     /// The bytes left, if all of them are at hand.
     exact: Option<u64>,
-    late_report: Option<Box<LateReport>>,
+    additions: Option<Box<Additions>>,
 }
 
 enum State {
@@ -29,13 +28,9 @@ enum State {
 }
 
 impl ModelBody {
-    pub(super) fn new(pieces: Box<dyn Pieces>, late_report: Option<LateReport>) -> Self {
-        let late_report = late_report.map(Box::new);
-        Self {
-            late_report,
-            exact: pieces.exact_size(),
-            state: State::Open(SyncWrapper::new(pieces)),
-        }
+    pub(crate) fn new(pieces: Box<dyn Pieces>, additions: Option<Additions>) -> Self {
+        let (exact, additions) = (pieces.exact_size(), additions.map(Box::new));
+        Self { state: State::Open(SyncWrapper::new(pieces)), exact, additions }
     }
 }
 
@@ -48,21 +43,28 @@ impl Body for ModelBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, ModelError>>> {
         if let State::Open(pieces) = &mut self.state {
-            match ready!(pieces.get_mut().poll_piece(cx, View::Bytes)) {
+            let Poll::Ready(next) = pieces.get_mut().poll_piece(cx, View::Bytes) else {
+                let may_fill = pieces.get_mut().is_between_events();
+                let additions = self.additions.as_mut().filter(|_| may_fill);
+                let filler = additions.map_or(Poll::Pending, |additions| additions.poll_filler(cx));
+                return filler.map(|filler| Some(Ok(Frame::data(filler))));
+            };
+            match next {
                 Some(Ok(Piece::Frame(frame))) => {
                     let size = frame.data_ref().map_or(0, Bytes::len) as u64;
                     self.exact = self.exact.map(|left| left.saturating_sub(size));
-                    if let Some((report, bytes)) = self.late_report.as_mut().zip(frame.data_ref()) {
-                        report.follow(bytes);
+                    if let Some((additions, bytes)) = self.additions.as_mut().zip(frame.data_ref())
+                    {
+                        additions.follow(bytes);
                     }
                     return Poll::Ready(Some(Ok(frame)));
                 }
                 Some(Ok(Piece::Event(_))) => unreachable!("bytes were asked for"),
                 Some(Err(error)) => {
-                    if let Some(report) = self.late_report.take() {
-                        let event = report.event(error.kind(), &error.to_string());
+                    if let Some(additions) = self.additions.take() {
+                        let event = additions.error_event(&error);
                         self.state = State::Open(SyncWrapper::new(Box::new(error)));
-                        return Poll::Ready(Some(Ok(Frame::data(event.into()))));
+                        return Poll::Ready(Some(Ok(Frame::data(event))));
                     }
                     // A server that proxies this body aborts at an error. Yielding first lets it
                     // flush what it has, which may be the provider's own error event.

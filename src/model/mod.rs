@@ -1,5 +1,6 @@
 //! Requests to models, their responses, and the reading of one attempt.
 
+mod additions;
 mod body;
 mod deadline;
 mod delivery;
@@ -11,6 +12,12 @@ pub(crate) mod request;
 mod response;
 mod target;
 
+pub(crate) use self::{
+    additions::Additions,
+    deadline::Deadline,
+    pieces::{NextPiece, Piece, Pieces, View},
+    response::Outcome,
+};
 pub use self::{
     body::ModelBody,
     delivery::{Continuation, Delivery},
@@ -20,9 +27,4 @@ pub use self::{
     request::ModelRequest,
     response::ModelResponse,
     target::Target,
-};
-pub(crate) use self::{
-    deadline::Deadline,
-    pieces::{NextPiece, Piece, Pieces, View},
-    response::Outcome,
 };

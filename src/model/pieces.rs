@@ -36,6 +36,11 @@ pub(crate) trait Pieces: Send {
         None
     }
 
+    /// Whether it waits only between two events of an answer that has more to come.
+    fn is_between_events(&self) -> bool {
+        false
+    }
+
     /// The bytes left, if all of them are at hand.
     fn exact_size(&self) -> Option<u64> {
         None

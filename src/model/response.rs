@@ -1,16 +1,19 @@
 use std::{
     fmt,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
 };
 
 use futures::TryStreamExt;
 use http::{HeaderMap, Response, StatusCode, header, response::Parts};
 use sync_wrapper::SyncWrapper;
 
-use super::{EventStream, ModelBody, ModelError, ModelRequest, Pieces, View, read::Exchange};
+use super::{
+    Additions, EventStream, ModelBody, ModelError, ModelRequest, Pieces, View, read::Exchange,
+};
 use crate::{
     base::{history::History, usage::Usage},
-    wire::{ErrorKind, Failure, LateReport, Reply},
+    wire::{ErrorKind, Failure, OwnEvents, Reply},
 };
 
 pub(crate) type Outcome = Result<ModelResponse, ModelError>;
@@ -35,7 +38,7 @@ pub(crate) struct Content {
     pub(crate) history: History,
     pub(super) live: bool,
     /// For a live answer.
-    pub(super) late_report: Option<LateReport>,
+    pub(super) own_events: Option<OwnEvents>,
     pub(super) max_held: usize,
 }
 
@@ -55,7 +58,7 @@ impl ModelResponse {
             usage,
             history,
             live,
-            late_report: None,
+            own_events: None,
             max_held,
         };
         Self(Box::new(content))
@@ -187,12 +190,16 @@ impl ModelResponse {
     /// Its extensions hold the [`History`], the [`ModelRequest`] that got it, and a [`ModelError`]
     /// if it reports a failure or was rejected.
     pub fn into_http(self) -> Response<ModelBody> {
-        self.into_http_with(false)
+        self.into_http_with(None)
     }
 
-    pub(crate) fn into_http_with(mut self, error_events: bool) -> Response<ModelBody> {
+    /// With a `keep_alive`, even one that never comes, a live answer gets [`Additions`].
+    pub(crate) fn into_http_with(mut self, keep_alive: Option<Duration>) -> Response<ModelBody> {
         let error = self.take_failure();
-        let Content { mut head, body, history, request, late_report, .. } = *self.0;
+        let Content { mut head, body, history, request, own_events, .. } = *self.0;
+        let additions = own_events.zip(keep_alive);
+        let additions =
+            additions.map(|(events, every)| Additions::new(events, request.clone(), every));
         head.extensions.insert(request);
         head.extensions.insert(history);
         if let Some(error) = error {
@@ -203,7 +210,7 @@ impl ModelResponse {
             // A server would add the length, and then refuse to send the two together.
             head.headers.remove(header::TRANSFER_ENCODING);
         }
-        Response::from_parts(head, ModelBody::new(body, late_report.filter(|_| error_events)))
+        Response::from_parts(head, ModelBody::new(body, additions))
     }
 }
 

@@ -4,7 +4,7 @@ use super::ModelAttempt;
 use crate::{
     base::lock,
     hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse, Target},
+    model::{ModelError, ModelRequest, ModelResponse, Target, request::Move},
     route::{Cause, Route},
     wire::ErrorKind,
 };
@@ -96,7 +96,9 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Fallback {
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
         let retry = match attempt.lent::<Route>().filter(|route| route.has(&self.targets)) {
             Some(route) => self.propose(route, attempt).map(|(to, retry)| {
-                retry.edit(move |request| request.proposed_move = u32::try_from(to).ok())
+                retry.edit(move |request| {
+                    request.proposed_move = u32::try_from(to).ok().map(Move::To)
+                })
             }),
             None => self.move_alone(attempt),
         };

@@ -36,7 +36,6 @@ mod throttled;
 mod transient;
 mod valid_tool_calls;
 
-pub(crate) use self::only_if_unsent::OnlyIfUnsent;
 pub use self::{
     attempt::ModelAttempt,
     bad_sample::bad_sample,
@@ -57,6 +56,7 @@ pub use self::{
     transient::transient,
     valid_tool_calls::valid_tool_calls,
 };
+pub(crate) use self::{only_if_unsent::OnlyIfUnsent, patient::Patient};
 #[cfg(doc)]
 use crate::hook::RetryPolicy;
 pub use crate::model::Target;

@@ -17,23 +17,32 @@ use crate::{
 /// Why a call moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// The call gives up on its target.
+    /// The call gives up on its target for good.
     GaveUp,
+    /// It gives up on a target that limits it.
+    RateLimit,
     /// It gives up on the endpoint, whatever the key.
     Outage,
     /// Its target is held or busy. The call may come back.
     Health,
     /// A hedge has output first. The call may come back.
     Hedge,
+    /// It has tried all its targets, and begins again.
+    NextRound,
 }
 
 impl Cause {
     /// For a call that gives up on its target, after `failure` or else a rejected answer.
     pub(crate) fn after(failure: Option<&ModelError>) -> Self {
         match failure.map(ModelError::kind) {
-            Some(kind) if kind.is_transient() && kind != ErrorKind::RateLimit => Self::Outage,
+            Some(ErrorKind::RateLimit) => Self::RateLimit,
+            Some(kind) if kind.is_transient() => Self::Outage,
             _ => Self::GaveUp,
         }
+    }
+
+    fn passes(self) -> bool {
+        matches!(self, Self::RateLimit | Self::Outage)
     }
 }
 
@@ -59,7 +68,7 @@ pub(crate) struct Route {
 
 struct Entry {
     target: Arc<Target>,
-    given_up: bool,
+    given_up: Option<Cause>,
     /// What the call had spent here when it left.
     stalls: u8,
     counts: Vec<Count>,
@@ -68,7 +77,7 @@ struct Entry {
 
 impl Entry {
     fn new(target: Arc<Target>) -> Self {
-        Self { target, given_up: false, stalls: 0, counts: Vec::new(), backoff_ends: None }
+        Self { target, given_up: None, stalls: 0, counts: Vec::new(), backoff_ends: None }
     }
 }
 
@@ -179,13 +188,40 @@ impl Route {
         self.outages.extend((cause == Cause::Outage).then_some(left));
 
         let from = &mut self.targets[self.current];
-        from.given_up = matches!(cause, Cause::GaveUp | Cause::Outage);
+        from.given_up = Some(cause).filter(|cause| *cause == Cause::GaveUp || cause.passes());
         counts.resize(counts.len().max(self.first_counted), Count::default());
         (from.stalls, from.counts) = (self.stalls, counts.split_off(self.first_counted));
         counts.append(&mut self.targets[to].counts);
         (self.current, self.stalls) = (to, self.targets[to].stalls);
         tracing::debug!(target = request.target_name(), ?cause, "moving");
         true
+    }
+
+    /// Whether the call has left a target for a failure that passes.
+    pub(crate) fn has_next_round(&self) -> bool {
+        !self.pinned && self.targets.iter().any(|entry| entry.given_up.is_some_and(Cause::passes))
+    }
+
+    /// Opens those targets again, and moves to the first. The current one is left for `cause`.
+    pub(crate) fn begin_round(
+        &mut self,
+        cause: Cause,
+        request: &mut ModelRequest,
+        counts: &mut Vec<Count>,
+    ) {
+        let first = self.targets.iter().position(|entry| entry.given_up.is_some_and(Cause::passes));
+        for entry in &mut self.targets {
+            entry.given_up.take_if(|cause| cause.passes());
+        }
+        self.outages.clear();
+        if let Some(first) = first {
+            self.move_to(
+                first,
+                if cause.passes() { Cause::NextRound } else { cause },
+                request,
+                counts,
+            );
+        }
     }
 
     /// After a policy's edit, which may have `rebuilt` the request. One with the address of its
@@ -226,7 +262,8 @@ impl Route {
         cause: Cause,
         request: &ModelRequest,
     ) -> Result<ModelRequest, Refusal> {
-        let entry = self.targets.get(to).filter(|entry| to != self.current && !entry.given_up);
+        let entry =
+            self.targets.get(to).filter(|entry| to != self.current && entry.given_up.is_none());
         let entry = entry
             .filter(|_| !self.pinned && rules::may_move(request))
             .ok_or(Refusal::NotAllowed)?;

@@ -8,7 +8,8 @@ mod event;
 mod framing;
 mod identity;
 mod json;
-mod late;
+mod late_error;
+mod own_events;
 mod parser;
 mod reply;
 pub(crate) mod request;
@@ -24,7 +25,7 @@ pub(crate) use self::{
     answer::{Answer, Marks},
     classify::Failure,
     dialect::Offer,
-    late::LateReport,
+    own_events::OwnEvents,
     parser::{Ending, Parser},
     reply::Facts,
     splice::{AFTER_QUOTE, Splicer},

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::{
-    Dialect, ErrorKind, Failure, FinishReason, LateReport,
+    Dialect, ErrorKind, Failure, FinishReason, OwnEvents,
     answer::{Answer, Block, Marks},
     classify,
     dialect::{Decoded, Job},
@@ -214,8 +214,8 @@ impl Parser {
         }
     }
 
-    pub(crate) fn late_report(&self) -> LateReport {
-        LateReport::new(self.dialect, self.scanner.layout())
+    pub(crate) fn own_events(&self) -> OwnEvents {
+        OwnEvents::new(self.dialect, self.scanner.layout())
     }
 
     /// Whether only usage and the end marker can still come.

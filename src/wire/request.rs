@@ -89,7 +89,11 @@ impl Profile {
         let shape = dialect.or_else(|| find(&|d| body.get(d.wire().turns_key()).is_array()));
         let background = body.get("background").bool() == Some(true);
         let is_at = |ends: &str| ends.split(' ').any(|end| path.ends_with(end));
-        let computes = dialect.is_some() || (is_at(GENERATES) || is_at(COMPUTES)) && !background;
+        // A body that is compressed cannot be read, but its path still says what it is for.
+        let at_a_model =
+            method == Method::POST && find(&|d| d.wire().serves(&path, body)).is_some();
+        let computes =
+            dialect.is_some() || at_a_model || (is_at(GENERATES) || is_at(COMPUTES)) && !background;
         let purpose = match method == Method::POST {
             true if is_at(COMPUTES) => Purpose::Compute,
             // A body that cannot be read may name anything.

@@ -1,111 +1,16 @@
 //! The gateway as an operator runs it.
 
-use std::{io::Write, process::Stdio, sync::Arc, time::Duration};
+use std::{process::Stdio, sync::Arc};
 
-use http_body_util::{BodyExt, Full};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
 use serde_json::json;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
-    process::{Child, ChildStderr, Command},
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, rustls};
 
-use crate::support::{fleet::ms, *};
-
-const PATIENCE: Duration = secs(30);
-
-struct Gateway {
-    process: Child,
-    log: Option<Lines<BufReader<ChildStderr>>>,
-    address: String,
-}
-
-fn program(flags: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_retry-gateway"));
-    command.env_clear().stdout(Stdio::null()).kill_on_drop(true).args(flags.split_whitespace());
-    command
-}
-
-fn file(name: &str, content: &str) -> String {
-    let path = format!("{}/{}-{name}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
-    std::fs::File::create(&path).unwrap().write_all(content.as_bytes()).unwrap();
-    path
-}
-
-impl Gateway {
-    async fn start(upstream: &str, flags: &str) -> Self {
-        Self::run(&mut program(flags), upstream).await
-    }
-
-    async fn run(command: &mut Command, upstream: &str) -> Self {
-        command.args(["--listen", "127.0.0.1:0", "--backoff-ms", "1", "--upstream", upstream]);
-        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
-        let log = Some(BufReader::new(process.stderr.take().unwrap()).lines());
-        let mut gateway = Self { process, log, address: String::new() };
-        gateway.address = gateway.announced("listening on").await;
-        gateway
-    }
-
-    async fn announced(&mut self, what: &str) -> String {
-        self.line_with(what).await.rsplit("//").next().unwrap().trim_end_matches(['"', '}']).into()
-    }
-
-    async fn line_with(&mut self, text: &str) -> String {
-        loop {
-            let line = timeout(PATIENCE, self.log.as_mut().unwrap().next_line()).await;
-            let line = line.unwrap().unwrap().unwrap();
-            if line.contains(text) {
-                return line;
-            }
-        }
-    }
-
-    async fn send(&self, request: ModelRequest) -> http::Response<hyper::body::Incoming> {
-        let mut request = http::Request::from(request).map(Full::new);
-        *request.uri_mut() =
-            format!("http://{}{}", self.address, request.uri().path()).parse().unwrap();
-        timeout(PATIENCE, client().request(request)).await.unwrap().unwrap()
-    }
-
-    /// Sends a streamed Chat request in this version of HTTP, and reads nothing.
-    async fn send_raw(&self, version: &str) -> TcpStream {
-        let (mut socket, body) =
-            (TcpStream::connect(&self.address).await.unwrap(), chat().body().clone());
-        let head = format!(
-            "POST /v1/chat/completions HTTP/{version}\r\ncontent-length: {}\r\n\r\n",
-            body.len()
-        );
-        socket.write_all(&[head.as_bytes(), &body].concat()).await.unwrap();
-        socket
-    }
-
-    async fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.process.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
-    }
-}
-
-fn client() -> Client<HttpConnector, Full<bytes::Bytes>> {
-    Client::builder(TokioExecutor::new()).build_http()
-}
-
-/// The body so far, and whether it ended cleanly.
-async fn read(response: http::Response<hyper::body::Incoming>) -> (String, bool) {
-    let (mut body, mut bytes) = (response.into_body(), Vec::new());
-    let is_clean = loop {
-        match timeout(PATIENCE, body.frame()).await.unwrap() {
-            Some(Ok(frame)) => bytes.extend(frame.into_data().unwrap()),
-            end => break end.is_none(),
-        }
-    };
-    (String::from_utf8_lossy(&bytes).into(), is_clean)
-}
+use crate::support::{fleet::ms, gateway::*, *};
 
 #[tokio::test]
 async fn a_late_failure_has_an_error_event_a_log_line_and_no_clean_end() {
@@ -159,7 +64,7 @@ async fn sigterm_and_ctrl_c_drain_open_streams_up_to_a_limit() {
         gateway.line_with("draining").await;
         let (body, is_clean) = read(response).await;
         assert_eq!((is_clean, body.contains("[DONE]")), (is_whole, is_whole));
-        assert!(timeout(PATIENCE, gateway.process.wait()).await.unwrap().unwrap().success());
+        assert!(timeout(LONG_ENOUGH, gateway.process.wait()).await.unwrap().unwrap().success());
     }
 }
 
@@ -175,7 +80,7 @@ async fn a_full_or_closed_log_pipe_holds_up_no_call() {
             assert_eq!(gateway.send(chat()).await.status(), 503);
         }
         gateway.signal("TERM").await;
-        assert!(timeout(PATIENCE, gateway.process.wait()).await.unwrap().unwrap().success());
+        assert!(timeout(LONG_ENOUGH, gateway.process.wait()).await.unwrap().unwrap().success());
     }
 }
 
@@ -190,12 +95,12 @@ async fn a_client_that_never_reads_or_never_finishes_sending_is_dropped() {
     call.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
     let event = data(&json!({"choices": [{"delta": {"content": "w".repeat(60_000)}}]}));
     let flood = async { while call.write_all(event.as_bytes()).await.is_ok() {} };
-    timeout(PATIENCE, flood).await.expect("the upstream call is dropped too");
+    timeout(LONG_ENOUGH, flood).await.expect("the upstream call is dropped too");
 
     for unfinished in ["POST / HTTP/1.1\r\nhost", "POST / HTTP/1.1\r\ncontent-length: 9\r\n\r\n{"] {
         let mut slow = TcpStream::connect(&gateway.address).await.unwrap();
         slow.write_all(unfinished.as_bytes()).await.unwrap();
-        assert!(timeout(PATIENCE, slow.read_to_end(&mut Vec::new())).await.is_ok());
+        assert!(timeout(LONG_ENOUGH, slow.read_to_end(&mut Vec::new())).await.is_ok());
     }
 }
 
@@ -218,7 +123,7 @@ async fn an_upload_that_trickles_is_dropped_and_a_steady_one_may_outlast_the_tim
             }
             std::io::Result::Ok(writer)
         });
-        let line = timeout(PATIENCE, BufReader::new(reader).lines().next_line()).await;
+        let line = timeout(LONG_ENOUGH, BufReader::new(reader).lines().next_line()).await;
         assert_eq!(line.unwrap().unwrap().unwrap().split(' ').nth(1), Some(status));
         upload.abort();
     }

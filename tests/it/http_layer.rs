@@ -42,6 +42,16 @@ async fn only_requests_that_are_safe_to_repeat_are_retried() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_compressed_request_is_safe_to_repeat_at_a_models_path_alone() {
+    for (path, expected) in [("/v1/responses", 2), ("/v1/messages", 2), ("/v1/files", 1)] {
+        let provider = Provider::new([Turn::status(503), Turn::answer(TEXT)]);
+        let request = to("POST", path).map(|_| Full::<Bytes>::from(&b"\x1f\x8b\x08"[..]));
+        Model::new().for_http().layer(provider.clone()).oneshot(request).await.unwrap();
+        assert_eq!(provider.requests().len(), expected, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_upload_that_was_never_sent_is_retried() {
     let client = Script::new([Err(io::ErrorKind::ConnectionRefused), Ok(())]);
     let client = client

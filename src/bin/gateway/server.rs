@@ -2,7 +2,6 @@
 
 use std::{
     convert::Infallible,
-    io,
     pin::pin,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
@@ -111,19 +110,4 @@ async fn converse<Fut: Future<Output = Answer>>(
         sleep(Duration::from_millis(250)).await;
         let _ = socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO));
     }
-}
-
-#[cfg(unix)]
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut term, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
-    })
-}
-
-#[cfg(not(unix))]
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -1,5 +1,8 @@
 //! The configuration flags that the gateway shares with the `chat` example.
 
+#[path = "flags.rs"]
+mod flags;
+
 use std::{
     fs,
     io::{self, Write},
@@ -8,6 +11,8 @@ use std::{
 };
 
 use http::Uri;
+use serde::Deserialize;
+use toml::de::DeTable;
 use tower::BoxError;
 use tower_retry_hook::{Config, ModelRequest, ModelRetryLayer};
 
@@ -23,71 +28,45 @@ pub struct RetryArgs {
     /// Print the settings in force, and exit
     #[arg(long)]
     pub print_config: bool,
-    /// How long a response may be silent; 0, off or false for no limit
-    #[arg(long, value_name = "MS", allow_hyphen_values = true)]
-    retry_stall_timeout_ms: Option<String>,
-    /// How long a response may send nothing but keep-alives
-    #[arg(long, value_name = "MS", allow_hyphen_values = true)]
-    no_output_timeout_ms: Option<String>,
-    /// Retries of transient failures, for each model
-    #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    max_retries: Option<String>,
-    /// The first delay
-    #[arg(long, value_name = "MS", allow_hyphen_values = true)]
-    backoff_ms: Option<String>,
-    /// first-output, complete, restart or resume
-    #[arg(long, value_name = "MODE")]
-    delivery: Option<String>,
-    /// How resume asks the model to go on: user-turn, prefill or vllm-prefill
-    #[arg(long, value_name = "HOW")]
-    continuation: Option<String>,
-    /// Let calls learn from each other: stay away from outages, and pace for rate limits
-    #[arg(long)]
-    health: bool,
-    /// Start a second attempt beside one that has no output after this long
-    #[arg(long, value_name = "MS", allow_hyphen_values = true)]
-    hedge_after_ms: Option<String>,
     /// A model to move on to when the one before has failed; may be repeated
     #[arg(long, value_name = "NAME")]
     fallback_model: Vec<String>,
+    #[command(flatten)]
+    flags: flags::Flags,
 }
 
 impl RetryArgs {
-    /// Stacks the layers over `base`: project, agent, environment, flags.
-    pub fn load(&self, base: Config) -> Result<Config, BoxError> {
-        let mut file = Config::new();
-        if let Some(path) = &self.config {
-            let within = |error: &dyn std::error::Error| format!("{}: {error}", path.display());
-            let text = fs::read_to_string(path).map_err(|error| within(&error))?;
-            // toml's own report quotes the line, in which a key may have been pasted.
-            file = toml::from_str(&text).map_err(|error: toml::de::Error| {
-                let before =
-                    error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-                format!(
-                    "{}, line {}: {}",
-                    path.display(),
-                    before.matches('\n').count() + 1,
-                    error.message()
-                )
-            })?;
+    /// The file's settings and its agent's. First, `take` may remove tables that are not settings.
+    pub fn read_file(
+        &self,
+        take: impl FnOnce(&mut DeTable<'_>) -> Result<(), toml::de::Error>,
+    ) -> Result<Config, BoxError> {
+        let Some(path) = &self.config else { return Ok(Config::new()) };
+        let text =
+            fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let file = DeTable::parse(&text).and_then(|mut table| {
+            take(table.get_mut())?;
+            Config::deserialize(toml::Deserializer::from(table))
+        });
+        // toml's own report quotes the line, in which a key may have been pasted.
+        let file = file.map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            format!("{}, line {line}: {}", path.display(), error.message())
+        })?;
+        Ok(match &self.agent {
+            Some(agent) => file.for_agent(agent)?,
+            None => file,
+        })
+    }
+
+    /// `config`, with the environment over it, and the flags over that.
+    pub fn over(&self, config: Config) -> Result<Config, BoxError> {
+        let mut config = config.merge(&Config::from_env()?);
+        for (flag, value) in &self.flags.0 {
+            config.set(flag, value)?;
         }
-        if let Some(agent) = &self.agent {
-            file = file.for_agent(agent)?;
-        }
-        let mut config = base.merge(&file).merge(&Config::from_env()?);
-        for (flag, value) in [
-            ("--retry-stall-timeout-ms", &self.retry_stall_timeout_ms),
-            ("--no-output-timeout-ms", &self.no_output_timeout_ms),
-            ("--max-retries", &self.max_retries),
-            ("--backoff-ms", &self.backoff_ms),
-            ("--delivery", &self.delivery),
-            ("--continuation", &self.continuation),
-            ("--health", &self.health.then(|| "true".into())),
-            ("--hedge-after-ms", &self.hedge_after_ms),
-            ("fallbacks", &Some(self.fallback_model.join(","))),
-        ] {
-            config.set(flag, value.as_deref().unwrap_or_default())?;
-        }
+        config.set("fallbacks", &self.fallback_model.join(","))?;
         Ok(config)
     }
 }
@@ -95,8 +74,13 @@ impl RetryArgs {
 /// Fails, as a start would, on a fallback that cannot be used.
 pub fn print_config(config: Config) -> Result<(), BoxError> {
     ModelRetryLayer::<()>::new().config(&config)?;
+    print_toml(&toml::to_string(&config.with_defaults())?)
+}
+
+/// Prints it without credentials.
+pub fn print_toml(text: &str) -> Result<(), BoxError> {
     let mut shown = String::new();
-    for line in toml::to_string(&config.with_defaults())?.lines() {
+    for line in text.lines() {
         shown += &match line.strip_prefix("url = ") {
             Some(url) => {
                 format!("url = \"{}\"\n", without_credentials(url.trim_matches(['"', '\''])))

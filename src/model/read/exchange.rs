@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
 
 use http::{HeaderName, StatusCode, response::Parts};
 use tokio::time::Instant;
@@ -18,6 +21,9 @@ static REQUEST_IDS: [HeaderName; 4] = [
     HeaderName::from_static("apim-request-id"),
 ];
 
+/// The first head of a call that announced a stream, with its request.
+pub(crate) type FirstHead = OnceLock<(Parts, ModelRequest)>;
+
 /// One attempt: what reading it depends on, and how its failures become errors.
 #[derive(Clone)]
 pub(crate) struct Exchange {
@@ -32,6 +38,8 @@ pub(crate) struct Exchange {
     pub(crate) on_output: Option<Arc<dyn Fn() + Send + Sync>>,
     /// When the attempt was sent, and its part of the history.
     pub(crate) trail: Option<(Instant, Arc<Trail>)>,
+    /// Where the head of a stream goes, for a caller that may not be kept waiting for the answer.
+    pub(crate) first_head: Weak<FirstHead>,
     pub(super) span: Span,
     pub(super) status: Option<StatusCode>,
     reported: Option<Instant>,
@@ -64,6 +72,7 @@ impl Exchange {
             continuing,
             on_output,
             trail,
+            first_head: Weak::new(),
             span,
             status,
             reported,
@@ -104,6 +113,14 @@ impl Exchange {
         let id = REQUEST_IDS.iter().find_map(|name| head.headers.get(name)?.to_str().ok());
         if let Some((id, (_, trail))) = id.zip(self.trail.as_ref()) {
             trail.request_id.get_or_init(|| text::printable(id));
+        }
+    }
+
+    /// For a head that is a success in the request's dialect.
+    pub(super) fn offer_head(&self, head: &Parts) {
+        let is_stream = |_: &_| self.request.own_events(&head.headers).is_some();
+        if let Some(first) = self.first_head.upgrade().filter(is_stream) {
+            first.get_or_init(|| (head.clone(), self.request.clone()));
         }
     }
 

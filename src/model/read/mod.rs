@@ -15,7 +15,7 @@ mod source;
 pub use self::layer::{ReadReply, ReadReplyLayer};
 pub(crate) use self::{
     erase::{Erased, SyncErased},
-    exchange::Exchange,
+    exchange::{Exchange, FirstHead},
     open::{Progress, Received, Running, send},
     reader::{Carry, Reader},
     remainder::Remainder,

@@ -128,6 +128,7 @@ pub(crate) fn send(
             let outcome = Box::pin(read_other(head, source, job.is_some())).await;
             return Progress::Ended(Received::ended(outcome, job));
         };
+        source.exchange.offer_head(&head);
         let mut reader = match job.take() {
             Some(mut job) => {
                 job.rejoin(source);

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use self::address::Moved;
 use super::{Delivery, ModelError, Target};
-use crate::wire::{Dialect, ErrorKind, Event, request::Profile};
+use crate::wire::{Dialect, ErrorKind, Event, OwnEvents, request::Profile};
 
 pub(crate) type Watcher = Box<dyn FnMut(&Event) -> Result<(), ModelError> + Send>;
 type MakeWatcher = Arc<dyn Fn() -> Watcher + Send + Sync>;
@@ -46,8 +46,16 @@ pub struct ModelRequest {
     inner: Arc<Inner>,
     /// The call that it belongs to, or zero.
     call: u64,
-    /// The target that a fallback policy has proposed to the call, by its place in the route.
-    pub(crate) proposed_move: Option<u32>,
+    pub(crate) proposed_move: Option<Move>,
+}
+
+/// What a policy asks of its call's route.
+#[derive(Clone, Copy)]
+pub(crate) enum Move {
+    /// The target at this place in it.
+    To(u32),
+    /// The first target that was left for a failure that passes.
+    NextRound,
 }
 
 #[derive(Clone)]
@@ -201,6 +209,11 @@ impl ModelRequest {
     pub(crate) fn profile(&self) -> &Profile {
         let Inner { head, body, dialect, profile, .. } = &*self.inner;
         profile.get_or_init(|| Profile::read(&head.method, &head.uri, body, *dialect))
+    }
+
+    /// A writer for the stream that these headers of a `response` announce, if they announce one.
+    pub(crate) fn own_events(&self, response: &HeaderMap) -> Option<OwnEvents> {
+        OwnEvents::after_head(self.profile(), self.uri(), response)
     }
 
     pub(crate) fn needs(&self) -> &Needs {

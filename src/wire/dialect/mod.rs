@@ -21,6 +21,7 @@ use super::{
     answer::Answer,
     framing::Layout,
     json::{Index, Json, patch::Patch, quote},
+    late_error::LateError,
     splice::{Output, Splice},
 };
 
@@ -146,11 +147,20 @@ pub(super) trait Wire: Sync {
         false
     }
 
-    /// Writes an error event that this dialect's SDKs raise. The `message` is JSON already.
-    fn report(&self, kind: &str, message: &str, out: &mut Output) {
-        out.frame(format!(
-            r#"{{"error":{{"type":"server_error","code":"{kind}","message":{message}}}}}"#
-        ));
+    /// The layout of a stream from `uri`, if that is text.
+    fn text_layout(&self, _uri: &Uri) -> Layout {
+        Layout::Events
+    }
+
+    /// Writes server-sent filler for the client that sent `request`. A comment has no blank line
+    /// after it, which some clients take for an event.
+    fn filler(&self, _request: &HeaderMap, out: &mut Output) {
+        out.verbatim(": keep-alive\n");
+    }
+
+    /// Writes an error event that this dialect's clients raise and classify.
+    fn error_event(&self, error: &LateError, out: &mut Output) {
+        out.frame(format!(r#"{{"error":{{{}}}}}"#, error.members()));
     }
 
     fn splice(&self) -> Box<dyn Splice>;

@@ -7,7 +7,10 @@
 //! A message is handed on as JSON, so that dialects and the classifier need no second reader.
 
 use super::base64;
-use crate::wire::json::{Index, quote};
+use crate::wire::{
+    ErrorKind,
+    json::{Index, quote},
+};
 
 const PRELUDE: usize = 12;
 const CHECKSUM: usize = 4;
@@ -113,13 +116,28 @@ pub(in crate::wire) fn write_chunk(event: &[u8], out: &mut Vec<u8>) {
     write_event("chunk", format!(r#"{{"bytes":"{}"}}"#, base64::encode(event)).as_bytes(), out);
 }
 
-/// The exception that both of Bedrock's streams know for a failure in mid-answer.
-pub(in crate::wire) fn exception(message: &str) -> Vec<u8> {
-    let (names, mut out) = (
-        [(":message-type", "exception"), (":exception-type", "modelStreamErrorException")],
-        Vec::new(),
+/// An event of a type that no client knows.
+pub(in crate::wire) fn filler() -> Vec<u8> {
+    let mut out = Vec::new();
+    write_event("keepAlive", b"{}", &mut out);
+    out
+}
+
+/// An exception that both of Bedrock's streams know. The `message` is JSON already.
+pub(in crate::wire) fn exception(kind: ErrorKind, message: &str) -> Vec<u8> {
+    let name = match kind {
+        ErrorKind::RateLimit => "throttlingException",
+        ErrorKind::Overload => "serviceUnavailableException",
+        ErrorKind::Server => "internalServerException",
+        ErrorKind::InvalidRequest | ErrorKind::ContextOverflow => "validationException",
+        _ => "modelStreamErrorException",
+    };
+    let (payload, mut out) = (format!(r#"{{"message":{message}}}"#), Vec::new());
+    write(
+        [(":message-type", "exception"), (":exception-type", name)],
+        payload.as_bytes(),
+        &mut out,
     );
-    write(names, format!(r#"{{"message":{}}}"#, quote(message)).as_bytes(), &mut out);
     out
 }
 

@@ -11,6 +11,19 @@ pub(in crate::wire) struct Output {
 }
 
 impl Output {
+    /// For a stream of which the caller has nothing yet.
+    pub(in crate::wire) fn new(layout: Layout) -> Self {
+        Self { layout, last: b'\n', ..Self::default() }
+    }
+
+    /// Writes bytes that are no frame.
+    pub(in crate::wire) fn verbatim(&mut self, text: &str) {
+        self.bytes.extend_from_slice(text.as_bytes());
+        if text.ends_with('\n') {
+            self.last = b'\n';
+        }
+    }
+
     /// Takes note of bytes that reached the caller untouched.
     pub(in crate::wire) fn follow(&mut self, raw: &[u8], layout: Layout) {
         self.layout = layout;
@@ -46,6 +59,8 @@ impl Output {
         // The break may have come between a frame and the separator after it.
         if self.layout == Layout::Array && self.last_solid == b'}' {
             self.bytes.push(b',');
+        } else if self.layout == Layout::Array && self.last_solid == 0 {
+            self.bytes.push(b'[');
         } else if self.last != b'\n' {
             self.bytes.push(b'\n');
         }

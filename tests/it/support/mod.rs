@@ -3,6 +3,7 @@
 #[path = "../../../benches/common/amazon.rs"]
 pub mod amazon;
 pub mod fleet;
+pub mod gateway;
 pub mod grammar;
 
 use std::{

@@ -51,7 +51,7 @@ impl Reader {
                 headers.filter_map(|(name, value)| Some((name.clone(), copy(value)?))).collect();
         }
         let mut response = ModelResponse::new(head, &self.source.exchange);
-        (response.0.live, response.0.late_report) = (true, Some(self.parser.late_report()));
+        (response.0.live, response.0.own_events) = (true, Some(self.parser.own_events()));
         response
     }
 

@@ -8,10 +8,11 @@ use http::{HeaderMap, Uri};
 
 use super::{Decoded, Frames, Paths, ToolResult, Wire};
 use crate::wire::{
-    Reply,
+    ErrorKind, Reply,
     answer::{Answer, Block, Fragment, total},
     framing::Layout,
-    json::{Json, patch::Patch},
+    json::{Json, patch::Patch, quote},
+    late_error::LateError,
     splice::{Output, Splice},
 };
 
@@ -115,8 +116,22 @@ impl Wire for Anthropic {
         turn::results(results)
     }
 
-    fn report(&self, _: &str, message: &str, out: &mut Output) {
-        out.typed("error", &format!(r#","error":{{"type":"api_error","message":{message}}}"#));
+    fn filler(&self, _: &HeaderMap, out: &mut Output) {
+        out.typed("ping", "");
+    }
+
+    fn error_event(&self, error: &LateError, out: &mut Output) {
+        let kind = match error.status {
+            _ if error.code.ends_with("_error") && error.code != "server_error" => &error.code,
+            429 if error.kind == ErrorKind::Quota => "billing_error",
+            429 => "rate_limit_error",
+            401 => "authentication_error",
+            503 | 529 => "overloaded_error",
+            500.. => "api_error",
+            _ => "invalid_request_error",
+        };
+        let (kind, message) = (quote(kind), &error.message);
+        out.typed("error", &format!(r#","error":{{"type":{kind},"message":{message}}}"#));
     }
 
     fn splice(&self) -> Box<dyn Splice> {

@@ -3,11 +3,15 @@
 mod splice;
 mod turn;
 
+use http::{HeaderMap, Uri};
+
 use super::{Decoded, Frames, Offer, Paths, ToolResult, Wire};
 use crate::wire::{
     Reply, Role,
     answer::{Answer, Block, Fragment, Part, PartialArguments, total},
+    framing::Layout,
     json::{Json, Key, quote},
+    late_error::LateError,
     splice::{Output, Splice},
 };
 
@@ -151,10 +155,29 @@ impl Wire for Gemini {
         turn::results(results)
     }
 
-    fn report(&self, _: &str, message: &str, out: &mut Output) {
-        out.frame(format!(
-            r#"{{"error":{{"code":502,"status":"UNAVAILABLE","message":{message}}}}}"#
-        ));
+    fn text_layout(&self, uri: &Uri) -> Layout {
+        let asks_for_events = uri.query().is_some_and(|query| query.contains("alt=sse"));
+        if asks_for_events { Layout::Events } else { Layout::Array }
+    }
+
+    /// Google's SDKs raise on a comment, and on an event that they do not know.
+    fn filler(&self, _: &HeaderMap, out: &mut Output) {
+        out.verbatim("\n");
+    }
+
+    fn error_event(&self, error: &LateError, out: &mut Output) {
+        let name = match error.status {
+            _ if error.code.starts_with(char::is_uppercase) => &error.code,
+            429 => "RESOURCE_EXHAUSTED",
+            401 => "UNAUTHENTICATED",
+            403 => "PERMISSION_DENIED",
+            404 => "NOT_FOUND",
+            500 => "INTERNAL",
+            501.. => "UNAVAILABLE",
+            _ => "INVALID_ARGUMENT",
+        };
+        let (code, name, message) = (error.status, quote(name), &error.message);
+        out.frame(format!(r#"{{"error":{{"code":{code},"status":{name},"message":{message}}}}}"#));
     }
 
     fn splice(&self) -> Box<dyn Splice> {

@@ -2,6 +2,8 @@
 
 mod splice;
 
+use http::Uri;
+
 use super::{
     Decoded, Frames, Paths, ToolResult, Wire,
     draft::{Draft, as_text},
@@ -9,7 +11,9 @@ use super::{
 use crate::wire::{
     Reply,
     answer::{Answer, Fragment, Part},
+    framing::Layout,
     json::{Json, quote},
+    late_error::LateError,
     splice::{Output, Splice},
 };
 
@@ -95,8 +99,12 @@ impl Wire for Ollama {
         vec![message.to_string()]
     }
 
-    fn report(&self, _: &str, message: &str, out: &mut Output) {
-        out.frame(format!(r#"{{"error":{message}}}"#));
+    fn text_layout(&self, _: &Uri) -> Layout {
+        Layout::Objects
+    }
+
+    fn error_event(&self, error: &LateError, out: &mut Output) {
+        out.frame(format!(r#"{{"error":{}}}"#, error.message));
     }
 
     fn splice(&self) -> Box<dyn Splice> {

@@ -4,12 +4,15 @@ pub(super) mod job;
 mod splice;
 mod turn;
 
+use http::HeaderMap;
+
 use super::{Decoded, Frames, Offer, Paths, ToolResult, Wire};
 use crate::wire::{
     FinishReason, Reply, Role,
     answer::{Answer, Fragment, Part},
     classify::holds_error,
     json::{Json, quote},
+    late_error::LateError,
     splice::{Output, Splice},
 };
 
@@ -122,10 +125,25 @@ impl Wire for Responses {
         turn::results(results)
     }
 
-    fn report(&self, kind: &str, message: &str, out: &mut Output) {
-        // The API documents the members at the top, and its SDK looks for them under `error`.
-        let members = format!(r#""code":"{kind}","message":{message},"param":null"#);
-        out.typed("error", &format!(r#",{members},"error":{{"type":"server_error",{members}}}"#));
+    /// Codex counts only events, and OpenAI's SDKs raise on one that comes before the first.
+    fn filler(&self, request: &HeaderMap, out: &mut Output) {
+        match request.get("originator") {
+            Some(name) if name.as_bytes().starts_with(b"codex") => out.typed("keepalive", ""),
+            _ => out.verbatim(": keep-alive\n"),
+        }
+    }
+
+    /// The API documents the members of `error` at the top, and its SDK looks for them under
+    /// `error`. Codex reads only `response.failed`.
+    fn error_event(&self, error: &LateError, out: &mut Output) {
+        let (code, message, members) = (quote(&error.code), &error.message, error.members());
+        let at_the_top = format!(r#""code":{code},"message":{message},"param":null"#);
+        out.typed("error", &format!(r#",{at_the_top},"error":{{{members}}}"#));
+        let response = r#""id":"","object":"response","status":"failed","output":[]"#;
+        out.typed(
+            "response.failed",
+            &format!(r#","response":{{{response},"error":{{{members}}}}}"#),
+        );
     }
 
     fn splice(&self) -> Box<dyn Splice> {

@@ -1,0 +1,86 @@
+//! The command line.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
+
+use super::settings::RetryArgs;
+
+const EXAMPLES: &str = "Examples:
+  retry-gateway run -- python agent.py
+
+  retry-gateway --upstream https://api.openai.com --health --patience 10min
+  Then set your program's base URL to http://127.0.0.1:8787/v1";
+
+/// A reverse proxy that retries model calls.
+#[derive(clap::Parser)]
+#[command(name = "retry-gateway", version, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Args {
+    #[command(subcommand)]
+    pub run: Option<Subcommand>,
+    /// Where to listen
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787")]
+    pub listen: SocketAddr,
+    /// The provider; each request's path is appended to it
+    #[arg(long, value_name = "URL", required_unless_present_any = ["print_config", "config"])]
+    pub upstream: Option<String>,
+    /// How long open calls may go on after a signal to stop
+    #[arg(long, value_name = "MS", default_value_t = 25_000)]
+    pub drain_ms: u32,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Run a command with its calls to OpenAI, Anthropic and Gemini going through a gateway
+    Run {
+        /// The command, after `--`
+        #[arg(last = true, required_unless_present = "print_config")]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Ask again, twice at most and with feedback, when the answer's text is not JSON
+    #[arg(long)]
+    pub require_json: bool,
+    /// Retry an answer cut by the token limit with a higher limit, up to CAP
+    #[arg(long, value_name = "CAP")]
+    pub raise_max_tokens: Option<u64>,
+    /// Abort and retry an answer that loops
+    #[arg(long)]
+    pub repetition_guard: bool,
+    /// Share holds with other gateways, through the Redis or Valkey at $RETRY_REDIS_URL. They must
+    /// have the same $RETRY_REDIS_SECRET. Implies --health
+    #[arg(long)]
+    pub redis: bool,
+    /// Trust these root certificates, beside the system's
+    #[arg(long, value_name = "FILE.pem")]
+    pub root_certificate: Option<PathBuf>,
+    /// Serve /live, /targets and /metrics here
+    #[arg(long, value_name = "ADDR")]
+    pub admin: Option<SocketAddr>,
+    /// Drop a client that sends or reads nothing for this long
+    #[arg(long, value_name = "MS", default_value_t = 120_000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub client_timeout_ms: u32,
+    /// error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+    /// Append the log to this file. Otherwise it goes to stderr, or under `run` to a temporary file
+    #[arg(long, value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
+    /// Log in JSON
+    #[arg(long)]
+    pub log_json: bool,
+    #[command(flatten)]
+    pub retry: RetryArgs,
+}
+
+impl Options {
+    pub fn client_timeout(&self) -> Duration {
+        Duration::from_millis(self.client_timeout_ms.into())
+    }
+}

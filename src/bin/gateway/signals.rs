@@ -1,0 +1,100 @@
+//! What signals do to a gateway, and to the command that it runs.
+
+pub use self::platform::{exit_as, stop, wait_for};
+
+#[cfg(unix)]
+mod platform {
+    use std::{
+        fs::File,
+        io,
+        os::unix::process::ExitStatusExt,
+        process::{ExitCode, ExitStatus},
+    };
+
+    use futures::{Stream, StreamExt, stream};
+    use rustix::process::{Pid, Signal, getpgrp, kill_process};
+    use tokio::{
+        process::Child,
+        signal::unix::{SignalKind, signal},
+    };
+
+    fn listen<const N: usize>(
+        signals: [Signal; N],
+    ) -> io::Result<impl Stream<Item = Signal> + Unpin> {
+        let one = |which: Signal| {
+            let mut arrivals = signal(SignalKind::from_raw(which.as_raw()))?;
+            Ok(stream::poll_fn(move |cx| arrivals.poll_recv(cx)).map(move |()| which))
+        };
+        Ok(stream::select_all(signals.map(one).into_iter().collect::<io::Result<Vec<_>>>()?))
+    }
+
+    pub fn stop() -> io::Result<impl Future<Output = ()>> {
+        Ok(listen([Signal::TERM, Signal::INT])?.take(1).for_each(|_| async {}))
+    }
+
+    /// Waits for `child`, and passes on the signals that come meanwhile.
+    pub async fn wait_for(mut child: Child) -> io::Result<ExitStatus> {
+        let mut signals = listen([
+            Signal::TERM,
+            Signal::INT,
+            Signal::HUP,
+            Signal::QUIT,
+            Signal::USR1,
+            Signal::USR2,
+        ])?;
+        loop {
+            let signal = tokio::select! {
+                status = child.wait() => return status,
+                Some(signal) = signals.next() => signal,
+            };
+            // The terminal sends its keys' signals to both, and a second one often means "now".
+            let has_it = matches!(signal, Signal::INT | Signal::QUIT) && is_in_the_foreground();
+            let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+            if let Some(id) = id.filter(|_| !has_it) {
+                let _or_it_has_just_ended = kill_process(id, signal);
+            }
+        }
+    }
+
+    fn is_in_the_foreground() -> bool {
+        File::open("/dev/tty")
+            .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
+    }
+
+    /// Ends as a process with this status did. A shell stops its loop only for a death by Ctrl-C.
+    pub fn exit_as(status: ExitStatus) -> ExitCode {
+        let signal = status.signal().unwrap_or_default();
+        if signal != 0 && !status.core_dumped() {
+            let _or_the_code_says_it = signal_hook::low_level::emulate_default_handler(signal);
+        }
+        ExitCode::from(status.code().unwrap_or(128 + signal) as u8)
+    }
+}
+
+#[cfg(not(unix))]
+mod platform {
+    use std::{
+        io,
+        process::{ExitCode, ExitStatus},
+    };
+
+    use tokio::{process::Child, signal::ctrl_c};
+
+    pub fn stop() -> io::Result<impl Future<Output = ()>> {
+        Ok(async { drop(ctrl_c().await) })
+    }
+
+    /// The console sends Ctrl-C to the child too.
+    pub async fn wait_for(mut child: Child) -> io::Result<ExitStatus> {
+        loop {
+            tokio::select! {
+                status = child.wait() => return status,
+                pressed = ctrl_c() => pressed?,
+            }
+        }
+    }
+
+    pub fn exit_as(status: ExitStatus) -> ExitCode {
+        std::process::exit(status.code().unwrap_or(1))
+    }
+}

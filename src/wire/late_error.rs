@@ -1,0 +1,56 @@
+//! A failure, worded for a client that has already had its 200.
+
+use super::{ErrorKind, Failure, json::quote};
+
+pub(super) struct LateError {
+    pub(super) kind: ErrorKind,
+    /// As a JSON string.
+    pub(super) message: String,
+    /// The provider's own, or else the usual one for the kind.
+    pub(super) code: String,
+    /// The status that it had, or would have had, as a response.
+    pub(super) status: u16,
+}
+
+impl LateError {
+    pub(super) fn new(failure: &Failure, status: Option<u16>, summary: &str) -> Self {
+        use ErrorKind::*;
+        let (usual_status, usual_code) = match failure.kind {
+            RateLimit => (429, "rate_limit_exceeded"),
+            Quota => (429, "insufficient_quota"),
+            Overload => (503, "server_is_overloaded"),
+            Server => (500, "server_error"),
+            Auth => (401, "invalid_api_key"),
+            ContextOverflow => (400, "context_length_exceeded"),
+            InvalidRequest | ContentFilter => (400, failure.kind.as_str()),
+            kind => (502, kind.as_str()),
+        };
+        let status = status.filter(|status| *status >= 400).unwrap_or(usual_status);
+        // Clients choose by the words whether to retry, or to shorten their context.
+        let message = match failure.kind {
+            RateLimit | Overload | Server => format!("{} (HTTP {status})", failure.message),
+            Quota | Auth | ContextOverflow | InvalidRequest | ContentFilter => {
+                failure.message.clone()
+            }
+            Network | Stall | Cut | CannotResume | CallTimeout => {
+                format!("connection lost: {summary}")
+            }
+            _ => summary.to_owned(),
+        };
+        let code = failure.code.as_deref().unwrap_or(usual_code).to_owned();
+        Self { kind: failure.kind, message: quote(&message), code, status }
+    }
+
+    /// The members of OpenAI's error object.
+    pub(super) fn members(&self) -> String {
+        let kind = match self.status {
+            429 | 500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        format!(
+            r#""type":"{kind}","code":{},"message":{},"param":null"#,
+            quote(&self.code),
+            self.message
+        )
+    }
+}

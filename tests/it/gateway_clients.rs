@@ -1,0 +1,164 @@
+//! The gateway, with requests as real clients send them and with several upstreams.
+
+use std::{io::Write, process::Stdio};
+
+use flate2::write::GzEncoder;
+
+use crate::support::{gateway::*, *};
+
+fn packed(mut request: ModelRequest, encoding: &str) -> ModelRequest {
+    let mut gzip = GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(request.body()).unwrap();
+    request.set_body(match encoding {
+        "gzip" => gzip.finish().unwrap(),
+        _ => zstd::encode_all(&request.body()[..], 0).unwrap(),
+    });
+    request.with_header("content-encoding", encoding)
+}
+
+fn under(prefix: &str, mut request: ModelRequest) -> ModelRequest {
+    *request.uri_mut() = format!("http://h{prefix}{}", request.uri().path()).parse().unwrap();
+    request
+}
+
+#[tokio::test]
+async fn a_compressed_call_is_read_and_goes_out_as_it_came_until_it_is_edited() {
+    for encoding in ["gzip", "zstd"] {
+        let overload = sse(&[r#"{"type":"error","error":{"type":"overloaded_error"}}"#]);
+        let provider = Provider::new([overload.clone(), overload, Turn::answer(TEXT)]);
+        let server = provider.serve().await.unwrap();
+        let gateway = Gateway::start(server.url(), "--max-retries 1 --fallback-model backup").await;
+        let call = packed(request(Dialect::Anthropic, true), encoding);
+        assert!(read(gateway.send(call.clone()).await).await.0.contains("message_stop"));
+
+        let [_, again, moved] = &provider.requests()[..] else { panic!() };
+        assert!(again.body() == call.body() && again.headers()["content-encoding"] == encoding);
+        assert!(
+            json_of(moved.body())["model"] == "backup"
+                && !moved.headers().contains_key("content-encoding")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_unpacks_to_too_much_is_refused_and_a_broken_one_is_the_providers_to_judge() {
+    let provider = Provider::new([Turn::status(400)]);
+    let server = provider.serve().await.unwrap();
+    let gateway = Gateway::start(server.url(), "--max-request-bytes 100kB").await;
+    for encoding in ["gzip", "zstd"] {
+        let large = with_fields(chat(), serde_json::json!({"user": "a".repeat(100_000)}));
+        assert_eq!(gateway.send(packed(large, encoding)).await.status(), 413);
+        assert_eq!(
+            gateway.send(chat().with_header("content-encoding", encoding)).await.status(),
+            400
+        );
+    }
+    assert_eq!(sent(&provider), [str::from_utf8(chat().body()).unwrap(); 2]);
+}
+
+#[tokio::test]
+async fn a_websocket_handshake_gets_a_426_and_goes_no_further() {
+    let provider = Provider::new([Turn::status(405)]);
+    let server = provider.serve().await.unwrap();
+    let gateway = Gateway::start(server.url(), "").await;
+    let handshake = http::Request::get("/v1/responses")
+        .header("connection", "upgrade")
+        .header("upgrade", "WebSocket");
+    assert_eq!(gateway.send(handshake.body("").unwrap().into()).await.status(), 426);
+    assert!(provider.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_client_is_told_not_to_retry_only_if_that_is_hopeless_or_we_had_patience() {
+    for (turn, flags, is_told) in [
+        (Turn::status(503), "", false),
+        (Turn::reset(), "", false),
+        (Turn::status(503), "--patience 200ms", true),
+        (Turn::error(429, "insufficient_quota", "No credit."), "", true),
+    ] {
+        let server = Provider::new([turn]).serve().await.unwrap();
+        let response = Gateway::start(server.url(), flags).await.send(chat()).await;
+        assert_eq!(response.headers().contains_key("x-should-retry"), is_told, "{flags}");
+    }
+}
+
+#[tokio::test]
+async fn each_upstream_has_its_prefix_its_settings_and_its_own_fallbacks() {
+    let providers = [(); 3].map(|()| Provider::new([Turn::status(503)]));
+    let mut servers = Vec::new();
+    for provider in &providers {
+        servers.push(provider.serve().await.unwrap());
+    }
+    let content = format!(
+        "max_retries = 1\nfallbacks = [{{ api_key_env = 'KEY' }}, 'top']\n\
+         [upstreams.a]\nurl = '{}/base'\nmax_retries = 0\nfallbacks = ['backup']\n[upstreams.ab]\nurl = '{}'",
+        servers[0].url(),
+        servers[1].url()
+    );
+    let mut command = program(&format!("--config {}", file("upstreams.toml", &content)));
+    let gateway = Gateway::run(command.env("KEY", "second"), servers[2].url()).await;
+    for prefix in ["/a", "/ab", "/abc"] {
+        assert_eq!(gateway.send(under(prefix, chat())).await.status(), 503);
+    }
+    let seen = providers.map(|provider| {
+        let models =
+            provider.requests().into_iter().map(|r| json_of(r.body())["model"].to_string());
+        (
+            provider.requests()[0].uri().path().to_owned(),
+            models.collect::<String>().replace("test-model", ""),
+        )
+    });
+    assert_eq!(seen[0], ("/base/v1/chat/completions".into(), r#""""backup""#.into()));
+    assert_eq!(seen[1], ("/v1/chat/completions".into(), r#""""""#.into()));
+    assert_eq!(seen[2], ("/abc/v1/chat/completions".into(), r#""""""top""top""#.into()));
+}
+
+#[tokio::test]
+async fn without_a_default_upstream_another_path_gets_a_404_that_names_the_prefixes() {
+    let config = file("named.toml", "\u{feff}[upstreams.openai]\r\nurl = 'http://127.0.0.1:1'\r\n");
+    let response = Gateway::start("", &format!("--config {config}")).await.send(chat()).await;
+    assert!(response.status() == 404 && read(response).await.0.contains("/openai"));
+}
+
+#[tokio::test]
+async fn a_mistake_in_an_upstreams_table_is_named() {
+    let two =
+        "[upstreams.a]\nurl = 'http://127.0.0.1:1'\n[upstreams.b]\nurl = 'http://127.0.0.1:2'";
+    for (content, says) in [
+        ("[upstreams.a]\nmax_retries = 1", "`url` in `[upstreams.a]`"),
+        ("[upstreams.a]\nurl = 'http://127.0.0.1:1'\npatience = 5", "line 3"),
+        ("[upstreams.'a/b']\nurl = 'http://127.0.0.1:1'", "only letters"),
+        ("[[upstreams]]\nurl = 'http://127.0.0.1:1'", "[upstreams.NAME]"),
+        ("max_retries = 1", "--upstream"),
+        (&format!("fallbacks = [{{ api_key_env = 'KEY' }}]\n{two}"), "every upstream"),
+    ] {
+        let output = program("--config").arg(file("mistake.toml", content)).output().await.unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && said.contains(says), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn every_setting_is_a_flag_with_the_files_units() {
+    let printed = async |flags: Vec<String>| {
+        let output =
+            program("--print-config").args(flags).stdout(Stdio::piped()).output().await.unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        toml::from_slice::<toml::Table>(&output.stdout).unwrap()
+    };
+    let mut wanted = printed(Vec::new()).await;
+    assert_eq!(wanted["keep_alive"].as_str(), Some("30s"));
+    wanted.insert("delivery".into(), "resume".into());
+    let mut flags = Vec::new();
+    for (key, value) in wanted.iter_mut().filter(|(key, _)| *key != "version") {
+        *value = match value.as_str() {
+            Some(text) if text.ends_with('s') => "7s".into(),
+            Some(text) if text.ends_with('B') => "7 KiB".into(),
+            _ if value.is_bool() => true.into(),
+            _ if value.is_integer() => 7.into(),
+            _ => value.clone(),
+        };
+        flags.push(format!("--{}={}", key.replace('_', "-"), value.to_string().trim_matches('"')));
+    }
+    assert_eq!(printed(flags).await, wanted);
+}

@@ -1,0 +1,68 @@
+//! The setting `patience`.
+
+use tokio::time::Instant;
+use tower::Layer;
+
+use crate::support::{fleet::*, *};
+
+fn patient() -> Model {
+    Model::new().patience(secs(600))
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_outlasts_an_outage_that_the_retries_do_not() {
+    for health in [false, true] {
+        let fleet =
+            || Fleet::new(|seen| if seen.at < secs(400) { Turn::status(500) } else { healthy() });
+        assert!(one(&Model::new().health(health).layer(fleet()), chat()).await.is_err());
+        let start = Instant::now();
+        one(&patient().health(health).layer(fleet()), chat()).await.unwrap();
+        assert!(start.elapsed() < secs(465));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_ends_with_its_time_and_says_so() {
+    for (limit, fallbacks) in [(50, vec![]), (600, vec![]), (600, vec!["backup"])] {
+        let layer = Model::new().patience(secs(limit)).policy(policy::fallback(fallbacks));
+        let start = Instant::now();
+        let error = ask(layer, chat(), [Turn::status(503)]).await.0.unwrap_err();
+        assert!((limit..limit + 17).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+        assert!(error.to_string().ends_with("(see `patience`)"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_falls_back_as_soon_as_without_it_and_then_goes_round_again() {
+    for at_backup in [Turn::status(503), Turn::error(429, "insufficient_quota", "No credit.")] {
+        let fleet = Fleet::new(move |seen| match (&*seen.model, seen.at < secs(200)) {
+            ("backup", _) => at_backup.clone(),
+            (_, true) => Turn::status(503),
+            (_, false) => healthy(),
+        });
+        let model = patient().policy(policy::fallback(["backup"])).layer(fleet.clone());
+        one(&model, chat()).await.unwrap();
+        assert_eq!(fleet.seen().iter().position(|seen| seen.model == "backup"), Some(6));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_sits_out_a_wait_beyond_max_wait_but_not_beyond_itself() {
+    for (wait, requests) in [("300", 2), ("900", 1)] {
+        let script = [Turn::status(429).header("retry-after", wait), Turn::answer(TEXT)];
+        let start = Instant::now();
+        assert_eq!(ask(patient(), chat(), script).await.1, requests);
+        assert_eq!(start.elapsed() >= secs(300), requests == 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_retries_nothing_that_will_not_pass_or_that_a_policy_or_a_limit_stops() {
+    for turn in [Turn::error(429, "insufficient_quota", "No credit."), Turn::status(400)] {
+        assert_eq!(ask(patient(), chat(), [turn]).await.1, 1);
+    }
+    assert_eq!(ask(patient(), chat(), [Turn::answer("")]).await.1, 3);
+    assert_eq!(ask(patient().max_attempts(9), chat(), [Turn::status(503)]).await.1, 9);
+    let vetoed = patient().decide(|_| Verdict::Stop);
+    assert_eq!(ask(vetoed, chat(), [Turn::status(503)]).await.1, 1);
+}
