@@ -1,0 +1,77 @@
+//! Real agents through the installed gateway, with short clocks. `run` installs them.
+
+use std::{fs, time::Duration};
+
+use serde_json::json;
+use tokio::{process::Command, time::timeout};
+use tower_retry_hook::testing::{Provider, Turn};
+
+const TEXT: &str = "The keeper climbed the stairs at dusk and lit the lamp.";
+
+/// Runs a shell `script` under `retry-gateway run`. Says whether it printed the whole answer.
+async fn finishes(flags: &str, script: &str, turns: &[Turn]) -> bool {
+    let server = Provider::new(turns.to_vec()).serve().await.unwrap();
+    let home = tempfile::tempdir().unwrap();
+    fs::create_dir_all(home.path().join(".pi/agent")).unwrap();
+    fs::write(home.path().join("note.txt"), "A note.").unwrap();
+    let clocks = json!({"httpIdleTimeoutMs": 2000, "retry": {"baseDelayMs": 10, "maxRetries": 1}});
+    fs::write(home.path().join(".pi/agent/settings.json"), clocks.to_string()).unwrap();
+
+    let mut command = Command::new("retry-gateway");
+    command
+        .args(["run", "--backoff", "10ms"])
+        .args(flags.split_whitespace())
+        .args(["--", "sh", "-c", script]);
+    command.env_clear().current_dir(home.path()).kill_on_drop(true);
+    command.env("PATH", std::env::var("AGENTS_PATH").unwrap() + ":/usr/bin:/bin");
+    command.envs([("HOME", home.path()), ("TMPDIR", home.path())]);
+    command.env("HERE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents"));
+    command.env("OPENAI_BASE_URL", format!("{}/v1", server.url()));
+    command.envs(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, server.url())));
+    let keys =
+        ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+    command.envs(keys.map(|name| (name, "dummy"))).env("AWS_DEFAULT_REGION", "us-east-1");
+    command
+        .envs(["PI_OFFLINE", "PI_SKIP_VERSION_CHECK"].map(|name| (name, "1")))
+        .env("PI_TELEMETRY", "0");
+    command.stdin(std::process::Stdio::null());
+    let output = timeout(Duration::from_secs(120), command.output()).await.unwrap().unwrap();
+    eprintln!("{flags}: {}", String::from_utf8_lossy(&output.stderr));
+    output.status.success() && String::from_utf8_lossy(&output.stdout).contains(TEXT)
+}
+
+const PI: &str = r#"echo "{\"providers\": {\"anthropic\": {\"baseUrl\": \"$ANTHROPIC_BASE_URL\"}}}" > ~/.pi/agent/models.json
+    pi --provider anthropic --model claude-sonnet-4-5 -p "Read note.txt.""#;
+const STRANDS: &str = r#"python "$HERE/strands_agent.py" openai"#;
+/// The scripted provider speaks every dialect at one address.
+const STRANDS_ON_BEDROCK: &str = r#"AWS_ENDPOINT_URL_BEDROCK_RUNTIME=$ANTHROPIC_BASE_URL python "$HERE/strands_agent.py" bedrock"#;
+
+fn reads() -> Turn {
+    Turn::answer("").tool_call("read", r#"{"path":"note.txt"}"#)
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn agents_outlast_an_outage_a_cut_and_an_answer_that_is_slower_than_their_clocks() {
+    let answer = Turn::answer(TEXT);
+    let mut turns = vec![Turn::status(503); 7];
+    turns.extend([
+        reads().overload_after(0),
+        reads().cut_after(1),
+        reads(),
+        answer.clone().cut_after(3),
+    ]);
+    turns.push(answer.pace(Duration::from_millis(400)));
+    for agent in [PI, STRANDS, STRANDS_ON_BEDROCK] {
+        let flags = "--delivery complete --max-backoff 20ms --health=false --keep-alive";
+        assert!(finishes(&format!("{flags} 300ms"), agent, &turns).await, "{agent}");
+        assert!(!finishes(&format!("{flags} off"), agent, &turns).await, "{agent}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn pi_retries_after_our_error_event_as_it_would_after_a_bare_cut() {
+    let answer = Turn::answer(TEXT);
+    assert!(finishes("", PI, &[reads(), answer.clone().cut_after(3), answer]).await);
+}
