@@ -1,4 +1,4 @@
-//! A streaming agent loop with thinking, tools, restarts, checked calls and a status line.
+//! A streaming agent loop with thinking, tools, restarts, checked calls, a fallback and a status line.
 //!
 //! ```sh
 //! cargo run --example agent
@@ -25,6 +25,9 @@ struct Args {
     url: Option<String>,
     #[arg(long, default_value = "demo")]
     model: String,
+    /// The model to go to when that one fails
+    #[arg(long, default_value = "demo-backup")]
+    fallback_model: String,
 }
 
 #[tokio::main]
@@ -32,6 +35,8 @@ async fn main() -> Result<(), BoxError> {
     let (args, mut status) = (Args::parse(), StatusWatch::new());
     let model = ModelRetryLayer::new()
         .delivery(Delivery::Restart)
+        .max_retries(1)
+        .policy(policy::fallback([args.fallback_model]))
         .policy(policy::fit_context())
         .policy(policy::valid_tool_calls())
         .observe(status.observer())
@@ -67,9 +72,13 @@ async fn main() -> Result<(), BoxError> {
             }
             io::stdout().flush()?;
         }
-        // The policies may have shortened it.
+        // It may have been shortened, or have moved. It still knows its way home.
         request = events.request().clone();
         let reply = events.reply().ok_or("the turn was not kept")?;
+        for record in reply.history().records().filter(|record| record.policy() == Some("repair")) {
+            println!("[{}]", record.reason().unwrap_or_default());
+        }
+        println!("[answered by {}]", request.model().unwrap_or_default());
         if reply.tool_calls().is_empty() {
             return Ok(());
         }
@@ -89,5 +98,12 @@ fn flaky_provider() -> Provider {
     let call =
         |name| Turn::answer("").reasoning("I will look.").tool_call(name, r#"{"city":"Paris"}"#);
     let answer = Turn::answer("Yes, it is raining in Paris.");
-    Provider::new([call("wether"), call("weather"), answer.clone().cut_after(3), answer])
+    let foreign =
+        Turn::error(400, "invalid_request_error", "Invalid `signature` in `thinking` block");
+    let down = Turn::status(529);
+    // The first model is down, and the fallback needs a correction. Then the fallback is down, and
+    // the first model refuses its thinking.
+    let first_step = [down.clone(), down.clone(), call("wether"), call("weather")];
+    let second_step = [down.clone(), down, foreign, answer.clone().cut_after(3), answer];
+    Provider::new(first_step.into_iter().chain(second_step))
 }

@@ -55,3 +55,9 @@ pub(crate) fn longest_border(bytes: &[u8]) -> usize {
     }
     borders.last().copied().unwrap_or(0)
 }
+
+/// FNV-1a, which does not depend on how the bytes were split.
+pub(crate) fn hash(start: Option<u64>, bytes: &[u8]) -> u64 {
+    let start = start.unwrap_or(0xcbf2_9ce4_8422_2325);
+    bytes.iter().fold(start, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+}

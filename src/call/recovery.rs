@@ -93,12 +93,12 @@ fn continuation(
         if user_turn { delivered } else { delivered.trim_end() },
     )?;
     if let Some(member) = splicer.turn_member() {
-        request.set_body(edit::set_in_last_turn(request.body(), dialect, member)?);
+        request.set_body(edit::set_in_last_turn(request.common_body(), dialect, member)?);
     }
     if user_turn {
         request.append_message(Role::User, &instruction(splicer))?;
     } else if how == Continuation::VllmPrefill && dialect == Dialect::Chat {
-        request.set_body(edit::continue_final_message(request.body())?);
+        request.set_body(edit::continue_final_message(request.common_body())?);
     }
     Ok(request)
 }

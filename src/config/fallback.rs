@@ -4,6 +4,7 @@ use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
     de::{self, MapAccess, Visitor},
 };
+use serde_json::Value;
 
 use super::value::Scalar;
 use crate::{
@@ -11,12 +12,12 @@ use crate::{
     model::Target,
 };
 
-const FIELDS: [&str; 4] = ["model", "url", "api_key_env", "api_key_header"];
+const FIELDS: [&str; 6] = ["model", "url", "api_key_env", "api_key_header", "omit", "set"];
 
 /// An entry of `fallbacks`: a model's name, or a table of [`FIELDS`]. It holds the name of the
 /// variable with the key, never the key.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Fallback(BTreeMap<&'static str, String>);
+pub(crate) struct Fallback(BTreeMap<&'static str, Value>);
 
 impl Fallback {
     /// The errors leave the text out, since a URL may hold a key.
@@ -33,7 +34,7 @@ impl Fallback {
                 "a model's name in `fallbacks` has a comma: write `fallbacks = [\"a\", \"b\"]`",
             ))
         } else {
-            Ok(Self([("model", name.to_owned())].into()))
+            Ok(Self([("model", name.into())].into()))
         }
     }
 
@@ -42,8 +43,9 @@ impl Fallback {
     }
 
     pub(crate) fn target(&self) -> Result<Target, ConfigError> {
-        let [model, url, variable, header] = FIELDS.map(|field| self.0.get(field));
-        let target = match (url, model) {
+        let [model, url, variable, header, ..] =
+            FIELDS.map(|field| self.0.get(field).and_then(Value::as_str));
+        let mut target = match (url, model) {
             (Some(url), Some(model)) => Target::endpoint(url)?.with_model(model),
             (Some(url), None) => Target::endpoint(url)?,
             (None, Some(model)) => Target::model(model),
@@ -54,6 +56,19 @@ impl Fallback {
                 ));
             }
         };
+        for field in self
+            .0
+            .get("omit")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+        {
+            target = target.omit(field);
+        }
+        for (field, value) in self.0.get("set").and_then(Value::as_object).into_iter().flatten() {
+            target = target.set(field, value.clone());
+        }
         let Some(variable) = variable else { return Ok(target) };
         let unset = || {
             let named = match is_a_variables_name(variable) {
@@ -111,11 +126,31 @@ impl<'de> Visitor<'de> for Entry {
         while let Some(key) = map.next_key::<String>()? {
             let field = FIELDS.into_iter().find(|field| *field == key);
             let field = field.ok_or_else(|| de::Error::unknown_field(&key, &FIELDS))?;
-            if let Some(value) = map.next_value_seed(Scalar(field))? {
-                fields.insert(field, value.trim().to_owned());
-            }
+            let value = match field {
+                "omit" | "set" => {
+                    body_fields(field, map.next_value()?).map_err(de::Error::custom)?
+                }
+                _ => map.next_value_seed(Scalar(field))?.map(|text| text.trim().into()),
+            };
+            fields.extend(value.map(|value| (field, value)));
         }
         Ok(Fallback(fields))
+    }
+}
+
+/// Checks the value of `omit` or `set`.
+fn body_fields(key: &str, value: Value) -> Result<Option<Value>, String> {
+    let names: Option<Vec<_>> = match (key, &value) {
+        (_, Value::Null) => return Ok(None),
+        ("omit", Value::Array(names)) => names.iter().map(Value::as_str).collect(),
+        ("set", Value::Object(fields)) => Some(fields.keys().map(String::as_str).collect()),
+        _ => None,
+    };
+    let form = if key == "omit" { r#"omit = ["top_k"]"# } else { "set = { temperature = 1 }" };
+    let names = names.ok_or_else(|| format!("`{key}` is written as in `{form}`"))?;
+    match names.into_iter().find(|name| matches!(*name, "model" | "stream")) {
+        Some(name) => Err(format!("`{key}` cannot change `{name}`")),
+        None => Ok(Some(value)),
     }
 }
 

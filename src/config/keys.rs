@@ -186,6 +186,9 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         stall_timeout: Duration, Timeout;
         /// When a streamed answer reaches the caller. Unless it is set, policies may choose.
         delivery: Delivery, DeliveryName;
+        /// Turns [`policy::repair`](crate::policy::repair) on or off. Unless it is set, that is on for
+        /// a call that has a fallback or was shortened.
+        repair: bool, Switch;
     }
 } } }
 

@@ -15,7 +15,7 @@ use crate::{
         Continuation, Deadline, ModelError, ModelRequest, ModelResponse, Target,
         read::{ReadSettings, Rule},
     },
-    policy::{self, OnlyIfUnsent, Patient},
+    policy::{self, OnlyIfUnsent, Patient, Repair},
     route::{Health, HedgeBudget, Rules},
     wire::ErrorKind,
 };
@@ -91,6 +91,10 @@ impl Resolved {
         }
         chain.add(OnlyIfUnsent).setting = Some("repeat_if");
         chain.entries.rotate_right(1);
+        if config.repair.unwrap_or(!setup.without_defaults) {
+            chain.add(Repair { only_our_own_doing: config.repair.is_none() }).setting =
+                Some("repair");
+        }
         if !setup.without_defaults {
             let transient = policy::transient().times(in_force::max_retries(config));
             let bad_sample = policy::bad_sample().times(in_force::max_resamples(config));

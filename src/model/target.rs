@@ -1,6 +1,7 @@
 use std::fmt;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use serde_json::Value;
 
 use super::request::secrets;
 use crate::base::setting::ConfigError;
@@ -11,13 +12,16 @@ pub struct Target {
     pub(crate) model: Option<String>,
     pub(crate) endpoint: Option<Uri>,
     pub(crate) headers: HeaderMap,
+    pub(crate) omitted: Vec<String>,
+    pub(crate) set: Vec<(String, Value)>,
 }
 
 impl Target {
     /// The call's original model and endpoint. With a key, it is one of a pool:
     /// `Target::original().bearer_auth(key)?`.
     pub fn original() -> Self {
-        Self { model: None, endpoint: None, headers: HeaderMap::new() }
+        let (model, endpoint, headers, omitted, set) = Default::default();
+        Self { model, endpoint, headers, omitted, set }
     }
 
     /// Another model at the call's original endpoint.
@@ -42,11 +46,7 @@ impl Target {
         // The URL may hold a key, so the error leaves it out.
         let invalid =
             || ConfigError::new("a fallback's `url` must be an absolute http or https URL");
-        Ok(Self {
-            model: None,
-            endpoint: Some(endpoint.ok_or_else(invalid)?),
-            headers: HeaderMap::new(),
-        })
+        Ok(Self { endpoint: Some(endpoint.ok_or_else(invalid)?), ..Self::original() })
     }
 
     /// Asks for this model there, in place of the call's original one.
@@ -82,15 +82,37 @@ impl Target {
         Ok(self)
     }
 
+    /// Leaves a field of the body out, there alone. Dots lead inwards, as in `generationConfig.topK`.
+    pub fn omit(mut self, field: impl Into<String>) -> Self {
+        self.omitted.push(field.into());
+        self
+    }
+
+    /// Sets a field of the body, there alone. An object is merged into one that is there, unless
+    /// you [`omit`](Self::omit) that too.
+    ///
+    /// ```
+    /// # use tower_retry_hook::policy::Target;
+    /// let strict = Target::model("reasoner").omit("top_k").set("temperature", 1);
+    /// ```
+    pub fn set(mut self, field: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.set.push((field.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn has_fields(&self) -> bool {
+        !self.omitted.is_empty() || !self.set.is_empty()
+    }
+
     pub(crate) fn has_key(&self) -> bool {
         let in_query = self.endpoint.iter().flat_map(secrets::parameters).map(|(name, _)| name);
         self.headers.keys().map(HeaderName::as_str).chain(in_query).any(secrets::is_credential)
     }
 
-    /// Whether `other` names the same model, endpoint and headers.
+    /// Whether `other` names the same model, endpoint, headers and fields.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (&self.model, &self.endpoint, &self.headers)
-            == (&other.model, &other.endpoint, &other.headers)
+        (&self.model, &self.endpoint, &self.headers, &self.omitted, &self.set)
+            == (&other.model, &other.endpoint, &other.headers, &other.omitted, &other.set)
     }
 }
 

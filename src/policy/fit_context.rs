@@ -21,9 +21,11 @@ type Shorten =
 /// Makes a request fit that overflowed the model's context, up to eight times in a call.
 ///
 /// It lowers the output limit if the provider's figures show that this is enough. Otherwise it drops
-/// the oldest turns. The system prompt, the first and last user turns and the latest exchange stay,
-/// and a tool call goes only with its result. It does not wait, never sends the same request again,
-/// and comes before a [`fallback`](super::fallback).
+/// the oldest turns. The system prompt, the first and last user turns, the latest instruction and
+/// the latest exchange stay, as do summaries and changes to the tools. A tool call goes only with its
+/// result. Claude's later thinking goes too, unless it is on a budget, since it is bound to what came
+/// before. It does not wait, never sends the same request again, and comes before a
+/// [`fallback`](super::fallback).
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};
@@ -100,7 +102,8 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for FitContext {
             return drop_turns(request, (size as f64 * (1.0 - share)) as usize).into();
         };
         let shortened = shorten(request.clone(), share).map(move |shorter| match shorter {
-            Ok(shorter) if shorter.body().len() < size => {
+            Ok(mut shorter) if shorter.body().len() < size => {
+                shorter.needs_mut().was_shortened = true;
                 send(shorter, "the context is full, so the conversation was shortened".into())
             }
             Ok(_) => Verdict::Exhausted("the closure did not shorten the request".into()),
@@ -142,6 +145,7 @@ fn drop_turns(mut request: ModelRequest, bytes: usize) -> Verdict<ModelRequest> 
         return Verdict::Exhausted("the context is full, and no turn can be dropped".into());
     };
     let reason = format!("the context is full, so the {} oldest turns were dropped", turns.len());
+    request.needs_mut().was_shortened = true;
     request.extensions_mut().get_or_insert_default::<DroppedTurns>().0.extend(turns);
     send(request, reason)
 }

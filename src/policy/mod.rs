@@ -8,6 +8,7 @@
 //! | judge an answer | [`retry_if_reply`], [`validate`], [`validate_async`], [`parses_as`] |
 //! | check what an agent will act on | [`valid_tool_calls`], [`leaked_markup`] |
 //! | mend a request that is too long, or has a stale token | [`fit_context`], [`refresh_token`] |
+//! | mend a conversation that another provider refuses | [`repair`] |
 //! | finish an answer that hit its token limit | [`raise_token_limit`] |
 //! | stop an answer that loops | [`repetition_guard`] |
 //! | move to another model or endpoint | [`fallback`] |
@@ -29,6 +30,7 @@ mod parses_as;
 mod patient;
 mod raise_token_limit;
 mod refresh_token;
+mod repair;
 mod repetition_guard;
 mod server_wait;
 mod stop_after_tokens;
@@ -49,6 +51,7 @@ pub use self::{
     patient::patient,
     raise_token_limit::raise_token_limit,
     refresh_token::{RefreshToken, refresh_token},
+    repair::repair,
     repetition_guard::{RepetitionGuard, repetition_guard},
     server_wait::server_wait,
     stop_after_tokens::stop_after_tokens,
@@ -56,7 +59,7 @@ pub use self::{
     transient::transient,
     valid_tool_calls::valid_tool_calls,
 };
-pub(crate) use self::{only_if_unsent::OnlyIfUnsent, patient::Patient};
+pub(crate) use self::{only_if_unsent::OnlyIfUnsent, patient::Patient, repair::Repair};
 #[cfg(doc)]
 use crate::hook::RetryPolicy;
 pub use crate::model::Target;

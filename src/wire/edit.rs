@@ -3,12 +3,18 @@
 use std::{error::Error, fmt};
 
 use http::{HeaderMap, Uri};
+use serde_json::Value;
 
 use super::{
     Dialect, Role,
     dialect::ToolResult,
-    json::{Json, patch::Patch, quote},
-    request::{Profile, is_assistant},
+    json::{
+        Json,
+        patch::{Change, Patch},
+        quote,
+    },
+    request::Profile,
+    turn_kind::is_assistant,
     url,
 };
 
@@ -92,6 +98,27 @@ pub(crate) fn fit_to(
         patch.set(&["model"], &quote(model));
     }
     dialect.wire().fit_to(uri, &mut patch, headers);
+    patch.0
+}
+
+/// Leaves out the fields at the `omitted` paths, and then merges `set` into the body.
+pub(crate) fn omit_and_set(body: &[u8], omitted: &[String], set: &[(String, Value)]) -> Vec<u8> {
+    fn merge(patch: &mut Patch, path: &[&str], value: &Value) {
+        let has_an_object = patch.read(|root| root.at(path).is_object()) == Some(true);
+        match value.as_object().filter(|_| has_an_object) {
+            Some(members) => members
+                .iter()
+                .for_each(|(key, value)| merge(patch, &[path, &[key]].concat(), value)),
+            None => drop(patch.set(path, &value.to_string())),
+        }
+    }
+    let mut patch = Patch(body.to_vec());
+    for path in omitted {
+        patch.change(&Vec::from_iter(path.split('.')), |_| Change::Remove);
+    }
+    for (path, value) in set {
+        merge(&mut patch, &Vec::from_iter(path.split('.')), value);
+    }
     patch.0
 }
 

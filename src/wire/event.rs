@@ -36,6 +36,9 @@ pub struct ToolCall {
     pub(super) index: usize,
     pub(super) id: String,
     pub(super) name: String,
+    /// Its namespace or toolset. Few have one, and this keeps an [`Event`] small.
+    #[expect(clippy::box_collection)]
+    pub(super) namespace: Option<Box<String>>,
     pub(super) arguments: String,
     /// The tool takes any text, not JSON.
     pub(super) free_form: bool,
@@ -57,6 +60,12 @@ impl ToolCall {
     /// The tool's name. Empty in most later fragments.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The group of tools that the name belongs to, if any: a Responses `namespace`, or Anthropic's
+    /// `toolset_name`.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().map(String::as_str)
     }
 
     /// The arguments as text, normally JSON. In a fragment, the next piece of that text.

@@ -11,6 +11,7 @@ mod json;
 mod late_error;
 mod own_events;
 mod parser;
+pub(crate) mod repair;
 mod reply;
 pub(crate) mod request;
 mod role;
@@ -18,6 +19,7 @@ pub(crate) mod shorten;
 mod splice;
 pub(crate) mod stored;
 mod transcript;
+mod turn_kind;
 pub(crate) mod url;
 mod words;
 

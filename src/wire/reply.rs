@@ -124,6 +124,7 @@ impl Reply {
 
     fn push_tool_call(&mut self, fragment: &ToolCall) {
         self.size += fragment.id.len() + fragment.name.len() + fragment.arguments.len();
+        self.size += fragment.namespace().map_or(0, str::len);
         let Some(call) = self.tool_calls.get_mut(fragment.index) else {
             self.size += size_of::<ToolCall>();
             return self.tool_calls.push(ToolCall { replaces: false, ..fragment.clone() });
@@ -132,6 +133,7 @@ impl Reply {
             call.arguments.clear();
         }
         call.arguments.push_str(&fragment.arguments);
+        call.namespace = call.namespace.take().or_else(|| fragment.namespace.clone());
         for (known, given) in [(&mut call.id, &fragment.id), (&mut call.name, &fragment.name)] {
             if known.is_empty() {
                 known.clone_from(given);

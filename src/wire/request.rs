@@ -8,6 +8,7 @@ use super::{
     Dialect,
     framing::Layout,
     json::{Index, Json},
+    turn_kind::{is_assistant, is_tool_result},
     url,
 };
 
@@ -156,22 +157,6 @@ impl Dialect {
     pub(crate) fn at(uri: &Uri) -> Option<Self> {
         Profile::read(&Method::POST, uri, br#"{"model":"any","messages":[]}"#, None).dialect
     }
-}
-
-pub(super) fn is_assistant(turn: Json<'_>) -> bool {
-    matches!(turn.get("role").name(), b"assistant" | b"model")
-}
-
-pub(super) fn is_tool_result(turn: Json<'_>) -> bool {
-    let [role, kind, content, parts] = turn.pick(["role", "type", "content", "parts"]);
-    matches!(role.name(), b"tool" | b"function")
-        || kind.name().ends_with(b"_output")
-        || content.items().any(|block| {
-            block.get("type").name() == b"tool_result" || block.get("toolResult").exists()
-        })
-        || parts
-            .items()
-            .any(|part| part.get("functionResponse").or(part.get("function_response")).exists())
 }
 
 /// Any tool does, unless it is declared as the caller's own function.

@@ -5,38 +5,32 @@ use std::collections::BTreeMap;
 use super::{
     Dialect,
     dialect::list,
-    json::{Index, Json, patch::Patch},
-    request::is_tool_result,
+    json::{
+        Index, Json,
+        patch::{Change, Patch},
+    },
+    repair::without_thinking,
+    turn_kind::{self, TurnKind},
 };
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    System,
-    User,
-    Assistant,
-    ToolResult,
-}
-
-fn kind(turn: Json<'_>) -> Kind {
-    match turn.get("role").name() {
-        b"system" | b"developer" => Kind::System,
-        _ if is_tool_result(turn) => Kind::ToolResult,
-        b"user" => Kind::User,
-        // Gemini lets a user's turn leave its role out.
-        b"" if turn.get("parts").exists() => Kind::User,
-        _ if turn.get("type").name().ends_with(b"_tools") => Kind::System,
-        _ => Kind::Assistant,
-    }
-}
 
 /// About `bytes` of the turns that can go, by their places.
 pub(crate) fn oldest_turns(body: &[u8], dialect: Dialect, bytes: usize) -> BTreeMap<usize, String> {
     let mut index = Index::default();
     let body = index.parse(body).unwrap_or_default();
     let turns: Vec<_> = body.get(dialect.wire().turns_key()).items().collect();
-    let kinds: Vec<_> = turns.iter().copied().map(kind).collect();
+    let kinds: Vec<_> = turns.iter().copied().map(TurnKind::of).collect();
     let (mut oldest, mut freed) = (BTreeMap::new(), 0);
-    for group in droppable(&kinds) {
+    for group in droppable(&turns, &kinds) {
+        // Anthropic takes a system turn only before an assistant's.
+        let kept_kind = |place| (!oldest.contains_key(&place)).then(|| kinds[place]);
+        let before = || (0..group[0]).rev().find_map(kept_kind);
+        let after = (group[group.len() - 1] + 1..kinds.len()).find_map(kept_kind);
+        if dialect == Dialect::Anthropic
+            && after != Some(TurnKind::Assistant)
+            && before() == Some(TurnKind::System)
+        {
+            continue;
+        }
         for place in group {
             freed += turns[place].bytes().len();
             oldest.insert(place, turns[place].source().into_owned());
@@ -54,9 +48,18 @@ pub(crate) fn without_turns(
     dropped: &BTreeMap<usize, String>,
 ) -> Option<Vec<u8>> {
     let (key, mut patch) = (dialect.wire().turns_key(), Patch(body.to_vec()));
+    let first_dropped = dropped.keys().next().copied().unwrap_or(usize::MAX);
     let kept = patch.read(|root| {
-        let turns = root.get(key).items().enumerate();
-        list(turns.filter(|(place, _)| !dropped.contains_key(place)).map(|(_, turn)| turn.source()))
+        // Newer Claude models bind a thinking block to all that came before it. The older ones,
+        // which think on a budget, need theirs back.
+        let budgets = dialect.wire().thinking_budgets();
+        let is_bound = !budgets.is_empty() && !budgets.iter().any(|path| root.at(path).exists());
+        let turns =
+            root.get(key).items().enumerate().filter(|(place, _)| !dropped.contains_key(place));
+        list(turns.filter_map(|(place, turn)| match is_bound && place > first_dropped {
+            true => without_thinking(turn).apply_to(turn),
+            false => Change::Keep.apply_to(turn),
+        }))
     })?;
     patch.set(&[key], &kept)?;
     Some(patch.0)
@@ -64,26 +67,44 @@ pub(crate) fn without_turns(
 
 /// Groups of turns, in the order in which they may go. Each is an assistant's turn with what
 /// answers it, so roles still alternate and no call loses its result.
-fn droppable(kinds: &[Kind]) -> Vec<Vec<usize>> {
-    let is_user = |kind: &Kind| *kind == Kind::User;
-    let first_user = kinds.iter().position(is_user).map_or(0, |first| first + 1);
-    let last_user = kinds.iter().rposition(is_user);
-    let places: Vec<_> =
-        (first_user..kinds.len()).filter(|&at| kinds[at] != Kind::System).collect();
+fn droppable(turns: &[Json<'_>], kinds: &[TurnKind]) -> Vec<Vec<usize>> {
+    use TurnKind::{Assistant, System, ToolResult, User};
+    let first_user = kinds.iter().position(|kind| *kind == User).map_or(0, |first| first + 1);
+    let last_user = kinds.iter().rposition(|kind| *kind == User);
+    // The user's words can share a turn with a tool's result.
+    let is_later_instruction = |at: &usize| {
+        let has_text = || turn_kind::parts(turns[*at]).any(|part| !part.get("text").is_blank());
+        Some(*at) > last_user
+            && kinds[*at] == ToolResult
+            && turns[*at].get("role").name() != b"tool"
+            && has_text()
+    };
+    let must_stay = |at: &usize| {
+        let mut parts = turn_kind::parts(turns[*at]).chain([turns[*at]]);
+        parts.any(|part| turn_kind::sets_up(part.get("type").name()))
+    };
+    let places: Vec<_> = (first_user..kinds.len()).filter(|&at| kinds[at] != System).collect();
     let belong_together = |a: &usize, b: &usize| match (kinds[*a], kinds[*b]) {
-        (earlier, Kind::Assistant) => earlier == Kind::Assistant,
-        (earlier, Kind::User) => earlier != Kind::User,
+        (earlier, Assistant) => earlier == Assistant,
+        (earlier, User) => earlier != User,
         _ => true,
     };
     let (mut groups, mut last_resort) = (Vec::new(), Vec::new());
-    for group in places.chunk_by(belong_together) {
+    let latest_instruction = places.iter().copied().rfind(is_later_instruction);
+    for group in places.chunk_by(belong_together).filter(|group| !group.iter().any(must_stay)) {
         if let Some((_, answer)) = group.split_last().filter(|(end, _)| Some(**end) == last_user) {
             // Without this answer, two of the user's turns stand in a row.
-            last_resort = answer.to_vec();
-        } else if group.last() != places.last() {
+            last_resort.extend((!answer.is_empty()).then(|| answer.to_vec()));
+        } else if group.last() == places.last()
+            || latest_instruction.is_some_and(|at| group.contains(&at))
+        {
+            continue;
+        } else if group.iter().any(is_later_instruction) {
+            last_resort.push(group.to_vec());
+        } else {
             groups.push(group.to_vec());
         }
     }
-    groups.push(last_resort);
+    groups.extend(last_resort);
     groups
 }

@@ -11,38 +11,6 @@ use tower::Layer;
 
 use crate::support::{fleet::*, *};
 
-/// A request with the tools `weather` and `clock`, of which the first may be `forced`.
-fn with_tools(dialect: Dialect, stream: bool, forced: bool) -> ModelRequest {
-    let schema =
-        json!({"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]});
-    let (weather, clock) =
-        (json!({"name": "weather", "parameters": schema}), json!({"name": "clock"}));
-    let mut fields = match dialect {
-        Dialect::Responses => {
-            json!({"tools": [weather, clock], "tool_choice": {"type": "function", "name": "weather"}})
-        }
-        Dialect::Anthropic => json!({"tools": [{"name": "weather", "input_schema": schema}, clock],
-            "tool_choice": {"type": "tool", "name": "weather"}}),
-        Dialect::Gemini => json!({
-            "tools": [{"functionDeclarations": [json_of(weather.to_string().replace("string", "STRING").as_bytes()), clock]}],
-            "toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["weather"]}}}),
-        Dialect::Converse => {
-            let tools = json!([{"toolSpec": {"name": "weather", "inputSchema": {"json": schema}}}, {"toolSpec": clock}]);
-            let choice =
-                if forced { json!({"tool": {"name": "weather"}}) } else { json!({"auto": {}}) };
-            return with_fields(
-                request(dialect, stream),
-                json!({"toolConfig": {"tools": tools, "toolChoice": choice}}),
-            );
-        }
-        _ => {
-            json!({"tools": [{"function": weather}, {"function": clock}], "tool_choice": {"function": {"name": "weather"}}})
-        }
-    };
-    fields.as_object_mut().unwrap().retain(|key, _| forced || key == "tools");
-    with_fields(request(dialect, stream), fields)
-}
-
 fn calling(name: &str, arguments: &str) -> Turn {
     Turn::answer("").tool_call(name, arguments)
 }

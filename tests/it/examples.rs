@@ -53,6 +53,11 @@ async fn chat_streams_one_answer_through_its_faults() {
 async fn the_short_examples_run() {
     for (name, expected) in [
         ("agent", "Yes, it is\n[starting over: "),
+        ("agent", "[answered by demo-backup]"),
+        (
+            "agent",
+            "Paris.\n[the conversation was refused, so the reasoning of earlier turns was dropped]\n[answered by demo]",
+        ),
         ("batch", "with Health: 0 of 500 calls failed"),
         ("extract", "Acme owes 1250 cents"),
         ("with_hyper", "Hello from hyper"),
@@ -117,7 +122,7 @@ async fn gateway(upstream: &str) -> (Child, String) {
 }
 
 #[tokio::test]
-async fn the_gateway_drops_hop_by_hop_headers_and_tells_an_sdk_not_to_retry() {
+async fn the_gateway_drops_hop_by_hop_headers_and_leaves_an_sdk_its_own_retries() {
     let provider = Provider::new([Turn::status(503), body(503, "last"), Turn::reset()]);
     let server = provider.serve().await.unwrap();
     let (_gateway, address) = gateway(&format!("{}/base/", server.url())).await;
@@ -128,8 +133,8 @@ async fn the_gateway_drops_hop_by_hop_headers_and_tells_an_sdk_not_to_retry() {
         let response =
             hyper_client().request(request.body(Full::from("{}")).unwrap()).await.unwrap();
         assert_eq!(
-            (response.status().as_u16(), response.headers()["x-should-retry"].to_str().unwrap()),
-            (status, "false")
+            (response.status().as_u16(), response.headers().get("x-should-retry")),
+            (status, None)
         );
         assert!(
             str::from_utf8(&response.into_body().collect().await.unwrap().to_bytes())

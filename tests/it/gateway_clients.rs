@@ -149,6 +149,7 @@ async fn every_setting_is_a_flag_with_the_files_units() {
     let mut wanted = printed(Vec::new()).await;
     assert_eq!(wanted["keep_alive"].as_str(), Some("30s"));
     wanted.insert("delivery".into(), "resume".into());
+    wanted.insert("repair".into(), true.into());
     let mut flags = Vec::new();
     for (key, value) in wanted.iter_mut().filter(|(key, _)| *key != "version") {
         *value = match value.as_str() {

@@ -7,6 +7,7 @@ mod classify;
 mod clients;
 mod clocks;
 mod config;
+mod conversations;
 mod dialects;
 mod endings;
 mod error_retry;
@@ -33,6 +34,7 @@ mod progress;
 mod properties;
 mod rejoin;
 mod released;
+mod repair;
 #[cfg(feature = "redis")]
 mod replicas;
 mod reports;

@@ -183,6 +183,21 @@ async fn without_the_anchor_only_what_is_plainly_the_next_piece_is_joined() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_quote_again_after_the_seam_is_a_bad_sample_unless_the_text_repeats_itself_so() {
+    let first = "The capital is Paris, which stands on the banks of the";
+    for between in ["", " ", "\n\n", ". \""] {
+        let loops = move |_: &str| format!("which stands on the banks of the{between}").repeat(3);
+        let error = resume(Continuation::UserTurn, first, loops).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::CannotResume, "{between:?}");
+    }
+    let song = "Row, row, row your boat. ".repeat(9);
+    let whole = song.clone();
+    let answer =
+        resume(Continuation::UserTurn, &song[..74], move |before| whole[before.len()..].into());
+    assert_eq!(answer.await.unwrap(), song);
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_prefill_a_new_start_that_differs_is_refused_unless_it_begins_a_line() {
     let (first, next) = ("INSERT INTO orders VALUES (1);", "INSERT INTO orders VALUES (2);");
     assert!(resume(Continuation::Prefill, first, |_| next.into()).await.is_err());

@@ -11,6 +11,11 @@ const FLAGS: &[(&str, &str, &str)] = &[
         SWITCH,
         "Let calls learn from each other: stay away from outages, and pace for rate limits",
     ),
+    (
+        "repair",
+        SWITCH,
+        "Mend a conversation that is refused for another provider's habits. On with fallbacks",
+    ),
     ("keep-alive", "TIME", "The longest that a stream's client goes without a byte, or off"),
     ("max-retries", "N", "Retries of transient failures, for each model"),
     ("max-resamples", "N", "Retries of empty or malformed answers, for each model"),

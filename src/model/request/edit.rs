@@ -43,11 +43,11 @@ impl ModelRequest {
         &mut self,
         append: impl FnOnce(&mut Self) -> Result<(), EditError>,
     ) -> Result<(), EditError> {
-        let base = self.inner.without_feedback.as_ref().unwrap_or(self.body()).clone();
+        let base = self.inner.without_feedback.as_ref().unwrap_or(self.common_body()).clone();
         let mut edited = self.clone();
         edited.set_body(base.clone());
         append(&mut edited)?;
-        self.replace_body(edited.body().clone(), Some(base));
+        self.replace_body(edited.common_body().clone(), Some(base));
         Ok(())
     }
 
@@ -144,7 +144,8 @@ impl ModelRequest {
 
     pub(super) fn fit_to_uri(&mut self, dialect: Option<Dialect>, model: Option<&str>) {
         let Some(dialect) = dialect else { return };
-        let Inner { head, body, without_feedback, .. } = self.inner();
+        let body = &self.common_body().clone();
+        let Inner { head, without_feedback, .. } = self.inner();
         let mut fit = |body: &Bytes| {
             Bytes::from(edit::fit_to(body, dialect, &head.uri, model, &mut head.headers))
         };
@@ -172,17 +173,23 @@ impl ModelRequest {
         edit: impl Fn(&[u8]) -> Result<Vec<u8>, EditError>,
     ) -> Result<(), EditError> {
         self.check_unsigned()?;
-        let body = edit(self.body())?;
+        let body = edit(self.common_body())?;
         let without_feedback = self.inner.without_feedback.as_deref().map(&edit).transpose()?;
         self.replace_body(body.into(), without_feedback.map(Bytes::from));
         Ok(())
     }
 
     pub(super) fn replace_body(&mut self, body: Bytes, without_feedback: Option<Bytes>) {
+        self.put_body(body, None);
+        self.inner().without_feedback = without_feedback;
+        self.tailor();
+    }
+
+    pub(super) fn put_body(&mut self, body: Bytes, common_body: Option<Bytes>) {
         let inner = self.reshape();
         if let Some(length) = inner.head.headers.get_mut(header::CONTENT_LENGTH) {
             *length = HeaderValue::from(body.len());
         }
-        (inner.body, inner.without_feedback) = (body, without_feedback);
+        (inner.body, inner.common_body) = (body, common_body);
     }
 }

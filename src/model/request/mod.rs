@@ -4,6 +4,7 @@ mod moves;
 mod needs;
 mod redact;
 pub(crate) mod secrets;
+mod tailoring;
 mod turns;
 
 use std::sync::{Arc, OnceLock};
@@ -16,7 +17,7 @@ use serde::Serialize;
 
 use self::address::Moved;
 use super::{Delivery, ModelError, Target};
-use crate::wire::{Dialect, ErrorKind, Event, OwnEvents, request::Profile};
+use crate::wire::{Dialect, ErrorKind, Event, OwnEvents, repair::Repairs, request::Profile};
 
 pub(crate) type Watcher = Box<dyn FnMut(&Event) -> Result<(), ModelError> + Send>;
 type MakeWatcher = Arc<dyn Fn() -> Watcher + Send + Sync>;
@@ -62,7 +63,11 @@ pub(crate) enum Move {
 struct Inner {
     head: Parts,
     body: Bytes,
-    /// While `body` carries feedback: the same body, with the same edits, without it.
+    /// While `body` is tailored to its target: the one that it was made from.
+    common_body: Option<Bytes>,
+    /// Those of each target that has refused it, by a hash of the target.
+    repairs: Vec<(u64, Arc<Repairs>)>,
+    /// While the body carries feedback: the same one, with the same edits, without it.
     without_feedback: Option<Bytes>,
     dialect: Option<Dialect>,
     moved: Option<Arc<Moved>>,
@@ -88,6 +93,8 @@ pub(crate) struct Needs {
     pub(crate) fallbacks: Vec<Arc<Target>>,
     /// It came through `for_http()`, so nobody chose it for this layer.
     pub(crate) forwarded: bool,
+    /// A policy has shortened its conversation, in this call or an earlier one.
+    pub(crate) was_shortened: bool,
     /// The request is not safe to repeat.
     pub(crate) only_if_unsent: bool,
 }
@@ -180,7 +187,7 @@ impl ModelRequest {
         &mut self.inner().head.extensions
     }
 
-    /// The body.
+    /// The body, as it goes to the current target.
     pub fn body(&self) -> &Bytes {
         &self.inner.body
     }
@@ -265,8 +272,20 @@ impl<B: Into<Bytes>> From<Request<B>> for ModelRequest {
     fn from(request: Request<B>) -> Self {
         let (head, body) = request.into_parts();
         let (dialect, body) = (head.extensions.get().copied(), body.into());
-        let (without_feedback, moved, needs, defect, profile) = Default::default();
-        let inner = Inner { head, body, without_feedback, dialect, moved, needs, defect, profile };
+        let (common_body, repairs, without_feedback, moved, needs, defect, profile) =
+            Default::default();
+        let inner = Inner {
+            head,
+            body,
+            common_body,
+            repairs,
+            without_feedback,
+            dialect,
+            moved,
+            needs,
+            defect,
+            profile,
+        };
         Self { inner: Arc::new(inner), call: 0, proposed_move: None }
     }
 }

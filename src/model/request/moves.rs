@@ -46,6 +46,7 @@ impl ModelRequest {
 
     pub(crate) fn set_moved(&mut self, moved: Option<Arc<Moved>>) {
         self.inner().moved = moved;
+        self.tailor();
     }
 
     /// Whether its key is a target's, and not the caller's own.
@@ -62,7 +63,7 @@ impl ModelRequest {
         self.uri_mut().clone_from(&home.uri);
         self.headers_mut().clone_from(&home.headers);
         // The length in those headers may be that of an earlier body.
-        self.replace_body(self.body().clone(), self.inner.without_feedback.clone());
+        self.replace_body(self.common_body().clone(), self.inner.without_feedback.clone());
         self.fit_to_uri(home.dialect, model);
         Ok(())
     }

@@ -50,6 +50,7 @@ impl ModelRequest {
     /// What an earlier call kept in it for itself is forgotten.
     pub(crate) fn begin_call(&mut self) {
         self.call = fastrand::u64(1..);
+        self.tailor();
         let needs = self.needs();
         if self.inner.without_feedback.is_some()
             || !needs.watchers_of_the_call.is_empty()
@@ -85,12 +86,14 @@ impl ModelRequest {
         }
         let own = std::mem::replace(self.extensions_mut(), before.extensions().clone());
         self.extensions_mut().extend(own);
-        self.inner().moved = before.inner.moved.clone();
+        self.inner().repairs.clone_from(&before.inner.repairs);
+        self.set_moved(before.inner.moved.clone());
         let (needs, before) = (self.needs_mut(), before.needs());
         needs.delivery = needs.delivery.or(before.delivery);
         needs.turn |= before.turn;
         needs.reply |= before.reply;
         needs.only_if_unsent |= before.only_if_unsent;
+        needs.was_shortened |= before.was_shortened;
         needs.forwarded |= before.forwarded;
         needs.watchers.retain(|own| !is_among(own, &before.watchers));
         needs.watchers.extend(before.watchers.iter().cloned());

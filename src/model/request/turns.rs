@@ -29,7 +29,8 @@ impl ModelRequest {
             Some((dialect, turn)) => {
                 self.check_unsigned()?;
                 // Feedback that the reply answers is now part of the conversation.
-                self.set_body(edit::append_json(self.body(), *dialect, &turn[1..turn.len() - 1])?);
+                let turn = &turn[1..turn.len() - 1];
+                self.set_body(edit::append_json(self.common_body(), *dialect, turn)?);
                 Ok(())
             }
         }
@@ -62,7 +63,7 @@ impl ModelRequest {
     /// Drops about `bytes` of the oldest turns, and returns them. `None` if none can go.
     pub(crate) fn drop_turns(&mut self, bytes: usize) -> Option<Vec<String>> {
         // Feedback on a rejected answer must not pass for the latest exchange.
-        let conversation = self.inner.without_feedback.as_ref().unwrap_or(self.body());
+        let conversation = self.inner.without_feedback.as_ref().unwrap_or(self.common_body());
         let dialect = self.shape().ok()?;
         let dropped = shorten::oldest_turns(conversation, dialect, bytes);
         let drop = |body: &[u8]| shorten::without_turns(body, dialect, &dropped);

@@ -12,7 +12,9 @@ use crate::{
 /// Asks again, up to twice, for an answer whose tool calls could not be run.
 ///
 /// Each call must be well formed and name a tool that the request offers, and `tool_choice` must be
-/// obeyed. With the `json-schema` feature, the arguments must also fit the tool's schema. A schema
+/// obeyed. Where the request does not show all its tools, as with a toolset, any name passes.
+///
+/// With the `json-schema` feature, the arguments must also fit the tool's schema. A schema
 /// that cannot be compiled, such as one that refers to a URL or a file, fails the call.
 ///
 /// The model is shown its turn and a tool result with the error. Like other judges, this switches
@@ -47,20 +49,24 @@ type Finding = Result<Option<String>, String>;
 
 impl ValidToolCalls {
     fn check(&self, call: &ToolCall, offer: &Offer) -> Finding {
-        let (name, names) = (call.name(), offer.tools.iter().map(|(name, _)| &**name));
-        let tool = offer.tools.iter().find(|(offered, _)| offered == name);
-        if tool.is_none() && !offer.is_partial {
-            return Ok(Some(format!(
-                "there is no tool `{name}`: the tools are {:?}",
-                Vec::from_iter(names)
-            )));
+        let (name, namespace) = (call.name(), call.namespace().unwrap_or_default());
+        let named: Vec<_> = offer.tools.iter().filter(|tool| tool.name == name).collect();
+        let tool = named.iter().rfind(|tool| tool.namespace == namespace);
+        // Some servers leave the namespace out.
+        let tool = tool.or(named.first().filter(|_| namespace.is_empty() && named.len() == 1));
+        let is_unclear = namespace.is_empty() && !named.is_empty();
+        if tool.is_none() && !offer.is_partial && !is_unclear {
+            let offered: Vec<_> =
+                offer.tools.iter().map(|tool| full_name(&tool.namespace, &tool.name)).collect();
+            let name = full_name(namespace, name);
+            return Ok(Some(format!("there is no tool `{name}`: the tools are {offered:?}")));
         } else if let Some(allowed) =
-            offer.allowed.as_ref().filter(|all| all.iter().all(|n| n != name))
+            offer.allowed.as_ref().filter(|all| all.iter().all(|n| n != name && n != namespace))
         {
             return Ok(Some(format!("`{name}` may not be called now: the choice is {allowed:?}")));
         }
         #[cfg(feature = "json-schema")]
-        if let Some((_, Some(schema))) = tool {
+        if let Some(schema) = tool.and_then(|tool| tool.schema.as_ref()) {
             return self.schemas.check(call, schema, offer.open_api);
         }
         Ok(None)
@@ -100,6 +106,10 @@ impl ValidToolCalls {
         };
         Ok(Some(Retry::because(reason).edit(edit)))
     }
+}
+
+fn full_name(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.into() } else { format!("{namespace}.{name}") }
 }
 
 fn warn(edited: Result<(), crate::wire::EditError>) {

@@ -71,8 +71,15 @@ impl Retrieve for Nowhere {
     }
 }
 
-/// Gemini's schemas have types in capitals, `nullable`, and counts in strings.
+/// Gemini's schemas have types in capitals, `nullable`, and counts and every `enum` in strings.
 fn to_json_schema(schema: &mut Value) {
+    let is_text = schema["type"].as_str().is_none_or(|name| name.eq_ignore_ascii_case("string"));
+    if let Some(Value::Array(values)) = schema.get_mut("enum").filter(|_| !is_text) {
+        // The model may write either form.
+        let parsed = values.iter().filter_map(|value| serde_json::from_str(value.as_str()?).ok());
+        *values = parsed.chain(values.clone()).collect();
+        schema.as_object_mut().map(|members| members.remove("type"));
+    }
     let nullable = schema.get("nullable") == Some(&Value::Bool(true));
     for (key, value) in schema.as_object_mut().into_iter().flatten() {
         match (&**key, &mut *value) {

@@ -1,6 +1,9 @@
 use std::collections::HashMap;
 
-use crate::wire::{ToolCall, json::Json};
+use crate::{
+    base::text::hash,
+    wire::{ToolCall, json::Json},
+};
 
 /// A piece of a tool call, as a dialect found it.
 #[derive(Default)]
@@ -9,6 +12,7 @@ pub(in crate::wire) struct Fragment<'a> {
     pub(in crate::wire) key: Option<u64>,
     pub(in crate::wire) id: Json<'a>,
     pub(in crate::wire) name: Json<'a>,
+    pub(in crate::wire) namespace: Json<'a>,
     /// A string with the next piece of the arguments, or an object with all of them.
     pub(in crate::wire) arguments: Json<'a>,
     pub(in crate::wire) free_form: bool,
@@ -43,12 +47,6 @@ struct Slot {
     /// The length and the hash of the arguments so far.
     length: usize,
     hash: u64,
-}
-
-/// FNV-1a, which does not depend on how the bytes were split.
-fn hash(start: Option<u64>, bytes: &[u8]) -> u64 {
-    let start = start.unwrap_or(0xcbf2_9ce4_8422_2325);
-    bytes.iter().fold(start, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 impl Tools {
@@ -95,6 +93,10 @@ impl Tools {
             index,
             id,
             name,
+            namespace: fragment
+                .namespace
+                .is_set()
+                .then(|| Box::new(fragment.namespace.text().into())),
             arguments: new.into(),
             free_form: fragment.free_form,
             replaces,

@@ -8,6 +8,7 @@ mod envelope;
 mod hint;
 mod kind;
 mod overflow;
+mod refusal;
 mod report;
 mod rules;
 mod transport;
@@ -21,10 +22,12 @@ pub(super) use self::envelope::{holds_error, is_error};
 pub use self::kind::ErrorKind;
 pub(crate) use self::{
     overflow::Overflow,
+    refusal::Refusal,
     transport::{causes, transport},
 };
 use self::{report::Report, voice::Voice};
 use super::json::Json;
+use crate::base::text;
 
 /// Whoever names a wait up to this has a limit that passes.
 const SHORT_WAIT: Duration = Duration::from_secs(120);
@@ -42,6 +45,8 @@ pub(crate) struct Failure {
     pub(crate) refill: Option<Duration>,
     /// The model is retired, or unknown at this target.
     pub(crate) model_gone: bool,
+    /// What it names that a repair may cure.
+    pub(crate) refusal: Option<Refusal>,
     /// The request alone is larger than the limit that it hit.
     pub(crate) never_fits: bool,
     /// The request provably never reached the server.
@@ -60,6 +65,7 @@ impl Failure {
             wait: None,
             refill: None,
             model_gone: false,
+            refusal: None,
             never_fits: false,
             unsent: false,
             is_local: false,
@@ -154,6 +160,11 @@ fn judge(
         kind = RateLimit;
     }
 
+    let refusal = matches!(kind, InvalidRequest | ErrorKind::Server).then(|| {
+        let whole =
+            [&report.message, &report.upstream].map(|said| text::truncate(said, 2048)).join(" ");
+        refusal::named(&[&*voice.cased, &report.codes.join(" ")].join(" "), &whole)
+    });
     let is_limit = wait.is_none() && report.status == Some(429);
     let Report { message, codes, should_retry, headers, status, .. } = report;
     let names_model = status == Some(404) && voice.text.starts_with("model:");
@@ -163,6 +174,7 @@ fn judge(
         should_retry,
         wait,
         never_fits,
+        refusal: refusal.flatten(),
         refill: is_limit.then(|| hint::refill(&headers, now)).flatten(),
         model_gone: kind == InvalidRequest && (names_model || rules::is_model_gone(&voice)),
         ..Failure::new(kind, message)

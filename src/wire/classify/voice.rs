@@ -12,6 +12,8 @@ const JUDGED: usize = 4096;
 pub(super) struct Voice {
     /// The message, in lower case.
     pub(super) text: String,
+    /// The same as it was written.
+    pub(super) cased: String,
     /// The codes, and then the message's sentences.
     pub(super) sentences: Vec<Words>,
     /// The same, split at commas and brackets too.
@@ -41,7 +43,13 @@ impl Voice {
             codes.chain(parts.map(Words::new)).collect()
         };
         let (sentences, clauses) = (split("\n。"), split("\n。,，;；()（）!！"));
-        Self { text: text.to_lowercase(), sentences, clauses, codes: report.codes.len() }
+        Self {
+            text: text.to_lowercase(),
+            cased: text,
+            sentences,
+            clauses,
+            codes: report.codes.len(),
+        }
     }
 
     pub(super) fn code_has(&self, terms: &str) -> bool {

@@ -53,7 +53,7 @@ impl Draft {
             match key_of(key) {
                 key if except.contains(&&*key) => {}
                 // These name the object, and some servers repeat them in each delta.
-                key if matches!(&*key, "id" | "type" | "role" | "name" | "format" | "channel") => {
+                key if matches!(&*key, "id" | "type" | "role" | "name" | "format") => {
                     self.0.extend(value.is_set().then(|| (key, value.source().into())));
                 }
                 key => self.append(&key, &value.source()),

@@ -4,9 +4,9 @@ use crate::wire::json::Json;
 
 #[derive(Default)]
 pub(crate) struct Offer {
-    /// Each tool's name, and its schema as JSON if it has one.
-    pub(crate) tools: Vec<(String, Option<String>)>,
-    /// The server knows of more tools, from a stored prompt or a cache.
+    /// In the order of their declaration. A later one may replace an earlier.
+    pub(crate) tools: Vec<Tool>,
+    /// The server knows of more tools: from a toolset, a search, or something that it has stored.
     pub(crate) is_partial: bool,
     /// Schemas are in OpenAPI's form, and not JSON Schema's.
     pub(crate) open_api: bool,
@@ -15,11 +15,24 @@ pub(crate) struct Offer {
     pub(crate) allowed: Option<Vec<String>>,
 }
 
+pub(crate) struct Tool {
+    /// Empty for none.
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    /// As JSON.
+    #[cfg_attr(not(feature = "json-schema"), expect(dead_code))]
+    pub(crate) schema: Option<String>,
+}
+
 impl Offer {
     pub(super) fn add(&mut self, name: Json<'_>, schema: Json<'_>) {
+        self.add_in("", name, schema);
+    }
+
+    fn add_in(&mut self, namespace: &str, name: Json<'_>, schema: Json<'_>) {
         if name.is_set() {
-            self.tools
-                .push((name.text().into(), schema.is_object().then(|| schema.source().into())));
+            let schema = schema.is_object().then(|| schema.source().into());
+            self.tools.push(Tool { namespace: namespace.into(), name: name.text().into(), schema });
         }
     }
 
@@ -48,15 +61,19 @@ impl Offer {
     }
 
     pub(super) fn add_all(&mut self, tools: Json<'_>) {
-        for tool in tools.items().map(declaration) {
-            // A namespace holds tools of its own.
-            match tool.get("tools") {
-                inner if inner.is_array() => self.add_all(inner),
-                _ => {
-                    self.add(tool.get("name"), tool.get("parameters").or(tool.get("input_schema")))
-                }
-            }
+        tools.items().for_each(|tool| self.add_declared(tool, ""));
+    }
+
+    pub(super) fn add_declared(&mut self, tool: Json<'_>, namespace: &str) {
+        let [kind, name, inner] = declaration(tool).pick(["type", "name", "tools"]);
+        if inner.is_array() {
+            return inner.items().for_each(|tool| self.add_declared(tool, &name.text()));
         }
+        let stands_for_others =
+            ["toolset", "tool_search", "reference"].iter().any(|word| kind.text().contains(word));
+        self.is_partial |= stands_for_others && !name.is_set();
+        let schema = declaration(tool).get("parameters").or(tool.get("input_schema"));
+        self.add_in(namespace, name, schema);
     }
 }
 

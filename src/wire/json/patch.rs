@@ -7,7 +7,68 @@ use super::{Index, Json, Key, quote};
 /// A JSON object that is being edited. An edit fails, with `None`, where the shape does not fit.
 pub(crate) struct Patch(pub(crate) Vec<u8>);
 
+/// What becomes of a value.
+pub(crate) enum Change {
+    Keep,
+    Remove,
+    To(String),
+}
+
+impl Change {
+    pub(crate) fn remove_if(condition: bool) -> Self {
+        if condition { Self::Remove } else { Self::Keep }
+    }
+
+    /// The outcome of `edit` on a copy of `object`.
+    pub(crate) fn by(object: Json<'_>, edit: impl FnOnce(&mut Patch)) -> Self {
+        let mut patch = Patch::of(object);
+        edit(&mut patch);
+        if patch.0 == object.bytes() {
+            Self::Keep
+        } else {
+            Self::To(String::from_utf8_lossy(&patch.0).into())
+        }
+    }
+
+    /// What is left of `value`.
+    pub(crate) fn apply_to(self, value: Json<'_>) -> Option<String> {
+        match self {
+            Self::Keep => Some(value.source().into()),
+            Self::Remove => None,
+            Self::To(text) => Some(text),
+        }
+    }
+
+    fn at(json: Json<'_>, path: &[&str], change: &dyn Fn(Json<'_>) -> Self) -> Self {
+        let Some((&step, rest)) = path.split_first() else { return change(json) };
+        let items = json.items().filter(|_| step == "*").map(|item| (None, item));
+        let members = json.members().map(|(key, value)| (Some(key), value));
+        let children: Vec<_> = (items.chain(members))
+            .map(|(key, value)| match key.is_none_or(|key| key.name() == step.as_bytes()) {
+                true => (key, value, Self::at(value, rest, change)),
+                false => (key, value, Self::Keep),
+            })
+            .collect();
+        if children.iter().all(|(.., change)| matches!(change, Self::Keep)) {
+            return Self::Keep;
+        }
+        let kept = children.into_iter().filter_map(|(key, value, change)| {
+            Some(key.map(|key| key.source() + ":").unwrap_or_default() + &change.apply_to(value)?)
+        });
+        let kept = kept.collect::<Vec<_>>().join(",");
+        Self::To(if json.is_array() { format!("[{kept}]") } else { format!("{{{kept}}}") })
+    }
+}
+
 impl Patch {
+    /// Changes each value at `path`, in which `*` stands for every item of an array. Only the
+    /// whitespace around a change may go with it.
+    pub(crate) fn change(&mut self, path: &[&str], change: impl Fn(Json<'_>) -> Change) {
+        if let Some(Change::To(text)) = self.read(|root| Change::at(root, path, &change)) {
+            self.0 = text.into_bytes();
+        }
+    }
+
     pub(crate) fn of(json: Json<'_>) -> Self {
         Self(json.bytes().to_vec())
     }

@@ -5,6 +5,7 @@ use std::{mem, sync::OnceLock};
 use memchr::memmem;
 
 use super::anchor::{Anchor, MIN_CHARS, has_open_fence};
+use crate::base::text::longest_border;
 
 /// The most that may stand before the repeated text.
 const MAX_PREFACE: usize = 200;
@@ -73,7 +74,8 @@ impl Seam {
         let may_echo = self.anchor.is_some()
             && self.state == State::Found
             && solid
-            && AFTER_QUOTE.starts_with(self.held.trim_start());
+            && (AFTER_QUOTE.starts_with(self.held.trim_start())
+                || self.quoted_ends().any(|end| end.starts_with(self.first_words())));
         if self.state == State::Found && solid && !may_echo && !self.held.trim_start().is_empty() {
             self.join(turn);
         }
@@ -218,6 +220,19 @@ impl Seam {
         [turn.trim(), turn[self.start..].trim()]
     }
 
+    /// The forms of the quote that a model may write again, straight after the seam.
+    fn quoted_ends(&self) -> impl Iterator<Item = &str> {
+        self.anchor.iter().flat_map(|Anchor { quote, text }| {
+            let ends = quote.char_indices().map(|(at, _)| &quote[at..]);
+            ends.take_while(|end| end.len() >= text.len() && is_long(end))
+        })
+    }
+
+    /// What has followed the seam, from its first letter or digit on.
+    fn first_words(&self) -> &str {
+        self.held.trim_start_matches(|c: char| !c.is_alphanumeric())
+    }
+
     /// Drops the whitespace that the caller has already.
     fn join(&mut self, turn: &str) {
         let answer = &turn[self.start..];
@@ -228,6 +243,8 @@ impl Seam {
             && !trailing.is_empty()
             && self.held.starts_with(char::is_alphanumeric);
         let echoes = self.anchor.is_some() && self.held.trim_start().starts_with(AFTER_QUOTE);
+        let loops = |end: &str| self.first_words().starts_with(end) && !repeats_itself(end);
+        let echoes = echoes || self.quoted_ends().any(loops);
         self.held.drain(..same.map(|(c, _)| c.len_utf8()).sum::<usize>());
         if !self.held.trim_start().is_empty() {
             self.state = if splits || echoes { State::Lost } else { State::Joined };
@@ -237,6 +254,11 @@ impl Seam {
 
 fn is_long(text: &str) -> bool {
     text.chars().nth(MIN_CHARS - 1).is_some()
+}
+
+/// Whether more of the same may be how `text` really goes on.
+fn repeats_itself(text: &str) -> bool {
+    3 * longest_border(text.as_bytes()) >= text.len()
 }
 
 fn opening(text: &str) -> &str {

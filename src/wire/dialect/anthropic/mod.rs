@@ -6,7 +6,7 @@ mod turn;
 
 use http::{HeaderMap, Uri};
 
-use super::{Decoded, Frames, Paths, ToolResult, Wire};
+use super::{Decoded, Frames, Offer, Paths, ToolResult, Wire};
 use crate::wire::{
     ErrorKind, Reply,
     answer::{Answer, Block, Fragment, total},
@@ -104,6 +104,22 @@ impl Wire for Anthropic {
         json.get("message").or(json).pick(["id", "model"])
     }
 
+    fn offer(&self, body: Json<'_>) -> Offer {
+        let mut offer = Offer::read(body);
+        let blocks = body.get("messages").items().flat_map(|turn| turn.get("content").items());
+        for change in blocks.flat_map(|block| block.get("tool_changes").items().chain([block])) {
+            if change.get("type").name() == b"tool_addition" {
+                let tool = change.get("tool");
+                match tool.get("type").name() {
+                    b"tool_reference" => {}
+                    _ => offer.add_declared(tool.get("definition").or(tool), ""),
+                }
+            }
+        }
+        offer.is_partial |= body.get("thread").is_set();
+        offer
+    }
+
     fn thinking_budgets(&self) -> Paths {
         &[&["thinking", "budget_tokens"]]
     }
@@ -158,11 +174,18 @@ fn read_block(block: Json<'_>, key: Option<u64>, answer: &mut Answer) {
             Block::Reasoning
         }
         b"tool_use" => {
-            let [id, name, input] = block.pick(["id", "name", "input"]);
+            let [id, name, namespace, input] = block.pick(["id", "name", "toolset_name", "input"]);
             // In a stream, `{}` only holds the place of the arguments.
             let arguments =
                 if input.is_set() || !answer.streamed { input } else { Json::default() };
-            answer.tool_call(Fragment { key, id, name, arguments, ..Fragment::default() });
+            answer.tool_call(Fragment {
+                key,
+                id,
+                name,
+                namespace,
+                arguments,
+                ..Fragment::default()
+            });
             Block::Tool
         }
         // It only says that another model takes over.

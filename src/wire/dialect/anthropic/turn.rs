@@ -41,8 +41,10 @@ pub(super) fn results(results: &[ToolResult<'_>]) -> Vec<String> {
     let blocks = results.iter().map(|(call, result)| {
         let (Ok(text) | Err(text)) = result;
         let (id, text, is_error) = (quote(call.id()), quote(text), result.is_err());
+        let toolset = call.namespace().map(|name| format!(r#""toolset_name":{},"#, quote(name)));
+        let toolset = toolset.unwrap_or_default();
         format!(
-            r#"{{"type":"tool_result","tool_use_id":{id},"content":{text},"is_error":{is_error}}}"#
+            r#"{{"type":"tool_result","tool_use_id":{id},{toolset}"content":{text},"is_error":{is_error}}}"#
         )
     });
     vec![format!(r#"{{"role":"user","content":{}}}"#, list(blocks))]

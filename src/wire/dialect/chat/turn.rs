@@ -38,7 +38,8 @@ struct Message {
 impl Message {
     fn add(&mut self, delta: Json<'_>) {
         let [content, calls, details, ..] = delta.pick(NESTED);
-        self.members.merge(delta, &NESTED);
+        // Groq labels each delta with a channel, and refuses that in a request.
+        self.members.merge(delta, &[&NESTED[..], &["channel"]].concat());
         for key in ["audio", "function_call"].into_iter().filter(|key| delta.get(key).is_set()) {
             self.objects.entry(key).or_default().merge(delta.get(key), &[]);
         }

@@ -152,7 +152,7 @@ fn read_block(block: Json<'_>, key: Option<u64>, answer: &mut Answer) {
                 name,
                 arguments,
                 part: Part::Start,
-                free_form: false,
+                ..Fragment::default()
             });
         }
         _ => {

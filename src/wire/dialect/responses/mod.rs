@@ -106,8 +106,11 @@ impl Wire for Responses {
 
     fn offer(&self, body: Json<'_>) -> Offer {
         let mut offer = Offer::read(body);
-        body.get("input").items().for_each(|item| offer.add_all(item.get("tools")));
-        offer.is_partial = body.get("prompt").is_set();
+        for tools in body.get("input").items().map(|item| item.get("tools")) {
+            offer.add_all(tools.get("add").or(tools.get("replace")).or(tools));
+        }
+        let stored = body.pick(["prompt", "previous_response_id", "conversation"]);
+        offer.is_partial |= stored.iter().any(|name| name.is_set());
         offer
     }
 
@@ -207,7 +210,15 @@ fn read_item(item: Json<'_>, key: Option<u64>, part: Part, answer: &mut Answer) 
             let arguments = if done { arguments.or(input) } else { Json::default() };
             let free_form = kind == b"custom_tool_call";
             answer.marks.tool |= part != Part::Last;
-            answer.tool_call(Fragment { key, id, name, arguments, free_form, part });
+            answer.tool_call(Fragment {
+                key,
+                id,
+                name,
+                namespace: item.get("namespace"),
+                arguments,
+                free_form,
+                part,
+            });
         }
         // The caller runs these too, though they are not function calls.
         b"computer_call" | b"local_shell_call" | b"shell_call" | b"apply_patch_call" => {

@@ -1,0 +1,72 @@
+//! What one target alone gets of a request: its own fields, and the repairs that it needed.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+
+use super::ModelRequest;
+use crate::wire::{classify::Refusal, edit, repair::Repairs};
+
+/// How many targets' repairs a request remembers.
+const REMEMBERED: usize = 16;
+
+impl ModelRequest {
+    /// The body without what is for the current target alone. Edits apply to this.
+    pub(crate) fn common_body(&self) -> &Bytes {
+        self.inner.common_body.as_ref().unwrap_or(self.body())
+    }
+
+    /// Makes the body anew, as the current target needs it.
+    pub(crate) fn tailor(&mut self) {
+        let target = self.moved().map(|moved| moved.target.clone()).filter(|to| to.has_fields());
+        if target.is_none() && self.inner.repairs.is_empty() && self.inner.common_body.is_none() {
+            return;
+        }
+        let common = self.common_body().clone();
+        self.put_body(common.clone(), None);
+        let mut body = common.clone();
+        if let Some((repairs, dialect)) = self.repairs().zip(self.profile().shape) {
+            body = repairs.apply(&body, dialect).into();
+        }
+        if let Some(target) = target {
+            body = edit::omit_and_set(&body, &target.omitted, &target.set).into();
+        }
+        if body != common {
+            self.put_body(body, Some(common));
+        }
+    }
+
+    /// Takes one more step against `refusal` at the current target, and says which.
+    pub(crate) fn repair(&mut self, refusal: &Refusal) -> Option<String> {
+        self.check_unsigned().ok()?;
+        let (so_far, before) = (self.repairs().cloned().unwrap_or_default(), self.body().clone());
+        let (repairs, done) =
+            so_far.extended(refusal, self.common_body(), self.profile().shape?)?;
+        let target = self.target_id();
+        let all = &mut self.inner().repairs;
+        all.retain(|(other, _)| *other != target);
+        all.insert(0, (target, Arc::new(repairs)));
+        all.truncate(REMEMBERED);
+        self.tailor();
+        (*self.body() != before).then_some(done)
+    }
+
+    fn repairs(&self) -> Option<&Repairs> {
+        let target = self.target_id();
+        self.inner.repairs.iter().find(|(other, _)| *other == target).map(|(_, repairs)| &**repairs)
+    }
+
+    /// It goes by a pool's key, and not by the caller's, which may be refreshed.
+    fn target_id(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.endpoint().hash(&mut hasher);
+        self.moved()
+            .iter()
+            .flat_map(|moved| moved.target.headers.values())
+            .for_each(|key| key.hash(&mut hasher));
+        hasher.finish()
+    }
+}
