@@ -44,6 +44,10 @@ impl<'de> Visitor<'de> for Table {
             };
             match key.as_str() {
                 "fallbacks" => config.fallbacks = map.next_value().map_err(within)?,
+                "rules" => {
+                    config.rules =
+                        map.next_value::<Option<_>>().map_err(within)?.unwrap_or_default()
+                }
                 "agents" => config.agents = map.next_value().map_err(within).and_then(flat)?,
                 _ => map.next_value_seed(Setting { key: &key, config: &mut config })?,
             }
@@ -101,6 +105,9 @@ impl Serialize for Config {
         }
         if let Some(fallbacks) = &self.fallbacks {
             map.serialize_entry("fallbacks", fallbacks)?;
+        }
+        if !self.rules.is_empty() {
+            map.serialize_entry("rules", &self.rules)?;
         }
         if !self.agents.is_empty() {
             map.serialize_entry("agents", &self.agents)?;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Fallback, value::*};
+use super::{Fallback, Rule, value::*};
 use crate::{
     base::duration::NEVER,
     hook::Backoff,
@@ -65,6 +65,7 @@ macro_rules! settings {
         pub struct Config {
             $(pub(crate) $key: Option<$type>,)*
             pub(crate) fallbacks: Option<Vec<Fallback>>,
+            pub(super) rules: Vec<Rule>,
             pub(super) agents: BTreeMap<String, Config>,
         }
 

@@ -16,7 +16,8 @@ impl Config {
         Self::default()
     }
 
-    /// This configuration, with whatever `over` sets in place of its own.
+    /// This configuration, with whatever `over` sets in place of its own. The rules of `over` come
+    /// before its own.
     pub fn merge(mut self, over: &Self) -> Self {
         if over.stall_timeout.is_some() {
             (self.first_response_timeout, self.plain_response_timeout) = (None, None);
@@ -24,6 +25,8 @@ impl Config {
         }
         self.overlay(over);
         self.fallbacks = over.fallbacks.clone().or(self.fallbacks);
+        self.rules.retain(|rule| !over.rules.contains(rule));
+        self.rules.splice(..0, over.rules.iter().cloned());
         for (name, agent) in &over.agents {
             let merged = self.agents.remove(name).unwrap_or_default().merge(agent);
             self.agents.insert(name.clone(), merged);
@@ -103,5 +106,5 @@ impl Config {
 
 pub(super) fn unknown_key(key: &str) -> ConfigError {
     let (key, known) = (text::printable(key), KEYS.join(", "));
-    ConfigError::new(format!("unknown key `{key}`: expected one of {known}, fallbacks"))
+    ConfigError::new(format!("unknown key `{key}`: expected one of {known}, fallbacks, rules"))
 }

@@ -5,10 +5,11 @@ mod format;
 mod keys;
 mod layers;
 mod resolved;
+mod rule;
 mod value;
 
-use self::fallback::Fallback;
 pub use self::keys::Config;
+use self::{fallback::Fallback, rule::Rule};
 pub(crate) use self::{
     keys::with_keys,
     resolved::{ModelChain, Resolved, Setup},

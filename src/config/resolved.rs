@@ -108,6 +108,9 @@ impl Resolved {
         chain.limits.max_wait = in_force::max_wait(config);
         chain.limits.retry_for = in_force::retry_for(config);
         chain.limits.call_timeout = call_timeout;
+        let from_the_file = config.rules.iter().cloned();
+        let from_the_file =
+            from_the_file.map(|rule| Arc::new(move |error: &_| rule.classify(error)) as Rule);
         let reading = Arc::new(ReadSettings {
             first_response: in_force::first_response_timeout(config),
             plain_response: in_force::plain_response_timeout(config),
@@ -120,7 +123,7 @@ impl Resolved {
             max_held: in_force::max_held_bytes(config),
             delivery: config.delivery,
             has_policies: !setup.chain.entries.is_empty(),
-            rules: setup.rules.clone(),
+            rules: setup.rules.iter().cloned().chain(from_the_file).collect(),
         });
         let continuation = in_force::continuation(config);
         let (chain, max_request_bytes) = (Arc::new(chain), in_force::max_request_bytes(config));

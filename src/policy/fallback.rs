@@ -12,7 +12,7 @@ use crate::{
 /// Tries other models or endpoints of the same dialect, in order, each with fresh retries.
 ///
 /// It moves on when the retries are spent, and at once on a quota error, a context overflow, a
-/// model that is retired or unknown, a target's own key that is refused, an overload that says not
+/// model that is gone or cannot serve the request, a target's own key that is refused, an overload that says not
 /// to retry, or a wait that the layer's limits would not allow. A policy that mends the request
 /// gets its retry first. It sees the policies added after it, so add it before them.
 ///
@@ -114,8 +114,8 @@ fn reason_to_move(attempt: &ModelAttempt<'_>) -> Option<String> {
     let hopeless = |failure: &&ModelError| match failure.kind() {
         ErrorKind::Quota | ErrorKind::ContextOverflow => true,
         ErrorKind::Auth => attempt.request().has_configured_key(),
-        ErrorKind::RateLimit | ErrorKind::Overload => failure.should_retry() == Some(false),
-        _ => failure.0.failure.model_gone,
+        ErrorKind::RateLimit | ErrorKind::Overload if failure.should_retry() == Some(false) => true,
+        _ => failure.0.failure.needs_another_model,
     };
     match attempt.verdict() {
         Verdict::Stop => None,

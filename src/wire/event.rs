@@ -97,9 +97,12 @@ pub enum FinishReason {
     TokenLimit,
     /// It filled the context window, so a higher token limit would not help.
     ContextFull,
+    /// It reached a limit on time or spending that the API documents.
+    OtherLimit,
     /// A filter or a refusal ended it.
     ContentFilter,
-    /// The work goes on elsewhere: a background job is queued, or the turn is paused.
+    /// The work goes on elsewhere: a background job is queued, or the turn is paused until you ask
+    /// for more.
     Pending,
     /// A reason with no variant here, as the provider wrote it. A later release may give it one.
     Other(String),

@@ -238,3 +238,31 @@ async fn https_goes_through_a_connect_proxy_and_trusts_an_extra_root() {
     );
     assert_eq!(direct, "");
 }
+
+#[tokio::test]
+async fn a_proxy_that_wants_a_key_or_cannot_be_used_gets_one_attempt() {
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = proxy.local_addr().unwrap();
+    tokio::spawn(async move {
+        loop {
+            let mut socket = BufReader::new(proxy.accept().await.unwrap().0);
+            while socket.read_line(&mut String::new()).await.unwrap() > 2 {}
+            socket.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n").await.unwrap();
+        }
+    });
+    for (scheme, kind) in [("http", "auth"), ("socks5", "invalid_request")] {
+        let mut command = program("");
+        let gateway = Gateway::run(
+            command.env("HTTPS_PROXY", format!("{scheme}://{address}")),
+            "https://localhost:1",
+        )
+        .await;
+        let response = gateway.send(chat()).await;
+        assert_eq!(response.headers()["x-retry-attempts"], "1");
+        let body = json_of(read(response).await.0.as_bytes());
+        assert!(
+            body["error"]["type"] == kind && body["message"].as_str().unwrap().contains("proxy"),
+            "{body}"
+        );
+    }
+}

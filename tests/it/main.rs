@@ -9,6 +9,7 @@ mod clocks;
 mod config;
 mod conversations;
 mod dialects;
+mod doubt;
 mod endings;
 mod error_retry;
 mod examples;

@@ -164,7 +164,8 @@ fn failure(failure: &ModelError) -> Answer {
 }
 
 fn error(status: StatusCode, kind: &str, message: &str) -> Answer {
-    let body = json!({"error": {"type": kind, "message": message}});
+    // AWS's SDKs look for the message at the top.
+    let body = json!({"error": {"type": kind, "message": message}, "message": message});
     answer(status, "application/json", body.to_string())
 }
 

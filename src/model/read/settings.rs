@@ -66,6 +66,7 @@ impl ReadSettings {
         if let Some(kind) = self.rules.iter().find_map(|rule| rule(&error)) {
             (error.0.failure.kind, error.0.failure.should_retry) = (kind, None);
         }
+        error.0.failure.source = None;
         error
     }
 

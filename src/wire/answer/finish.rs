@@ -21,7 +21,8 @@ pub(super) fn read(reason: &str) -> Result<FinishReason, Failure> {
             FinishReason::Stop
         }
         "tool_calls" | "function_call" | "tool_use" => FinishReason::ToolCalls,
-        "length" | "max_tokens" | "max_output_tokens" | "continuation" => FinishReason::TokenLimit,
+        "length" | "max_tokens" | "max_output_tokens" => FinishReason::TokenLimit,
+        "reasoning_deadline_exceeded" | "budget_exceeded" => FinishReason::OtherLimit,
         "model_context_window_exceeded" | "model_length" => FinishReason::ContextFull,
         "refusal"
         | "recitation"
@@ -34,6 +35,8 @@ pub(super) fn read(reason: &str) -> Result<FinishReason, Failure> {
         "queued" | "in_progress" | "pause_turn" | "max_messages" | "steered" => {
             FinishReason::Pending
         }
+        // These come with a token to go on, or with a summary to go on from.
+        "continuation" | "server_timeout" | "compaction" => FinishReason::Pending,
         // Someone wanted it stopped.
         "cancelled" | "canceled" => {
             return failed(ErrorKind::Server)

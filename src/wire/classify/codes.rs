@@ -39,6 +39,7 @@ const CODES: &[(&str, ErrorKind)] = &[
     ("validationexception", InvalidRequest),
     ("resourcenotfoundexception", InvalidRequest),
     ("request_too_large", InvalidRequest),
+    ("data_residency_mismatch", InvalidRequest),
     ("image_parse_error", InvalidRequest),
     ("empty_image_file", InvalidRequest),
     ("failed_to_download_image", InvalidRequest),

@@ -16,6 +16,7 @@ pub(super) fn in_headers(headers: &HeaderMap, now: SystemTime) -> Option<Duratio
     let millis = |name| positive(duration::parse_number(header(name)?, MILLISECOND)?);
     let date = || httpdate::parse_http_date(header("retry-after")?).ok();
     millis("retry-after-ms")
+        .or_else(|| millis("x-ms-retry-after-ms"))
         .or_else(|| {
             positive(duration::parse_number(header("retry-after")?.trim_end_matches('s'), SECOND)?)
         })

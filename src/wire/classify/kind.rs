@@ -52,6 +52,34 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    pub(crate) const ALL: [Self; 22] = {
+        use ErrorKind::*;
+        [
+            RateLimit,
+            Overload,
+            Server,
+            Network,
+            Stall,
+            Cut,
+            BadSample,
+            Quota,
+            Auth,
+            InvalidRequest,
+            ContextOverflow,
+            ContentFilter,
+            Certificate,
+            Rejected,
+            Repetition,
+            CannotResume,
+            CallTimeout,
+            UnknownFormat,
+            EventTooLarge,
+            ResponseTooLarge,
+            RequestTooLarge,
+            TooDeep,
+        ]
+    };
+
     /// Whether the same request may well succeed after a wait.
     pub fn is_transient(self) -> bool {
         use ErrorKind::*;

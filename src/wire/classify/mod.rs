@@ -1,9 +1,10 @@
 //! Gives every failure one [`ErrorKind`]: error statuses, errors inside a 200, transport errors.
 //!
 //! A code from the table decides first, then the status. The words of the codes and the message can
-//! only refine that, and a short wait makes a quota a passing limit.
+//! only refine that, a short wait makes a quota a passing limit, and a 4xx in doubt passes.
 
 mod codes;
+mod doubt;
 mod envelope;
 mod hint;
 mod kind;
@@ -43,16 +44,26 @@ pub(crate) struct Failure {
     pub(crate) wait: Option<Duration>,
     /// The time until the empty buckets of a rate limit are full, where no wait was named.
     pub(crate) refill: Option<Duration>,
-    /// The model is retired, or unknown at this target.
-    pub(crate) model_gone: bool,
+    /// The model is retired or unknown at this target, or cannot serve this request.
+    pub(crate) needs_another_model: bool,
+    /// For the user's rules, after which it is dropped.
+    pub(crate) source: Option<Box<Source>>,
     /// What it names that a repair may cure.
     pub(crate) refusal: Option<Refusal>,
     /// The request alone is larger than the limit that it hit.
     pub(crate) never_fits: bool,
     /// The request provably never reached the server.
     pub(crate) unsent: bool,
-    /// This process has run out of something, such as file descriptors.
+    /// The fault is on our side: we are out of file descriptors, say, or our proxy refuses us.
     pub(crate) is_local: bool,
+}
+
+/// All that a provider's error says, of which a [`Failure`] keeps one code and one line.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub(crate) codes: Vec<String>,
+    /// Its message, and what a router passed on.
+    pub(crate) said: String,
 }
 
 impl Failure {
@@ -64,7 +75,8 @@ impl Failure {
             should_retry: None,
             wait: None,
             refill: None,
-            model_gone: false,
+            needs_another_model: false,
+            source: None,
             refusal: None,
             never_fits: false,
             unsent: false,
@@ -131,7 +143,7 @@ fn judge(
     request: &[u8],
     now: SystemTime,
 ) -> Failure {
-    use ErrorKind::{InvalidRequest, Quota, RateLimit};
+    use ErrorKind::{Auth, InvalidRequest, Overload, Quota, RateLimit, Server};
     let voice = Voice::new(&report, request);
     let by_status = report.status.map(|status| match status {
         500.. if report.kind == "invalid_request_error" => InvalidRequest,
@@ -139,6 +151,29 @@ fn judge(
     });
     let mut kind = codes::marked(&report.message)
         .unwrap_or_else(|| rules::refine(codes::listed(&report.codes).or(by_status), &voice));
+    let said =
+        [&report.message, &report.upstream].map(|said| text::truncate(said, 4096)).join("\n");
+    let refusal = matches!(kind, InvalidRequest | Server)
+        .then(|| refusal::named(&[&*voice.cased, &report.codes.join(" ")].join(" "), &said))
+        .flatten();
+    let may_pass = match kind {
+        InvalidRequest => refusal.is_none() && report.status != Some(413),
+        Auth => {
+            codes::listed(&report.codes).is_none()
+                && report.status == Some(403)
+                && !rules::is_bad_key(&voice)
+        }
+        _ => false,
+    };
+    if may_pass
+        && matches!(report.status, Some(400..500))
+        && doubt::passes(&voice, report.named_status)
+    {
+        kind = Server;
+    } else if kind == Quota && report.status >= Some(500) && voice.code_has("capacity") {
+        // Under a 429 it is the account's share that is spent.
+        kind = Overload;
+    }
     // A 413 is Groq's way to say it.
     let never_fits = matches!(kind, Quota | RateLimit)
         && (report.status == Some(413) || rules::never_fits(&voice));
@@ -160,23 +195,22 @@ fn judge(
         kind = RateLimit;
     }
 
-    let refusal = matches!(kind, InvalidRequest | ErrorKind::Server).then(|| {
-        let whole =
-            [&report.message, &report.upstream].map(|said| text::truncate(said, 2048)).join(" ");
-        refusal::named(&[&*voice.cased, &report.codes.join(" ")].join(" "), &whole)
-    });
     let is_limit = wait.is_none() && report.status == Some(429);
     let Report { message, codes, should_retry, headers, status, .. } = report;
     let names_model = status == Some(404) && voice.text.starts_with("model:");
     let message = if message.is_empty() { "the provider gave no details".into() } else { message };
     Failure {
-        code: codes.into_iter().next(),
+        code: codes.first().cloned(),
+        source: Some(Box::new(Source { codes, said })),
         should_retry,
         wait,
         never_fits,
-        refusal: refusal.flatten(),
+        refusal,
         refill: is_limit.then(|| hint::refill(&headers, now)).flatten(),
-        model_gone: kind == InvalidRequest && (names_model || rules::is_model_gone(&voice)),
+        needs_another_model: match kind {
+            InvalidRequest => names_model || rules::is_model_gone(&voice),
+            _ => kind.is_transient() && doubt::is_the_models_own(&voice),
+        },
         ..Failure::new(kind, message)
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct Report {
     pub(super) kind: String,
     /// The HTTP status, or else one that the body names.
     pub(super) status: Option<u16>,
+    /// The one that the body names.
+    pub(super) named_status: Option<u16>,
     /// A wait, or the instant at which a limit lifts, as written.
     pub(super) wait: Option<String>,
     /// Headers about rate limits, which a router may repeat in the body.
@@ -87,7 +89,7 @@ impl Report {
         ];
         let reasons = details.items().take(16).map(|detail| detail.get("reason"));
         let given = || members(error, CODE).chain(members(root, CODE));
-        let general = [kind, root.get("__type"), metadata.get("reason")];
+        let general = [kind, root.get("__type"), metadata.get("reason"), availability.get("code")];
         let codes = specific.into_iter().chain(reasons).chain([error.at(&["innererror", "code"])]);
         let codes = codes.chain(members(error, CODE)).chain(general).filter_map(Json::scalar);
         let mut codes: Vec<_> = codes.map(|code| text::truncate(&code, 200).to_owned()).collect();
@@ -115,6 +117,7 @@ impl Report {
             codes,
             kind,
             status: given().find_map(as_status),
+            named_status: given().find_map(as_status),
             wait: wait.map(|wait| text::truncate(&wait, 200).to_owned()),
             headers: headers
                 .filter_map(|(name, value)| {

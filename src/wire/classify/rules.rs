@@ -51,7 +51,7 @@ pub(super) fn refine(kind: Option<ErrorKind>, voice: &Voice) -> ErrorKind {
     let is = |kinds: &[ErrorKind]| kinds.contains(&kind.unwrap_or(Server));
     let says = |terms| voice.sentences.iter().any(|sentence| sentence.has(terms));
     let clause = |rule: &dyn Fn(&Words) -> bool| voice.clauses.iter().any(rule);
-    let bad_key = says(UNAUTHORIZED) || clause(&|words| words.has(KEY) && words.has(BAD));
+    let bad_key = is_bad_key(voice);
     let throttled = says(THROTTLED)
         || clause(&|words| words.has(RATE) && (kind.is_none() || words.has(REACHED)));
     match kind.unwrap_or(Server) {
@@ -87,6 +87,11 @@ pub(super) fn refine(kind: Option<ErrorKind>, voice: &Voice) -> ErrorKind {
         }
         kind => kind,
     }
+}
+
+pub(super) fn is_bad_key(voice: &Voice) -> bool {
+    voice.sentences.iter().any(|words| words.has(UNAUTHORIZED))
+        || voice.clauses.iter().any(|words| words.has(KEY) && words.has(BAD))
 }
 
 /// Money or a long period, with "used up".

@@ -10,6 +10,9 @@ use super::{ErrorKind, Failure};
 const BAD_CERTIFICATE: &[&str] = &["invalid peer certificate", "certificate verify failed"];
 const BAD_REQUEST: &[&str] =
     &["invalid URL", "client error (User", "builder error", "unsupported scheme"];
+const BAD_PROXY: &[&str] = &["must be an http:// URL", "unknown proxy scheme"];
+const PROXY_WANTS_A_KEY: &[&str] =
+    &["proxy authorization required", "proxy authentication required"];
 const LOCAL: &[&str] = &[
     "Too many open files",
     "No file descriptors available",
@@ -52,13 +55,19 @@ pub(crate) fn transport(error: &(dyn Error + 'static), in_body: bool) -> Failure
         ErrorKind::Cut
     } else if says(BAD_CERTIFICATE) {
         ErrorKind::Certificate
-    } else if says(BAD_REQUEST) {
+    } else if says(BAD_REQUEST) || says(BAD_PROXY) {
         ErrorKind::InvalidRequest
+    } else if says(PROXY_WANTS_A_KEY) {
+        ErrorKind::Auth
     } else {
         ErrorKind::Network
     };
     let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
     let refused = io_errors.any(|io| io.kind() == io::ErrorKind::ConnectionRefused);
     let unsent = refused || texts.iter().any(|text| UNSENT.contains(&text.as_str()));
-    Failure { unsent: unsent && !in_body, is_local: says(LOCAL), ..Failure::new(kind, message) }
+    Failure {
+        unsent: unsent && !in_body,
+        is_local: says(LOCAL) || says(PROXY_WANTS_A_KEY),
+        ..Failure::new(kind, message)
+    }
 }

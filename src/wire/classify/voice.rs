@@ -18,7 +18,8 @@ pub(super) struct Voice {
     pub(super) sentences: Vec<Words>,
     /// The same, split at commas and brackets too.
     pub(super) clauses: Vec<Words>,
-    codes: usize,
+    /// How many of either are codes.
+    pub(super) codes: usize,
 }
 
 impl Voice {

@@ -76,13 +76,14 @@ impl Wire for Gemini {
         if !candidates.or(usage).or(feedback).exists() && !json.get("modelVersion").exists() {
             return Decoded::Unknown;
         }
-        let [input, output, thoughts, cached] = usage.pick([
+        let [input, from_tools, output, thoughts, cached] = usage.pick([
             "promptTokenCount",
+            "toolUsePromptTokenCount",
             "candidatesTokenCount",
             "thoughtsTokenCount",
             "cachedContentTokenCount",
         ]);
-        answer.count(input.u64(), total([output, thoughts]));
+        answer.count(total([input, from_tools]), total([output, thoughts]));
         if cached.or(thoughts).exists() {
             answer.count_parts([cached, Json::default(), thoughts]);
         }

@@ -73,6 +73,8 @@ impl Wire for Ollama {
             if message.get("images").or(json.get("image")).is_set() {
                 answer.other();
             }
+            // That was all that the request asked for.
+            answer.has_other_output |= matches!(reason.name(), b"load" | b"unload");
             answer.count(input.u64(), output.u64());
             answer.finish(reason);
             answer.end();

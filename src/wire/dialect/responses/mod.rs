@@ -225,7 +225,8 @@ fn read_item(item: Json<'_>, key: Option<u64>, part: Part, answer: &mut Answer) 
             answer.other();
             (answer.marks.tool, answer.marks.visible) = (true, false);
         }
-        // Bookkeeping: lists of tools, and a summary of the conversation that may be all there is.
+        // Bookkeeping: lists of tools, notes, and a summary of the conversation that may be all there is.
+        b"current_time_reminder" | b"reasoning_deadline" | b"configuration_update" => {}
         kind if kind.ends_with(b"_tools") => {}
         b"compaction" => (answer.marks.progress, answer.has_other_output) = (true, true),
         _ => answer.other(),

@@ -1,0 +1,107 @@
+//! An entry of `rules`: a user's word on what a failure is.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{Error, MapAccess, Visitor},
+    ser::SerializeMap,
+};
+
+use super::value::Scalar;
+use crate::{base::text, model::ModelError, wire::ErrorKind};
+
+const FIELDS: [&str; 4] = ["status", "code", "contains", "kind"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    status: Option<u16>,
+    code: Option<String>,
+    contains: Option<String>,
+    kind: ErrorKind,
+}
+
+impl Rule {
+    /// The rule's kind, if all its conditions hold.
+    pub(super) fn classify(&self, error: &ModelError) -> Option<ErrorKind> {
+        let source = error.0.failure.source.as_deref();
+        let codes = || {
+            source.iter().flat_map(|source| &source.codes).map(String::as_str).chain(error.code())
+        };
+        let texts = || codes().chain([error.message()]).chain(source.map(|source| &*source.said));
+        let contains =
+            |part: &String| texts().any(|text| text.to_lowercase().contains(&part.to_lowercase()));
+        let matches =
+            self.status.is_none_or(|status| error.status().is_some_and(|its| its == status))
+                && self
+                    .code
+                    .as_ref()
+                    .is_none_or(|code| codes().any(|its| its.eq_ignore_ascii_case(code)))
+                && self.contains.as_ref().is_none_or(contains);
+        matches.then_some(self.kind)
+    }
+
+    fn from_fields(fields: &BTreeMap<&str, String>) -> Result<Self, String> {
+        let [status, code, contains, kind] = FIELDS.map(|field| fields.get(field).cloned());
+        if fields.values().any(|value| value.trim().is_empty()) {
+            return Err("has a blank value".into());
+        } else if status.is_none() && code.is_none() && contains.is_none() {
+            return Err("needs a `status`, a `code` or a `contains`".into());
+        }
+        let number =
+            |text: String| text.trim().parse().ok().filter(|status| (100..1000).contains(status));
+        let status =
+            status.map(|text| number(text).ok_or("needs a `status` such as 400")).transpose()?;
+        let name = kind.unwrap_or_default().trim().to_ascii_lowercase().replace(['-', ' '], "_");
+        let kind = ErrorKind::ALL.into_iter().find(|kind| kind.as_str() == name);
+        let known = || {
+            format!(
+                "needs a `kind` that is one of {}",
+                ErrorKind::ALL.map(ErrorKind::as_str).join(", ")
+            )
+        };
+        Ok(Self { status, code, contains, kind: kind.ok_or_else(known)? })
+    }
+}
+
+impl<'de> Deserialize<'de> for Rule {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Table)
+    }
+}
+
+struct Table;
+
+impl<'de> Visitor<'de> for Table {
+    type Value = Rule;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table, as under `[[rules]]`")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Rule, M::Error> {
+        let mut fields = BTreeMap::new();
+        while let Some(key) = map.next_key::<String>()? {
+            let field = FIELDS.into_iter().find(|field| *field == key);
+            let field = field.ok_or_else(|| Error::unknown_field(&key, &FIELDS))?;
+            fields.extend(map.next_value_seed(Scalar(field))?.map(|value| (field, value)));
+        }
+        Rule::from_fields(&fields).map_err(|flaw| {
+            Error::custom(format_args!(
+                "the rule {} {flaw}",
+                text::printable(&format!("{fields:?}"))
+            ))
+        })
+    }
+}
+
+impl Serialize for Rule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        self.status.iter().try_for_each(|status| map.serialize_entry("status", status))?;
+        self.code.iter().try_for_each(|code| map.serialize_entry("code", code))?;
+        self.contains.iter().try_for_each(|text| map.serialize_entry("contains", text))?;
+        map.serialize_entry("kind", self.kind.as_str())?;
+        map.end()
+    }
+}
