@@ -19,7 +19,7 @@ use hyper_util::{
 use tokio::net::TcpSocket;
 use tower_retry_hook::{Dialect, testing};
 
-use super::work::{DIALECTS, event};
+use super::work::{SAMPLES, event};
 
 /// A child that is killed when this is dropped.
 pub struct Process(pub Child);
@@ -63,7 +63,7 @@ pub async fn serve(events: usize, ends: bool) {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let listener = socket.listen(4096).unwrap();
     println!("http://{}/v1/chat/completions", listener.local_addr().unwrap());
-    let event = event(DIALECTS[0].1);
+    let event = event(SAMPLES[0].1);
     while let Ok((socket, _)) = listener.accept().await {
         socket.set_nodelay(true).unwrap();
         let event = event.clone();
@@ -78,7 +78,7 @@ pub async fn serve(events: usize, ends: bool) {
                 event
             });
             let end = stream::once(async move {
-                if ends { DIALECTS[0].3.into() } else { std::future::pending().await }
+                if ends { SAMPLES[0].3.into() } else { std::future::pending().await }
             });
             let frames = events.chain(end).map(|chunk| Ok::<_, Infallible>(Frame::data(chunk)));
             async {

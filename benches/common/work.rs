@@ -24,7 +24,7 @@ use tower_retry_hook::{
 use super::{amazon, peer};
 
 /// Each dialect, a text event as its provider sends it, the path to its text, and an ending.
-pub const DIALECTS: [(Dialect, &str, &str, &str); 6] = [
+pub const SAMPLES: [(Dialect, &str, &str, &str); testing::DIALECTS.len()] = [
     (
         Dialect::Chat,
         concat!(
@@ -107,7 +107,7 @@ fn framed(dialect: Dialect, name: &str, event: Bytes) -> Bytes {
 /// Does the work called `name`: words that the match below explains.
 pub async fn run(name: &str, n: usize) {
     let dialect =
-        |name| DIALECTS.into_iter().find(|(dialect, ..)| format!("{dialect:?}") == name).unwrap();
+        |name| SAMPLES.into_iter().find(|(dialect, ..)| format!("{dialect:?}") == name).unwrap();
     match name.split(' ').collect::<Vec<_>>()[..] {
         ["call", who] => call(who, n).await,
         ["model", "unsent"] => (0..n).for_each(|_| drop(black_box(new_request()))),
@@ -154,7 +154,7 @@ pub async fn run(name: &str, n: usize) {
             }
         }
         ["large"] => {
-            let whole = Bytes::from(DIALECTS[0].1.replace("TEXT", &"w".repeat(n)) + DIALECTS[0].3);
+            let whole = Bytes::from(SAMPLES[0].1.replace("TEXT", &"w".repeat(n)) + SAMPLES[0].3);
             let chunks = (0..whole.len())
                 .step_by(1000)
                 .map(move |at| whole.slice(at..whole.len().min(at + 1000)));
@@ -169,8 +169,8 @@ pub async fn run(name: &str, n: usize) {
             let delivery = if delivery == "resume" { Delivery::Resume } else { Delivery::Complete };
             let layer = ModelRetryLayer::new().delivery(delivery).backoff(Duration::ZERO);
             let words =
-                (0..n).map(|word| DIALECTS[0].1.replace("TEXT", &format!(" {word:06}")).into());
-            let chunks = words.chain([DIALECTS[0].3.into()]);
+                (0..n).map(|word| SAMPLES[0].1.replace("TEXT", &format!(" {word:06}")).into());
+            let chunks = words.chain([SAMPLES[0].3.into()]);
             let attempt = move |first| chunks.clone().take(if first { n / 2 } else { n + 1 });
             assert_eq!(
                 respond(layer, Dialect::Chat, attempt)
@@ -251,7 +251,7 @@ fn new_request() -> ModelRequest {
 /// Healthy streamed calls, from the request to the last event. The client answers from memory, with
 /// a text event and an ending, and allocates nothing.
 async fn call_a_model(health: bool, requests: impl Iterator<Item = ModelRequest>) {
-    let (_, template, _, ending) = DIALECTS[0];
+    let (_, template, _, ending) = SAMPLES[0];
     let chunks = [&*event(template).to_vec().leak(), ending.as_bytes()].map(Bytes::from_static);
     let client = service_fn(move |_: http::Request<Full<Bytes>>| {
         ready(Ok::<_, Infallible>(http::Response::new(body(chunks.clone().into_iter()))))

@@ -24,7 +24,7 @@ pub async fn report() {
             "stall peer ready".to_owned(),
         ),
     ];
-    rows.extend(work::DIALECTS.map(|(dialect, ..)| {
+    rows.extend(work::SAMPLES.map(|(dialect, ..)| {
         (
             format!("250-byte {dialect:?} event as bytes"),
             format!("event bytes {dialect:?}"),

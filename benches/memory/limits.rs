@@ -9,7 +9,7 @@ use http_body_util::{Full, StreamBody};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_retry_hook::{Delivery, Dialect, ErrorKind, ModelRetryLayer, testing};
 
-use crate::common::{row, work::DIALECTS};
+use crate::common::{row, work::SAMPLES};
 
 const ADDRESS_SPACE_KIB: u32 = 512 << 10;
 
@@ -29,7 +29,7 @@ pub fn report() {
 }
 
 pub async fn exceed(limit: &str) {
-    let text = |length| DIALECTS[0].1.replace("TEXT", &"w".repeat(length));
+    let text = |length| SAMPLES[0].1.replace("TEXT", &"w".repeat(length));
     let (delivery, chunk, expected) = match limit {
         "event" => (Delivery::FirstOutput, "data: ".repeat(1000), ErrorKind::EventTooLarge),
         "held" => (Delivery::Complete, text(1), ErrorKind::ResponseTooLarge),

@@ -27,14 +27,6 @@ use tower_retry_hook::{
     testing::{self, Provider, Turn},
 };
 
-const DIALECTS: [Dialect; 6] = [
-    Dialect::Chat,
-    Dialect::Responses,
-    Dialect::Anthropic,
-    Dialect::Gemini,
-    Dialect::Ollama,
-    Dialect::Converse,
-];
 const WORDS: usize = 8;
 const ARGUMENTS: &str = r#"{"city":"Paris"}"#;
 
@@ -97,7 +89,7 @@ fn words(id: u64) -> Vec<String> {
 
 async fn call(model: ModelRetry, origin: String, id: u64) -> Count {
     let mut rng = Rng::with_seed(id);
-    let request = testing::request(DIALECTS[rng.usize(..6)], rng.u8(..10) > 0);
+    let request = testing::request(*rng.choice(testing::DIALECTS).unwrap(), rng.u8(..10) > 0);
     let mut request = ModelRequest::from(request).with_header("x-call", id.to_string());
     *request.uri_mut() =
         format!("{origin}{}", request.uri().path_and_query().unwrap()).parse().unwrap();

@@ -7,7 +7,7 @@ use crate::{
     common::{
         loopback::{Server, client},
         row, runtime,
-        work::{DIALECTS, event, respond},
+        work::{SAMPLES, event, respond},
     },
     heap,
 };
@@ -55,7 +55,7 @@ pub fn report() {
 
     let [early, late] = runtime().block_on(async {
         let before = heap();
-        let chunks = std::iter::repeat(event(DIALECTS[0].1));
+        let chunks = std::iter::repeat(event(SAMPLES[0].1));
         let mut events = respond(ModelRetryLayer::new(), Dialect::Chat, move |_| chunks.clone())
             .await
             .into_events();

@@ -17,7 +17,7 @@ use tokio::{task::JoinSet, time::sleep};
 use crate::common::{
     loopback::{Process, Server, client},
     median, row,
-    work::DIALECTS,
+    work::SAMPLES,
 };
 
 const FOLDER: &str = env!("CARGO_TARGET_TMPDIR");
@@ -78,7 +78,7 @@ async fn compare(load: Load) -> (f64, f64) {
                 sleep(Duration::from_micros(200) * stream).await;
                 for _ in 0..load.calls {
                     let body = client.request(request.clone()).await.unwrap().collect().await;
-                    let whole = 250 * load.events + DIALECTS[0].3.len();
+                    let whole = 250 * load.events + SAMPLES[0].3.len();
                     assert_eq!(body.unwrap().to_bytes().len(), whole);
                 }
             });

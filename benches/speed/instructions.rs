@@ -2,7 +2,7 @@ use std::process::Command;
 
 use tower_retry_hook::Dialect;
 
-use crate::common::{row, work::DIALECTS};
+use crate::common::{row, work::SAMPLES};
 
 /// The instructions of a process that does the work `n` times.
 fn total(name: &str, n: usize) -> f64 {
@@ -39,7 +39,7 @@ pub fn report() {
         let target = (&*format!("{most}x or less"), ours <= most * peer);
         row(&format!("StallTimeout, chunk {chunk}, instructions"), ours, Some(peer), Some(target));
     }
-    DIALECTS.into_iter().for_each(|(dialect, ..)| report_event(dialect));
+    SAMPLES.into_iter().for_each(|(dialect, ..)| report_event(dialect));
     report_model_call();
     for (work, name, n) in [
         ("40 MB event beside 4 MB", "large", 4_000_000),

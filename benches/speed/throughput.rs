@@ -8,7 +8,7 @@ use tower_retry_hook::{Dialect, ModelRetryLayer};
 use crate::common::{
     loopback::{Server, client},
     median, peer, row,
-    work::{DIALECTS, count_texts},
+    work::{SAMPLES, count_texts},
 };
 
 const STREAMS: usize = 1000;
@@ -25,7 +25,7 @@ async fn rate<F: Future<Output = usize> + Send + 'static>(stream: impl Fn() -> F
 pub async fn report() {
     let (ours, peer) = compare(peer::with_structs(Dialect::Chat)).await;
     row("1,000 streams, events a second, beside structs", ours, Some(peer), None);
-    let (ours, peer) = compare(peer::with_value(DIALECTS[0].2)).await;
+    let (ours, peer) = compare(peer::with_value(SAMPLES[0].2)).await;
     let target = ("1x or more", ours >= peer);
     row("1,000 streams, events a second, beside Value", ours, Some(peer), Some(target));
 }

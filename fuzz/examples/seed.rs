@@ -11,7 +11,7 @@ fn main() -> io::Result<()> {
     let answer = Turn::answer("The keeper climbed the stairs, 灯.").reasoning("hm");
     let answer = answer.tool_call("weather", r#"{"city":"Paris"}"#);
     let mut seeds = vec![b"\x001m2.5s".to_vec(), b"\x00Sun, 06 Nov 2094 08:49:37 GMT".to_vec()];
-    for choice in 0..12 {
+    for choice in 0..2 * DIALECTS.len() as u8 {
         let request = testing::request(DIALECTS[usize::from(choice) / 2], choice % 2 == 0);
         let body = |turn: Turn| {
             let response = block_on(Provider::new([turn]).oneshot(request.clone().map(Full::new)))?;

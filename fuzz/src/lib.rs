@@ -4,19 +4,12 @@ use bytes::Bytes;
 use futures::StreamExt;
 use http_body_util::{BodyExt, Full};
 use tower::{Layer, ServiceExt};
+pub use tower_retry_hook::testing::DIALECTS;
 use tower_retry_hook::{
     Delivery, Dialect, ErrorKind, Event, ModelError, ModelResponse, ModelRetryLayer,
     testing::{self, Provider, Turn},
 };
 
-pub const DIALECTS: [Dialect; 6] = [
-    Dialect::Chat,
-    Dialect::Responses,
-    Dialect::Anthropic,
-    Dialect::Gemini,
-    Dialect::Ollama,
-    Dialect::Converse,
-];
 /// Every request carries it, and no error may show it.
 pub const KEY: &str = "KEY-0123456789";
 /// Parts an input into the bodies of several attempts.

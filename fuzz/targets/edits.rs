@@ -17,7 +17,7 @@ fn untouched(body: &[u8]) -> Option<Map<String, Value>> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (choice, body) = choice(input);
-    let (dialect, text) = (DIALECTS[choice / 2 % 6], "\"},\n\\");
+    let (dialect, text) = (DIALECTS[choice / 2 % DIALECTS.len()], "\"},\n\\");
     let mut request = ModelRequest::from(testing::request(dialect, true)).with_dialect(dialect);
     request.set_body(body.to_vec());
     let edited = match choice / 12 % 5 {

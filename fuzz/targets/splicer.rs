@@ -9,7 +9,7 @@ use tower_retry_hook_fuzz::*;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (choice, bodies) = choice(input);
-    let dialect = DIALECTS[choice / 2 % 6];
+    let dialect = DIALECTS[choice / 2 % DIALECTS.len()];
     let script: Vec<_> = bodies.split(|byte| *byte == NEXT_ATTEMPT).take(3).map(ok).collect();
     let continuation = [Continuation::UserTurn, Continuation::Prefill][choice % 2];
     let layer = ModelRetryLayer::new().delivery(Delivery::Resume).continuation(continuation);

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{ModelRequest, request::secrets},
-    wire::{request::Purpose, stored, url},
+    wire::{model_in_url, request::Purpose, stored},
 };
 
 /// Whether `request` is known to mean the same at some other target.
@@ -18,7 +18,7 @@ pub(super) fn may_move(request: &ModelRequest) -> bool {
 pub(super) fn keeps_what_it_names(request: &ModelRequest, aimed: &ModelRequest) -> bool {
     // A path can name a project or a tenant.
     let only_the_model_differs = secrets::origin(request.uri()) == secrets::origin(aimed.uri())
-        && url::without_model(request.uri()) == url::without_model(aimed.uri())
+        && model_in_url::without_model(request.uri()) == model_in_url::without_model(aimed.uri())
         && request.account() == aimed.account();
     only_the_model_differs || !stored::is_named_in(request.body())
 }

@@ -58,3 +58,7 @@ pub use self::{
     server::Server,
     turn::Turn,
 };
+use crate::wire::Dialect;
+
+/// Every dialect, for a test that tries each.
+pub const DIALECTS: &[Dialect] = Dialect::ALL;

@@ -13,9 +13,9 @@ use super::{
         patch::{Change, Patch},
         quote,
     },
+    model_in_url,
     request::Profile,
     turn_kind::is_assistant,
-    url,
 };
 
 /// A request could not be edited, and is unchanged.
@@ -92,8 +92,8 @@ pub(crate) fn fit_to(
     headers: &mut HeaderMap,
 ) -> Vec<u8> {
     let mut patch = Patch(body.to_vec());
-    let is_unnamed =
-        !url::names_model(uri) && patch.read(|root| root.get("model").exists()) == Some(false);
+    let is_unnamed = !model_in_url::names_model(uri)
+        && patch.read(|root| root.get("model").exists()) == Some(false);
     if let Some(model) = model.filter(|_| is_unnamed && dialect != Dialect::Gemini) {
         patch.set(&["model"], &quote(model));
     }
@@ -154,16 +154,7 @@ pub(crate) fn append_results(body: &[u8], dialect: Dialect, results: &[ToolResul
 fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&str>) -> Edited {
     let (wire, key) = (dialect.wire(), dialect.wire().turns_key());
     edit(body, "its body has no conversation", |patch| {
-        // Responses takes a string for a conversation, and Gemini a single turn.
-        let as_array = patch.read(|root| match root.get(key) {
-            turns if turns.is_array() => Some(None),
-            turns if turns.is_string() => Some(Some(wire.turn(Role::User, &turns.text()))),
-            turns if turns.is_object() => Some(Some(turns.source().into_owned())),
-            turns => {
-                (!turns.exists() && dialect == Dialect::Responses).then(|| Some(String::new()))
-            }
-        })??;
-        if let Some(turn) = as_array {
+        if let Some(turn) = patch.read(|root| wire.as_turns(root.get(key)))? {
             patch.set(&[key], &format!("[{turn}]"))?;
         }
         if prefill.and_then(|text| join_prefill(patch, dialect, text)).is_some() {

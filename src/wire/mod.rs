@@ -9,6 +9,7 @@ mod framing;
 mod identity;
 mod json;
 mod late_error;
+pub(crate) mod model_in_url;
 mod own_events;
 mod parser;
 pub(crate) mod repair;
@@ -26,7 +27,7 @@ mod words;
 pub(crate) use self::{
     answer::{Answer, Marks},
     classify::Failure,
-    dialect::Offer,
+    dialect::{Background, Offer},
     own_events::OwnEvents,
     parser::{Ending, Parser},
     reply::Facts,

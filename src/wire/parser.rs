@@ -8,7 +8,7 @@ use super::{
     Dialect, ErrorKind, Failure, FinishReason, OwnEvents,
     answer::{Answer, Block, Marks},
     classify,
-    dialect::{Decoded, Job},
+    dialect::{Background, Decoded, Job},
     framing::{Layout, Scanner, Shape},
     json::{Index, Invalid, Json, MAX_DEPTH},
     request::Profile,
@@ -62,7 +62,7 @@ impl Parser {
         Self {
             scanner: Scanner::new(profile.layout),
             answer: Answer::new(profile.stream, profile.choices, max_held),
-            job: (profile.background && profile.stream).then(Box::default),
+            job: (profile.background == Background::Rejoined && profile.stream).then(Box::default),
             dialect,
             index: Index::within(max_event.saturating_add(max_held)),
             request,

@@ -5,11 +5,11 @@ use std::{borrow::Cow, sync::Arc};
 use http::{Method, Uri};
 
 use super::{
-    Dialect,
+    Background, Dialect,
     framing::Layout,
     json::{Index, Json},
+    model_in_url,
     turn_kind::{is_assistant, is_tool_result},
-    url,
 };
 
 /// The facts about a request that its call needs, from one pass over the body.
@@ -42,8 +42,7 @@ pub(crate) struct Profile {
     pub(crate) purpose: Purpose,
     /// It offers a tool that the server runs, so two attempts would do the work twice.
     pub(crate) server_tools: bool,
-    /// It starts a job, which runs on without its connection.
-    pub(crate) background: bool,
+    pub(crate) background: Background,
 }
 
 /// What a request is for, going by its method and path.
@@ -60,8 +59,8 @@ pub(crate) enum Purpose {
 }
 
 /// Ends of paths at which a `POST` only computes: first an answer, and then anything else.
-const GENERATES: &str = "/completions /completion /infill /v1/chat /v2/chat /converse \
-    /converse-stream /invoke /invoke-with-response-stream :generateContent :streamGenerateContent \
+const GENERATES: &str = "/completions /completion /infill /v1/chat /v2/chat \
+    /invoke /invoke-with-response-stream :generateContent :streamGenerateContent \
     :predict /interactions :rawPredict :streamRawPredict";
 const COMPUTES: &str = "/embeddings /embedding /embed /rerank /reranking /moderations \
     /count_tokens /count-tokens /input_tokens /tokenize /detokenize /audio/speech \
@@ -73,9 +72,6 @@ const MANAGES: &str = "files uploads batches cancel jobs fine_tuning vector_stor
     containers cachedContents fileSearchStores batchGenerateContent batchPredictionJobs tuningJobs \
     model-invocation-job async-invoke";
 
-/// Members, other than `tools`, that make the server run a tool.
-const SERVER_TOOLS: [&str; 3] = ["mcp_servers", "web_search_options", "plugins"];
-
 impl Profile {
     pub(crate) fn read(method: &Method, uri: &Uri, body: &[u8], chosen: Option<Dialect>) -> Self {
         let mut index = Index::default();
@@ -84,7 +80,7 @@ impl Profile {
         if path.contains('%') {
             path = path.replace("%3A", ":").replace("%3a", ":").into();
         }
-        let find = |fits: &dyn Fn(Dialect) -> bool| Dialect::ALL.into_iter().find(|&d| fits(d));
+        let find = |fits: &dyn Fn(Dialect) -> bool| Dialect::ALL.iter().copied().find(|&d| fits(d));
         let readable = method == Method::POST && body.is_object();
         let dialect = chosen.or_else(|| find(&|d| readable && d.wire().serves(&path, body)));
         let shape = dialect.or_else(|| find(&|d| body.get(d.wire().turns_key()).is_array()));
@@ -93,8 +89,9 @@ impl Profile {
         // A body that is compressed cannot be read, but its path still says what it is for.
         let at_a_model =
             method == Method::POST && find(&|d| d.wire().serves(&path, body)).is_some();
-        let computes =
-            dialect.is_some() || at_a_model || (is_at(GENERATES) || is_at(COMPUTES)) && !background;
+        let job = dialect.filter(|_| background).map(|d| d.wire().background()).unwrap_or_default();
+        let computes = (dialect.is_some() || at_a_model) && job != Background::NotRejoined
+            || (is_at(GENERATES) || is_at(COMPUTES)) && !background;
         let purpose = match method == Method::POST {
             true if is_at(COMPUTES) => Purpose::Compute,
             // A body that cannot be read may name anything.
@@ -107,6 +104,8 @@ impl Profile {
             }
             _ => Purpose::Manage,
         };
+        // Most APIs that we do not know have their tools as Chat does.
+        let usual = shape.unwrap_or(Dialect::Chat).wire();
         let in_body = || Some(body.get("model").text()).filter(|model| !model.is_empty());
 
         let mut profile = Self {
@@ -115,19 +114,14 @@ impl Profile {
             stream: body.get("stream").bool() == Some(true) || path.ends_with("-stream"),
             layout: dialect.map(|dialect| dialect.wire().layout(&path)).unwrap_or_default(),
             choices: 1,
-            model: url::model(uri).map(Cow::from).or_else(in_body).map(Arc::from),
+            model: model_in_url::model(uri).map(Cow::from).or_else(in_body).map(Arc::from),
             repeatable: method.is_idempotent() || computes,
             may_generate: dialect.is_some()
                 || readable && matches!(purpose, Purpose::Generate | Purpose::Unknown),
-            stateful: background || body.get("conversation").or(body.get("thread")).is_set(),
+            stateful: background || usual.is_stateful(body),
             purpose,
-            server_tools: body.pick(SERVER_TOOLS).iter().any(|tools| tools.is_set())
-                || body.get("tools").items().any(runs_on_the_server)
-                || body
-                    .at(&["toolConfig", "tools"])
-                    .items()
-                    .any(|tool| tool.get("systemTool").exists()),
-            background: background && dialect == Some(Dialect::Responses),
+            server_tools: usual.has_server_tools(body),
+            background: job,
             ..Self::default()
         };
         if let Some(wire) = shape.map(Dialect::wire) {
@@ -157,12 +151,4 @@ impl Dialect {
     pub(crate) fn at(uri: &Uri) -> Option<Self> {
         Profile::read(&Method::POST, uri, br#"{"model":"any","messages":[]}"#, None).dialect
     }
-}
-
-/// Any tool does, unless it is declared as the caller's own function.
-fn runs_on_the_server(tool: Json<'_>) -> bool {
-    let own =
-        tool.pick(["function", "input_schema", "functionDeclarations", "function_declarations"]);
-    !own.iter().any(|member| member.exists())
-        && !matches!(tool.get("type").name(), b"function" | b"custom")
 }

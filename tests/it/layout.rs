@@ -135,15 +135,11 @@ fn each_folder_uses_only_what_the_architecture_page_allows() {
 }
 
 #[test]
-fn no_files_use_each_other_in_a_circle_but_a_dialects_own() {
+fn no_files_use_each_other_in_a_circle_but_the_test_encoders() {
     let mut graph = graph();
-    // The list of the dialects names each of them, and each uses what that list defines.
-    for list in [["wire", "dialect"], ["testing", "encode"]] {
-        graph
-            .get_mut(&list.map(str::to_owned)[..])
-            .unwrap()
-            .retain(|used| !used.starts_with(&list.map(str::to_owned)));
-    }
+    // The list of the encoders names each of them, and each uses what that list defines.
+    let encoders = ["testing", "encode"].map(str::to_owned);
+    graph.get_mut(&encoders[..]).unwrap().retain(|used| !used.starts_with(&encoders));
     loop {
         let left = graph.clone();
         graph.retain(|module, used| {

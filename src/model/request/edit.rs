@@ -2,7 +2,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Uri, header};
 
 use super::{Inner, ModelRequest, secrets};
-use crate::wire::{Dialect, EditError, Role, edit, url};
+use crate::wire::{Dialect, EditError, Role, edit, model_in_url, url};
 
 /// Edits. Each leaves the bytes and the order of every other field alone, and on an error leaves
 /// the request unchanged. Those that can fail do so for a request with an AWS signature, which they
@@ -58,9 +58,10 @@ impl ModelRequest {
     ///
     /// If it belongs in a body that is not a JSON object, or in a URL that has no place for it.
     pub fn set_model(&mut self, model: &str) -> Result<(), EditError> {
-        let uri = url::names_model(self.uri())
+        let uri = model_in_url::names_model(self.uri())
             .then(|| {
-                url::with_model(self.uri(), model).ok_or(EditError("its URL would be too long"))
+                model_in_url::with_model(self.uri(), model)
+                    .ok_or(EditError("its URL would be too long"))
             })
             .transpose()?;
         if uri.is_none() && self.dialect() == Some(Dialect::Gemini) && self.model().is_none() {

@@ -32,3 +32,24 @@ pub(in crate::wire) trait Splice: Send + Sync {
     /// Closes what is open and writes the one ending.
     fn end(&mut self, usage: Option<&str>, out: &mut Output);
 }
+
+/// Stands in for a dialect that has none. It is never asked to write, since it is its own obstacle.
+pub(super) struct NoSplice;
+
+impl Splice for NoSplice {
+    fn usage<'a>(&self, _: Json<'a>) -> Json<'a> {
+        Json::default()
+    }
+
+    fn delivered(&mut self, _: Json<'_>, _: &str) {}
+
+    fn obstacle(&self) -> Option<&'static str> {
+        Some("answers in its dialect are not resumed")
+    }
+
+    fn text(&mut self, _: &str, _: &mut Output) {}
+
+    fn carry(&mut self, _: Json<'_>, _: &mut Output) {}
+
+    fn end(&mut self, _: Option<&str>, _: &mut Output) {}
+}

@@ -13,6 +13,7 @@ mod usage;
 pub(crate) use self::seam::AFTER_QUOTE;
 use self::{
     anchor::{Anchor, QUOTED_CHARS, reads_as_finished},
+    dialect::NoSplice,
     seam::{Seam, State},
     usage::UsageSum,
 };
@@ -68,7 +69,7 @@ struct Held {
 impl Splicer {
     pub(crate) fn new(dialect: Dialect, prefill: &str) -> Self {
         Self {
-            dialect: dialect.wire().splice(),
+            dialect: dialect.wire().splice().unwrap_or_else(|| Box::new(NoSplice)),
             out: Output::default(),
             text: prefill.to_owned(),
             start: prefill.len(),

@@ -28,14 +28,7 @@ pub use tower_retry_hook::{
 pub type Model = ModelRetryLayer<Full<Bytes>>;
 pub type Outcome = Result<ModelResponse, ModelError>;
 
-pub const DIALECTS: [Dialect; 6] = [
-    Dialect::Chat,
-    Dialect::Responses,
-    Dialect::Anthropic,
-    Dialect::Gemini,
-    Dialect::Ollama,
-    Dialect::Converse,
-];
+pub const DIALECTS: [Dialect; testing::DIALECTS.len()] = *testing::DIALECTS.first_chunk().unwrap();
 pub const TEXT: &str = "The keeper climbed the stairs at dusk, señor, and lit the 灯.";
 
 pub const fn secs(seconds: u64) -> Duration {

@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderValue, Uri};
 
 use crate::wire::{
+    dialect::bedrock,
     json::{patch::Patch, quote},
     url,
 };
@@ -15,7 +16,7 @@ const FIRST: &str = "2023-06-01";
 const FIRST_ON_VERTEX: &str = "vertex-2023-10-16";
 
 pub(super) fn is_invoke(path: &str) -> bool {
-    matches!(url::bedrock_operation(path), Some("invoke" | "invoke-with-response-stream"))
+    matches!(bedrock::operation(path), Some("invoke" | "invoke-with-response-stream"))
 }
 
 pub(super) fn path(
@@ -25,7 +26,7 @@ pub(super) fn path(
     stream: bool,
 ) -> Result<Option<String>, &'static str> {
     if is_invoke(from.path()) {
-        return url::bedrock_path(endpoint, from);
+        return bedrock::path_at(endpoint, from);
     }
     let (host, base) = (endpoint.host().unwrap_or_default(), endpoint.path().trim_end_matches('/'));
     let is_vertex = host.contains("aiplatform.") && host.ends_with(".googleapis.com");

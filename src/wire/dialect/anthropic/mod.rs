@@ -6,7 +6,14 @@ mod turn;
 
 use http::{HeaderMap, Uri};
 
-use super::{Decoded, Frames, Offer, Paths, ToolResult, Wire};
+use super::{
+    Offer,
+    draft::{Frames, ToolResult},
+    jobs::{
+        Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream,
+        runs_on_the_server,
+    },
+};
 use crate::wire::{
     ErrorKind, Reply,
     answer::{Answer, Block, Fragment, total},
@@ -18,7 +25,7 @@ use crate::wire::{
 
 pub(super) struct Anthropic;
 
-impl Wire for Anthropic {
+impl ReadRequest for Anthropic {
     fn serves(&self, path: &str, body: Json<'_>) -> bool {
         let vertex = path.ends_with("awPredict") && path.contains("/publishers/anthropic/");
         // Many other APIs have a `/messages`, and counting tokens on Vertex has the same suffix.
@@ -33,6 +40,10 @@ impl Wire for Anthropic {
             || vertex && !path.contains("/count-tokens:")
     }
 
+    fn streams(&self, path: &str, body: Json<'_>) -> bool {
+        body.get("stream").bool() == Some(true) || self.layout(path) == Layout::Chunks
+    }
+
     fn layout(&self, path: &str) -> Layout {
         if clouds::is_invoke(path) && path.ends_with("-stream") {
             Layout::Chunks
@@ -43,6 +54,32 @@ impl Wire for Anthropic {
 
     fn token_limits(&self) -> Paths {
         &[&["max_tokens"]]
+    }
+
+    fn stop_sequences(&self) -> Paths {
+        &[&["stop_sequences"]]
+    }
+
+    fn is_constrained(&self, body: Json<'_>) -> bool {
+        body.get("output_format").or(body.at(&["output_config", "format"])).is_set()
+    }
+
+    fn is_stateful(&self, body: Json<'_>) -> bool {
+        body.get("thread").is_set()
+    }
+
+    fn has_server_tools(&self, body: Json<'_>) -> bool {
+        body.get("mcp_servers").is_set() || body.get("tools").items().any(runs_on_the_server)
+    }
+
+    fn provider(&self) -> &'static str {
+        "anthropic"
+    }
+}
+
+impl EditRequest for Anthropic {
+    fn thinking_budgets(&self) -> Paths {
+        &[&["thinking", "budget_tokens"]]
     }
 
     fn path_at(
@@ -58,15 +95,9 @@ impl Wire for Anthropic {
     fn fit_to(&self, uri: &Uri, body: &mut Patch, headers: &mut HeaderMap) {
         clouds::fit(uri, body, headers);
     }
+}
 
-    fn stop_sequences(&self) -> Paths {
-        &[&["stop_sequences"]]
-    }
-
-    fn is_constrained(&self, body: Json<'_>) -> bool {
-        body.get("output_format").or(body.at(&["output_config", "format"])).is_set()
-    }
-
+impl ReadAnswer for Anthropic {
     fn decode<'a>(&self, json: Json<'a>, _: bool, answer: &mut Answer) -> Decoded<'a> {
         let [kind, index, delta] = json.pick(["type", "index", "delta"]);
         match kind.name() {
@@ -96,42 +127,12 @@ impl Wire for Anthropic {
         Decoded::Known
     }
 
-    fn provider(&self) -> &'static str {
-        "anthropic"
-    }
-
     fn identity<'a>(&self, json: Json<'a>) -> [Json<'a>; 2] {
         json.get("message").or(json).pick(["id", "model"])
     }
+}
 
-    fn offer(&self, body: Json<'_>) -> Offer {
-        let mut offer = Offer::read(body);
-        let blocks = body.get("messages").items().flat_map(|turn| turn.get("content").items());
-        for change in blocks.flat_map(|block| block.get("tool_changes").items().chain([block])) {
-            if change.get("type").name() == b"tool_addition" {
-                let tool = change.get("tool");
-                match tool.get("type").name() {
-                    b"tool_reference" => {}
-                    _ => offer.add_declared(tool.get("definition").or(tool), ""),
-                }
-            }
-        }
-        offer.is_partial |= body.get("thread").is_set();
-        offer
-    }
-
-    fn thinking_budgets(&self) -> Paths {
-        &[&["thinking", "budget_tokens"]]
-    }
-
-    fn native_turn(&self, frames: Frames<'_>, _: &Reply) -> Vec<String> {
-        turn::assemble(frames)
-    }
-
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        turn::results(results)
-    }
-
+impl WriteStream for Anthropic {
     fn filler(&self, _: &HeaderMap, out: &mut Output) {
         out.typed("ping", "");
     }
@@ -150,8 +151,34 @@ impl Wire for Anthropic {
         out.typed("error", &format!(r#","error":{{"type":{kind},"message":{message}}}"#));
     }
 
-    fn splice(&self) -> Box<dyn Splice> {
-        Box::<splice::AnthropicSplice>::default()
+    fn splice(&self) -> Option<Box<dyn Splice>> {
+        Some(Box::<splice::AnthropicSplice>::default())
+    }
+}
+
+impl Turns for Anthropic {
+    fn native_turn(&self, frames: Frames<'_>, _: &Reply) -> Vec<String> {
+        turn::assemble(frames)
+    }
+
+    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
+        turn::results(results)
+    }
+
+    fn offer(&self, body: Json<'_>) -> Offer {
+        let mut offer = Offer::read(body);
+        let blocks = body.get("messages").items().flat_map(|turn| turn.get("content").items());
+        for change in blocks.flat_map(|block| block.get("tool_changes").items().chain([block])) {
+            if change.get("type").name() == b"tool_addition" {
+                let tool = change.get("tool");
+                match tool.get("type").name() {
+                    b"tool_reference" => {}
+                    _ => offer.add_declared(tool.get("definition").or(tool), ""),
+                }
+            }
+        }
+        offer.is_partial |= body.get("thread").is_set();
+        offer
     }
 }
 

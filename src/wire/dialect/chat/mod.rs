@@ -4,35 +4,40 @@
 mod splice;
 mod turn;
 
+use std::ops::Range;
+
 use http::Uri;
 
-use super::{Decoded, Frames, Paths, ToolResult, Wire};
+use super::{
+    draft::{Frames, ToolResult},
+    jobs::{
+        Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream,
+        runs_on_the_server,
+    },
+};
 use crate::wire::{
     Reply,
     answer::{Answer, Fragment, Part},
     classify::holds_error,
     json::Json,
     splice::Splice,
+    url,
 };
 
 pub(super) struct Chat;
 
-impl Wire for Chat {
+impl ReadRequest for Chat {
     fn serves(&self, path: &str, _: Json<'_>) -> bool {
         path.ends_with("/chat/completions")
     }
 
-    fn token_limits(&self) -> Paths {
-        &[&["max_completion_tokens"], &["max_tokens"]]
+    /// Azure's does.
+    fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
+        url::between(path, "/deployments/", '/')
     }
 
-    /// OpenAI's reasoning models reject the older field, and Ollama reads no other.
-    fn usual_token_limit(&self, uri: &Uri) -> &'static [&'static str] {
-        let (host, path) = (uri.host().unwrap_or_default(), uri.path());
-        let azure = path.contains("/openai/deployments/")
-            || host.ends_with(".azure.com") && path.starts_with("/openai/");
-        let openai = host == "api.openai.com" || host.ends_with(".api.openai.com");
-        if openai || azure { &["max_completion_tokens"] } else { &["max_tokens"] }
+    fn token_limits(&self) -> Paths {
+        &[&["max_completion_tokens"], &["max_tokens"]]
     }
 
     fn choice_counts(&self) -> Paths {
@@ -52,6 +57,30 @@ impl Wire for Chat {
             })
     }
 
+    fn is_stateful(&self, body: Json<'_>) -> bool {
+        body.get("conversation").or(body.get("thread")).is_set()
+    }
+
+    fn has_server_tools(&self, body: Json<'_>) -> bool {
+        body.pick(["web_search_options", "plugins", "mcp_servers"])
+            .iter()
+            .any(|tools| tools.is_set())
+            || body.get("tools").items().any(runs_on_the_server)
+    }
+}
+
+impl EditRequest for Chat {
+    /// OpenAI's reasoning models reject the older field, and Ollama reads no other.
+    fn usual_token_limit(&self, uri: &Uri) -> &'static [&'static str] {
+        let (host, path) = (uri.host().unwrap_or_default(), uri.path());
+        let azure = path.contains("/openai/deployments/")
+            || host.ends_with(".azure.com") && path.starts_with("/openai/");
+        let openai = host == "api.openai.com" || host.ends_with(".api.openai.com");
+        if openai || azure { &["max_completion_tokens"] } else { &["max_tokens"] }
+    }
+}
+
+impl ReadAnswer for Chat {
     fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a> {
         let [choices, usage, error, groq] = json.pick(["choices", "usage", "error", "x_groq"]);
         let [groq_usage, groq_error] = groq.pick(["usage", "error"]);
@@ -101,17 +130,21 @@ impl Wire for Chat {
     fn ends_with_done(&self) -> bool {
         true
     }
+}
 
+impl WriteStream for Chat {
+    fn splice(&self) -> Option<Box<dyn Splice>> {
+        Some(Box::<splice::ChatSplice>::default())
+    }
+}
+
+impl Turns for Chat {
     fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String> {
         turn::assemble(frames, reply)
     }
 
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
         turn::results(results)
-    }
-
-    fn splice(&self) -> Box<dyn Splice> {
-        Box::<splice::ChatSplice>::default()
     }
 }
 

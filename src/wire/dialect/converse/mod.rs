@@ -3,49 +3,44 @@
 mod splice;
 mod turn;
 
+use std::ops::Range;
+
 use http::Uri;
 
-use super::{Decoded, Frames, Offer, Paths, ToolResult, Wire};
+use super::{
+    Offer, bedrock,
+    draft::{Frames, ToolResult},
+    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
+};
 use crate::wire::{
     Reply, Role,
     answer::{Answer, Block, Fragment, Part, total},
     framing::Layout,
     json::{Json, quote},
     splice::Splice,
-    url,
 };
 
 pub(super) struct Converse;
 
-impl Wire for Converse {
+impl ReadRequest for Converse {
     fn serves(&self, path: &str, _: Json<'_>) -> bool {
-        matches!(url::bedrock_operation(path), Some("converse" | "converse-stream"))
+        matches!(bedrock::operation(path), Some("converse" | "converse-stream"))
+    }
+
+    fn streams(&self, path: &str, _: Json<'_>) -> bool {
+        self.layout(path) == Layout::Messages
     }
 
     fn layout(&self, path: &str) -> Layout {
         if path.ends_with("-stream") { Layout::Messages } else { Layout::Unknown }
     }
 
-    fn turn(&self, role: Role, text: &str) -> String {
-        format!(r#"{{"role":"{}","content":[{}]}}"#, role.name(), self.text_part(text))
-    }
-
-    fn text_part(&self, text: &str) -> String {
-        format!(r#"{{"text":{}}}"#, quote(text))
+    fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
+        bedrock::model_in_path(path)
     }
 
     fn token_limits(&self) -> Paths {
         &[&["inferenceConfig", "maxTokens"]]
-    }
-
-    fn path_at(
-        &self,
-        endpoint: &Uri,
-        from: &Uri,
-        _: &str,
-        _: bool,
-    ) -> Result<Option<String>, &'static str> {
-        url::bedrock_path(endpoint, from)
     }
 
     fn stop_sequences(&self) -> Paths {
@@ -56,6 +51,40 @@ impl Wire for Converse {
         body.at(&["outputConfig", "textFormat"]).is_set()
     }
 
+    fn has_server_tools(&self, body: Json<'_>) -> bool {
+        body.at(&["toolConfig", "tools"]).items().any(|tool| tool.get("systemTool").exists())
+    }
+
+    fn provider(&self) -> &'static str {
+        "aws.bedrock"
+    }
+}
+
+impl EditRequest for Converse {
+    fn turn(&self, role: Role, text: &str) -> String {
+        format!(r#"{{"role":"{}","content":[{}]}}"#, role.name(), self.text_part(text))
+    }
+
+    fn text_part(&self, text: &str) -> String {
+        format!(r#"{{"text":{}}}"#, quote(text))
+    }
+
+    fn thinking_budgets(&self) -> Paths {
+        &[&["additionalModelRequestFields", "thinking", "budget_tokens"]]
+    }
+
+    fn path_at(
+        &self,
+        endpoint: &Uri,
+        from: &Uri,
+        _: &str,
+        _: bool,
+    ) -> Result<Option<String>, &'static str> {
+        bedrock::path_at(endpoint, from)
+    }
+}
+
+impl ReadAnswer for Converse {
     fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a> {
         let (kind, event) = json.members().next().unwrap_or_default();
         match kind.name() {
@@ -79,15 +108,15 @@ impl Wire for Converse {
         }
         Decoded::Known
     }
+}
 
-    fn splice(&self) -> Box<dyn Splice> {
-        Box::<splice::ConverseSplice>::default()
+impl WriteStream for Converse {
+    fn splice(&self) -> Option<Box<dyn Splice>> {
+        Some(Box::<splice::ConverseSplice>::default())
     }
+}
 
-    fn provider(&self) -> &'static str {
-        "aws.bedrock"
-    }
-
+impl Turns for Converse {
     fn native_turn(&self, frames: Frames<'_>, _: &Reply) -> Vec<String> {
         turn::assemble(frames)
     }
@@ -109,10 +138,6 @@ impl Wire for Converse {
             offer.allow([choice.at(&["tool", "name"])]);
         }
         offer
-    }
-
-    fn thinking_budgets(&self) -> Paths {
-        &[&["additionalModelRequestFields", "thinking", "budget_tokens"]]
     }
 }
 

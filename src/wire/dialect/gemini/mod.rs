@@ -3,9 +3,15 @@
 mod splice;
 mod turn;
 
+use std::ops::Range;
+
 use http::{HeaderMap, Uri};
 
-use super::{Decoded, Frames, Offer, Paths, ToolResult, Wire};
+use super::{
+    Offer,
+    draft::{Frames, ToolResult},
+    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
+};
 use crate::wire::{
     Reply, Role,
     answer::{Answer, Block, Fragment, Part, PartialArguments, total},
@@ -13,13 +19,14 @@ use crate::wire::{
     json::{Json, Key, quote},
     late_error::LateError,
     splice::{Output, Splice},
+    url,
 };
 
 pub(super) struct Gemini;
 
 const STREAMING: &str = ":streamGenerateContent";
 
-impl Wire for Gemini {
+impl ReadRequest for Gemini {
     fn serves(&self, path: &str, body: Json<'_>) -> bool {
         // Code Assist has the same methods, but wraps the request and every chunk.
         (path.ends_with(":generateContent") || path.ends_with(STREAMING))
@@ -30,17 +37,12 @@ impl Wire for Gemini {
         path.ends_with(STREAMING)
     }
 
+    fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
+        url::between(path, "/models/", ':')
+    }
+
     fn turns_key(&self) -> &'static str {
         "contents"
-    }
-
-    fn turn(&self, role: Role, text: &str) -> String {
-        let role = if role == Role::Assistant { "model" } else { role.name() };
-        format!(r#"{{"role":"{role}","parts":[{}]}}"#, self.text_part(text))
-    }
-
-    fn text_part(&self, text: &str) -> String {
-        format!(r#"{{"text":{}}}"#, quote(text))
     }
 
     fn token_limits(&self) -> Paths {
@@ -70,6 +72,34 @@ impl Wire for Gemini {
         })
     }
 
+    fn has_server_tools(&self, body: Json<'_>) -> bool {
+        let is_own = |tool: Json<'_>| {
+            tool.get("functionDeclarations").or(tool.get("function_declarations")).exists()
+        };
+        !body.get("tools").items().all(is_own)
+    }
+
+    fn provider(&self) -> &'static str {
+        "gcp.gen_ai"
+    }
+}
+
+impl EditRequest for Gemini {
+    fn turn(&self, role: Role, text: &str) -> String {
+        let role = if role == Role::Assistant { "model" } else { role.name() };
+        format!(r#"{{"role":"{role}","parts":[{}]}}"#, self.text_part(text))
+    }
+
+    fn text_part(&self, text: &str) -> String {
+        format!(r#"{{"text":{}}}"#, quote(text))
+    }
+
+    fn as_turns(&self, conversation: Json<'_>) -> Option<String> {
+        conversation.is_object().then(|| conversation.source().into())
+    }
+}
+
+impl ReadAnswer for Gemini {
     fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a> {
         let [candidates, usage, feedback] =
             json.pick(["candidates", "usageMetadata", "promptFeedback"]);
@@ -109,16 +139,53 @@ impl Wire for Gemini {
         if candidates.or(feedback).exists() { Decoded::Known } else { Decoded::Hollow }
     }
 
+    fn identity<'a>(&self, json: Json<'a>) -> [Json<'a>; 2] {
+        json.pick(["responseId", "modelVersion"])
+    }
+
     fn has_end_marker(&self) -> bool {
         false
     }
+}
 
-    fn provider(&self) -> &'static str {
-        "gcp.gen_ai"
+impl WriteStream for Gemini {
+    fn text_layout(&self, uri: &Uri) -> Layout {
+        let asks_for_events = uri.query().is_some_and(|query| query.contains("alt=sse"));
+        if asks_for_events { Layout::Events } else { Layout::Array }
     }
 
-    fn identity<'a>(&self, json: Json<'a>) -> [Json<'a>; 2] {
-        json.pick(["responseId", "modelVersion"])
+    /// Google's SDKs raise on a comment, and on an event that they do not know.
+    fn filler(&self, _: &HeaderMap, out: &mut Output) {
+        out.verbatim("\n");
+    }
+
+    fn error_event(&self, error: &LateError, out: &mut Output) {
+        let name = match error.status {
+            _ if error.code.starts_with(char::is_uppercase) => &error.code,
+            429 => "RESOURCE_EXHAUSTED",
+            401 => "UNAUTHENTICATED",
+            403 => "PERMISSION_DENIED",
+            404 => "NOT_FOUND",
+            500 => "INTERNAL",
+            501.. => "UNAVAILABLE",
+            _ => "INVALID_ARGUMENT",
+        };
+        let (code, name, message) = (error.status, quote(name), &error.message);
+        out.frame(format!(r#"{{"error":{{"code":{code},"status":{name},"message":{message}}}}}"#));
+    }
+
+    fn splice(&self) -> Option<Box<dyn Splice>> {
+        Some(Box::<splice::GeminiSplice>::default())
+    }
+}
+
+impl Turns for Gemini {
+    fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String> {
+        turn::assemble(frames, reply)
+    }
+
+    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
+        turn::results(results)
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {
@@ -146,43 +213,6 @@ impl Wire for Gemini {
             offer.allow(names.items());
         }
         offer
-    }
-
-    fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String> {
-        turn::assemble(frames, reply)
-    }
-
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        turn::results(results)
-    }
-
-    fn text_layout(&self, uri: &Uri) -> Layout {
-        let asks_for_events = uri.query().is_some_and(|query| query.contains("alt=sse"));
-        if asks_for_events { Layout::Events } else { Layout::Array }
-    }
-
-    /// Google's SDKs raise on a comment, and on an event that they do not know.
-    fn filler(&self, _: &HeaderMap, out: &mut Output) {
-        out.verbatim("\n");
-    }
-
-    fn error_event(&self, error: &LateError, out: &mut Output) {
-        let name = match error.status {
-            _ if error.code.starts_with(char::is_uppercase) => &error.code,
-            429 => "RESOURCE_EXHAUSTED",
-            401 => "UNAUTHENTICATED",
-            403 => "PERMISSION_DENIED",
-            404 => "NOT_FOUND",
-            500 => "INTERNAL",
-            501.. => "UNAVAILABLE",
-            _ => "INVALID_ARGUMENT",
-        };
-        let (code, name, message) = (error.status, quote(name), &error.message);
-        out.frame(format!(r#"{{"error":{{"code":{code},"status":{name},"message":{message}}}}}"#));
-    }
-
-    fn splice(&self) -> Box<dyn Splice> {
-        Box::<splice::GeminiSplice>::default()
     }
 }
 

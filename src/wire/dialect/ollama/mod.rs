@@ -5,8 +5,8 @@ mod splice;
 use http::Uri;
 
 use super::{
-    Decoded, Frames, Paths, ToolResult, Wire,
-    draft::{Draft, as_text},
+    draft::{Draft, Frames, ToolResult, as_text},
+    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
 };
 use crate::wire::{
     Reply,
@@ -19,7 +19,7 @@ use crate::wire::{
 
 pub(super) struct Ollama;
 
-impl Wire for Ollama {
+impl ReadRequest for Ollama {
     fn serves(&self, path: &str, body: Json<'_>) -> bool {
         // Many web apps have an `/api/chat` too, but theirs takes no model.
         (path.ends_with("/api/chat") || path.ends_with("/api/generate"))
@@ -47,6 +47,14 @@ impl Wire for Ollama {
         body.get("format").is_set()
     }
 
+    fn provider(&self) -> &'static str {
+        "ollama"
+    }
+}
+
+impl EditRequest for Ollama {}
+
+impl ReadAnswer for Ollama {
     fn decode<'a>(&self, json: Json<'a>, _: bool, answer: &mut Answer) -> Decoded<'a> {
         let [message, done, response, thinking] =
             json.pick(["message", "done", "response", "thinking"]);
@@ -81,26 +89,9 @@ impl Wire for Ollama {
         }
         Decoded::Known
     }
+}
 
-    fn provider(&self) -> &'static str {
-        "ollama"
-    }
-
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let turn = |(call, result): &ToolResult<'_>| {
-            let [id, name, text] = [call.id(), call.name(), &as_text(result)].map(quote);
-            format!(r#"{{"role":"tool","tool_call_id":{id},"tool_name":{name},"content":{text}}}"#)
-        };
-        results.iter().map(turn).collect()
-    }
-
-    fn native_turn(&self, frames: Frames<'_>, _: &Reply) -> Vec<String> {
-        let mut message = Draft::default();
-        message.set("role", r#""assistant""#);
-        frames(&mut |json| message.merge(json.get("message"), &[]));
-        vec![message.to_string()]
-    }
-
+impl WriteStream for Ollama {
     fn text_layout(&self, _: &Uri) -> Layout {
         Layout::Objects
     }
@@ -109,7 +100,24 @@ impl Wire for Ollama {
         out.frame(format!(r#"{{"error":{}}}"#, error.message));
     }
 
-    fn splice(&self) -> Box<dyn Splice> {
-        Box::<splice::OllamaSplice>::default()
+    fn splice(&self) -> Option<Box<dyn Splice>> {
+        Some(Box::<splice::OllamaSplice>::default())
+    }
+}
+
+impl Turns for Ollama {
+    fn native_turn(&self, frames: Frames<'_>, _: &Reply) -> Vec<String> {
+        let mut message = Draft::default();
+        message.set("role", r#""assistant""#);
+        frames(&mut |json| message.merge(json.get("message"), &[]));
+        vec![message.to_string()]
+    }
+
+    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
+        let turn = |(call, result): &ToolResult<'_>| {
+            let [id, name, text] = [call.id(), call.name(), &as_text(result)].map(quote);
+            format!(r#"{{"role":"tool","tool_call_id":{id},"tool_name":{name},"content":{text}}}"#)
+        };
+        results.iter().map(turn).collect()
     }
 }

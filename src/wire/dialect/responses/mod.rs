@@ -6,7 +6,11 @@ mod turn;
 
 use http::HeaderMap;
 
-use super::{Decoded, Frames, Offer, Paths, ToolResult, Wire};
+use super::{
+    Offer,
+    draft::{Frames, ToolResult},
+    jobs::{Background, Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
+};
 use crate::wire::{
     FinishReason, Reply, Role,
     answer::{Answer, Fragment, Part},
@@ -18,22 +22,13 @@ use crate::wire::{
 
 pub(super) struct Responses;
 
-impl Wire for Responses {
+impl ReadRequest for Responses {
     fn serves(&self, path: &str, _: Json<'_>) -> bool {
         path.ends_with("/responses")
     }
 
     fn turns_key(&self) -> &'static str {
         "input"
-    }
-
-    fn turn(&self, role: Role, text: &str) -> String {
-        // llama.cpp needs the `type`.
-        format!(r#"{{"type":"message","role":"{}","content":{}}}"#, role.name(), quote(text))
-    }
-
-    fn text_part(&self, text: &str) -> String {
-        format!(r#"{{"type":"output_text","text":{}}}"#, quote(text))
     }
 
     fn token_limits(&self) -> Paths {
@@ -49,6 +44,34 @@ impl Wire for Responses {
         !matches!(body.at(&["text", "format", "type"]).name(), b"" | b"text")
     }
 
+    fn is_stateful(&self, body: Json<'_>) -> bool {
+        body.get("conversation").is_set()
+    }
+
+    fn background(&self) -> Background {
+        Background::Rejoined
+    }
+}
+
+impl EditRequest for Responses {
+    fn turn(&self, role: Role, text: &str) -> String {
+        // llama.cpp needs the `type`.
+        format!(r#"{{"type":"message","role":"{}","content":{}}}"#, role.name(), quote(text))
+    }
+
+    fn text_part(&self, text: &str) -> String {
+        format!(r#"{{"type":"output_text","text":{}}}"#, quote(text))
+    }
+
+    fn as_turns(&self, conversation: Json<'_>) -> Option<String> {
+        match conversation.is_string() {
+            true => Some(self.turn(Role::User, &conversation.text())),
+            false => (!conversation.exists()).then(String::new),
+        }
+    }
+}
+
+impl ReadAnswer for Responses {
     fn decode<'a>(&self, json: Json<'a>, _: bool, answer: &mut Answer) -> Decoded<'a> {
         let [kind, delta] = json.pick(["type", "delta"]);
         let Some(kind) = kind.name().strip_prefix(b"response.") else {
@@ -103,31 +126,9 @@ impl Wire for Responses {
     fn identity<'a>(&self, json: Json<'a>) -> [Json<'a>; 2] {
         json.get("response").or(json).pick(["id", "model"])
     }
+}
 
-    fn offer(&self, body: Json<'_>) -> Offer {
-        let mut offer = Offer::read(body);
-        for tools in body.get("input").items().map(|item| item.get("tools")) {
-            offer.add_all(tools.get("add").or(tools.get("replace")).or(tools));
-        }
-        let stored = body.pick(["prompt", "previous_response_id", "conversation"]);
-        offer.is_partial |= stored.iter().any(|name| name.is_set());
-        offer
-    }
-
-    fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String> {
-        let items = turn::assemble(frames);
-        // A server may send deltas and no item.
-        if items.is_empty() && !reply.text().is_empty() {
-            vec![self.turn(Role::Assistant, reply.text())]
-        } else {
-            items
-        }
-    }
-
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        turn::results(results)
-    }
-
+impl WriteStream for Responses {
     /// Codex counts only events, and OpenAI's SDKs raise on one that comes before the first.
     fn filler(&self, request: &HeaderMap, out: &mut Output) {
         match request.get("originator") {
@@ -149,8 +150,34 @@ impl Wire for Responses {
         );
     }
 
-    fn splice(&self) -> Box<dyn Splice> {
-        Box::<splice::ResponsesSplice>::default()
+    fn splice(&self) -> Option<Box<dyn Splice>> {
+        Some(Box::<splice::ResponsesSplice>::default())
+    }
+}
+
+impl Turns for Responses {
+    fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String> {
+        let items = turn::assemble(frames);
+        // A server may send deltas and no item.
+        if items.is_empty() && !reply.text().is_empty() {
+            vec![self.turn(Role::Assistant, reply.text())]
+        } else {
+            items
+        }
+    }
+
+    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
+        turn::results(results)
+    }
+
+    fn offer(&self, body: Json<'_>) -> Offer {
+        let mut offer = Offer::read(body);
+        for tools in body.get("input").items().map(|item| item.get("tools")) {
+            offer.add_all(tools.get("add").or(tools.get("replace")).or(tools));
+        }
+        let stored = body.pick(["prompt", "previous_response_id", "conversation"]);
+        offer.is_partial |= stored.iter().any(|name| name.is_set());
+        offer
     }
 }
 

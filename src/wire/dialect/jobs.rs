@@ -1,0 +1,219 @@
+//! All that differs between dialects, in a trait for each job. The defaults are the commonest case.
+
+use std::ops::Range;
+
+use http::{HeaderMap, Uri};
+
+use super::{
+    Offer,
+    draft::{Frames, ToolResult},
+};
+use crate::wire::{
+    Reply, Role,
+    answer::Answer,
+    framing::Layout,
+    json::{Json, patch::Patch, quote},
+    late_error::LateError,
+    splice::{Output, Splice},
+};
+
+pub(in crate::wire) trait Wire:
+    ReadRequest + EditRequest + ReadAnswer + WriteStream + Turns + Sync
+{
+}
+
+impl<T: ReadRequest + EditRequest + ReadAnswer + WriteStream + Turns + Sync> Wire for T {}
+
+/// Recognises a request, and says where its fields are.
+pub(in crate::wire) trait ReadRequest {
+    /// Whether a `POST` of `body` to `path` is in this dialect.
+    fn serves(&self, path: &str, body: Json<'_>) -> bool;
+
+    fn streams(&self, _path: &str, body: Json<'_>) -> bool {
+        body.get("stream").bool() == Some(true)
+    }
+
+    /// The framing of the response to a request at `path`, if it is not text.
+    fn layout(&self, _path: &str) -> Layout {
+        Layout::Unknown
+    }
+
+    /// Where a path of this dialect's providers names the model, whatever it asks for.
+    fn model_in_path(&self, _path: &str) -> Option<Range<usize>> {
+        None
+    }
+
+    /// The key of the conversation.
+    fn turns_key(&self) -> &'static str {
+        "messages"
+    }
+
+    /// Where the output token limit may stand: the strongest first, the most widely read last.
+    fn token_limits(&self) -> Paths;
+
+    /// Where the number of choices may stand.
+    fn choice_counts(&self) -> Paths {
+        &[]
+    }
+
+    /// Where stop sequences may stand.
+    fn stop_sequences(&self) -> Paths {
+        &[]
+    }
+
+    /// Whether the request asks for no answer, as one that only warms a cache does.
+    fn wants_nothing(&self, _body: Json<'_>) -> bool {
+        false
+    }
+
+    /// Whether the request forces the answer into a schema or grammar.
+    fn is_constrained(&self, body: Json<'_>) -> bool;
+
+    /// Whether the server keeps the turn, so that a second request would see another conversation.
+    fn is_stateful(&self, _body: Json<'_>) -> bool {
+        false
+    }
+
+    fn has_server_tools(&self, body: Json<'_>) -> bool {
+        body.get("tools").items().any(runs_on_the_server)
+    }
+
+    /// What becomes of a request with `background`.
+    fn background(&self) -> Background {
+        Background::None
+    }
+
+    fn provider(&self) -> &'static str {
+        "openai"
+    }
+}
+
+/// Writes into a request.
+pub(in crate::wire) trait EditRequest: ReadRequest {
+    /// One turn of the conversation, as JSON.
+    fn turn(&self, role: Role, text: &str) -> String {
+        format!(r#"{{"role":"{}","content":{}}}"#, role.name(), quote(text))
+    }
+
+    /// One more part for an assistant turn whose content is an array.
+    fn text_part(&self, text: &str) -> String {
+        format!(r#"{{"type":"text","text":{}}}"#, quote(text))
+    }
+
+    /// The turns that a `conversation` in a short form stands for, if it is in one.
+    fn as_turns(&self, _conversation: Json<'_>) -> Option<String> {
+        None
+    }
+
+    /// Where the limit goes in a request to `uri` that has none.
+    fn usual_token_limit(&self, _uri: &Uri) -> &'static [&'static str] {
+        self.token_limits().last().copied().unwrap_or_default()
+    }
+
+    /// Where a budget for thinking may stand, which must be under the token limit.
+    fn thinking_budgets(&self) -> Paths {
+        &[]
+    }
+
+    /// The path at `endpoint` for a request to `from`, if this dialect has a rule of its own.
+    fn path_at(
+        &self,
+        _endpoint: &Uri,
+        _from: &Uri,
+        _model: &str,
+        _stream: bool,
+    ) -> Result<Option<String>, &'static str> {
+        Ok(None)
+    }
+
+    /// Changes a body and its headers to the form that `uri` takes.
+    fn fit_to(&self, _uri: &Uri, _body: &mut Patch, _headers: &mut HeaderMap) {}
+}
+
+/// Reads a response, a frame at a time.
+pub(in crate::wire) trait ReadAnswer {
+    /// Reports one frame into `answer`. It is `bare` if the body is not events or an array.
+    fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a>;
+
+    /// The response's id and its model, in one of its first frames.
+    fn identity<'a>(&self, json: Json<'a>) -> [Json<'a>; 2] {
+        json.pick(["id", "model"])
+    }
+
+    /// Whether something marks the end of a stream, after the finish reason.
+    fn has_end_marker(&self) -> bool {
+        true
+    }
+
+    /// Whether that marker is `[DONE]`.
+    fn ends_with_done(&self) -> bool {
+        false
+    }
+}
+
+/// Adds to a stream that the caller is reading.
+pub(in crate::wire) trait WriteStream {
+    /// The layout of a stream from `uri`, if that is text.
+    fn text_layout(&self, _uri: &Uri) -> Layout {
+        Layout::Events
+    }
+
+    /// Writes server-sent filler for the client that sent `request`. A comment has no blank line
+    /// after it, which some clients take for an event.
+    fn filler(&self, _request: &HeaderMap, out: &mut Output) {
+        out.verbatim(": keep-alive\n");
+    }
+
+    /// Writes an error event that this dialect's clients raise and classify.
+    fn error_event(&self, error: &LateError, out: &mut Output) {
+        out.frame(format!(r#"{{"error":{{{}}}}}"#, error.members()));
+    }
+
+    /// Without one, an answer that is cut cannot be resumed.
+    fn splice(&self) -> Option<Box<dyn Splice>> {
+        None
+    }
+}
+
+/// What an agent's loop needs.
+pub(in crate::wire) trait Turns {
+    /// The entries that a whole answer adds to the conversation, as JSON.
+    fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String>;
+
+    /// The entries that carry the results of tool calls, as JSON.
+    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String>;
+
+    fn offer(&self, body: Json<'_>) -> Offer {
+        Offer::read(body)
+    }
+}
+
+/// What a dialect made of one JSON frame.
+pub(in crate::wire) enum Decoded<'a> {
+    Known,
+    /// In the dialect, but with no answer in it, so it may carry an error in an envelope of its own.
+    Hollow,
+    Unknown,
+    /// A provider's error, for the classifier.
+    Error(Json<'a>),
+}
+
+/// Paths to places in a request.
+pub(in crate::wire) type Paths = &'static [&'static [&'static str]];
+
+/// Whether a request starts a job, which runs on without its connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Background {
+    #[default]
+    None,
+    /// It does, and its stream is joined again after a break.
+    Rejoined,
+    /// It does, and only its caller can come back for it.
+    NotRejoined,
+}
+
+/// Any tool does, unless it is declared as the caller's own function.
+pub(super) fn runs_on_the_server(tool: Json<'_>) -> bool {
+    !tool.get("function").or(tool.get("input_schema")).exists()
+        && !matches!(tool.get("type").name(), b"function" | b"custom")
+}
