@@ -63,6 +63,7 @@ pub fn with_structs(dialect: Dialect) -> fn(&str) -> bool {
         Dialect::Anthropic => |data| read::<AnthropicEvent>(data).delta.is_some(),
         Dialect::Gemini => |data| !read::<Candidates>(data).candidates[0].content.parts.is_empty(),
         Dialect::Ollama => |data| read::<Line>(data).message.content.is_some(),
+        Dialect::Interactions => |data| read::<StepEvent>(data).delta.is_some(),
         _ => |data| read::<ConverseEvent>(data).delta.text.is_some(),
     }
 }
@@ -91,6 +92,7 @@ borrowing! {
     Parts { parts: Vec<Part<'a>> }
     Part { text: Option<Text<'a>> }
     Line { message: Message<'a>, done: bool, eval_count: Option<u64> }
+    StepEvent { event_type: &'a str, delta: Option<Part<'a>>, usage: Option<Usage> }
     ConverseEvent { delta: Part<'a> }
 }
 

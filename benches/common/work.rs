@@ -82,6 +82,16 @@ pub const SAMPLES: [(Dialect, &str, &str, &str); testing::DIALECTS.len()] = [
         "/delta/text",
         "data: {\"stopReason\":\"end_turn\"}\n\n",
     ),
+    (
+        Dialect::Interactions,
+        concat!(
+            "event: step.delta\n",
+            r#"data: {"delta":{"text":"TEXT","type":"text"},"event_type":"step.delta","index":1}"#,
+            "\n\n"
+        ),
+        "/delta/text",
+        "data: {\"event_type\":\"interaction.completed\"}\n\ndata: [DONE]\n\n",
+    ),
 ];
 
 /// `template` with enough text to make 250 bytes.

@@ -23,7 +23,7 @@ use tokio::{
 };
 use tower::{BoxError, Layer, ServiceExt};
 use tower_retry_hook::{
-    Delivery, Dialect, Event, ModelRequest, ModelRetry, ModelRetryLayer,
+    Delivery, Event, ModelRequest, ModelRetry, ModelRetryLayer,
     testing::{self, Provider, Turn},
 };
 

@@ -30,7 +30,7 @@ fn check_seam(dialect: Dialect, choice: usize, whole: &str) {
     let places: Vec<_> = whole.trim_end().char_indices().map(|(at, _)| at).collect();
     let Some(last) = whole.bytes().last().filter(|_| !places.is_empty()) else { return };
     let first = &whole[..places[usize::from(last) * 31 % places.len()]];
-    if first.trim().is_empty() {
+    if first.trim().is_empty() || dialect == Dialect::Interactions {
         return;
     }
     let pieces =

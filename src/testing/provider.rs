@@ -166,6 +166,10 @@ pub(super) fn request_to(origin: &str, dialect: Dialect, stream: bool) -> Reques
             if stream { "/model/test-model/converse-stream" } else { "/model/test-model/converse" },
             json!({"messages": [{"role": "user", "content": [{"text": "Hello"}]}], "inferenceConfig": {"maxTokens": 64}}),
         ),
+        Dialect::Interactions => (
+            "/v1beta/interactions",
+            json!({"model": model, "stream": stream, "input": "Hello", "generation_config": {"max_output_tokens": 64}}),
+        ),
         Dialect::Ollama => (
             "/api/chat",
             json!({"model": model, "stream": stream, "messages": messages, "options": {"num_predict": 64}}),

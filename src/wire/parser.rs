@@ -160,7 +160,7 @@ impl Parser {
             }
             let done = data.starts_with(b"[DONE]");
             answer.marks.ending = done || shape == Shape::ArrayEnd;
-            answer.ended |= done && self.dialect.wire().ends_with_done() && self.seen_known
+            answer.ended |= done && self.dialect.wire().ends_with_done(answer) && self.seen_known
                 || shape == Shape::ArrayEnd && answer.is_finished();
             return Ok(());
         }

@@ -12,6 +12,8 @@ pub(crate) fn is_named_in(body: &[u8]) -> bool {
     let at_the_top = body.pick([
         "previous_response_id",
         "previous_interaction_id",
+        "continuation_token",
+        "environment",
         "conversation",
         "conversation_id",
         "thread",

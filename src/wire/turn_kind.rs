@@ -17,7 +17,7 @@ impl TurnKind {
         match role {
             b"system" | b"developer" => Self::System,
             _ if is_tool_result(turn) => Self::ToolResult,
-            b"user" => Self::User,
+            _ if role == b"user" || kind == b"user_input" => Self::User,
             // Gemini lets a user's turn leave its role out.
             b"" if turn.get("parts").exists() => Self::User,
             _ if sets_up(kind) => Self::System,
@@ -32,7 +32,11 @@ pub(super) fn sets_up(kind: &[u8]) -> bool {
         || kind.starts_with(b"compaction")
         || matches!(
             kind,
-            b"configuration_update" | b"tool_addition" | b"tool_removal" | b"tool_search_output"
+            b"system_input"
+                | b"configuration_update"
+                | b"tool_addition"
+                | b"tool_removal"
+                | b"tool_search_output"
         )
 }
 
@@ -43,17 +47,18 @@ pub(super) fn parts(turn: Json<'_>) -> impl Iterator<Item = Json<'_>> {
 
 pub(super) fn is_assistant(turn: Json<'_>) -> bool {
     matches!(turn.get("role").name(), b"assistant" | b"model")
+        || turn.get("type").name() == b"model_output"
 }
 
 pub(super) fn is_tool_result(turn: Json<'_>) -> bool {
     let is_result = |part: Json<'_>| {
-        part.get("type").name() == b"tool_result"
+        matches!(part.get("type").name(), b"tool_result" | b"function_result")
             || part
                 .pick(["toolResult", "functionResponse", "function_response"])
                 .iter()
                 .any(|r| r.exists())
     };
     matches!(turn.get("role").name(), b"tool" | b"function")
-        || turn.get("type").name().ends_with(b"_output")
-        || parts(turn).any(is_result)
+        || turn.get("type").name().ends_with(b"_output") && !is_assistant(turn)
+        || parts(turn).chain([turn]).any(is_result)
 }

@@ -8,8 +8,12 @@ use tower_retry_hook::testing::{Provider, Turn};
 
 const TEXT: &str = "The keeper climbed the stairs at dusk and lit the lamp.";
 
-/// Runs a shell `script` under `retry-gateway run`. Says whether it printed the whole answer.
 async fn finishes(flags: &str, script: &str, turns: &[Turn]) -> bool {
+    run(flags, script, turns).await.is_some_and(|printed| printed.contains(TEXT))
+}
+
+/// Runs a shell `script` under `retry-gateway run`, and returns what it printed if it succeeded.
+async fn run(flags: &str, script: &str, turns: &[Turn]) -> Option<String> {
     let server = Provider::new(turns.to_vec()).serve().await.unwrap();
     let home = tempfile::tempdir().unwrap();
     fs::create_dir_all(home.path().join(".pi/agent")).unwrap();
@@ -28,8 +32,13 @@ async fn finishes(flags: &str, script: &str, turns: &[Turn]) -> bool {
     command.env("HERE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents"));
     command.env("OPENAI_BASE_URL", format!("{}/v1", server.url()));
     command.envs(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, server.url())));
-    let keys =
-        ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+    let keys = [
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "GEMINI_API_KEY",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+    ];
     command.envs(keys.map(|name| (name, "dummy"))).env("AWS_DEFAULT_REGION", "us-east-1");
     command
         .envs(["PI_OFFLINE", "PI_SKIP_VERSION_CHECK"].map(|name| (name, "1")))
@@ -37,7 +46,7 @@ async fn finishes(flags: &str, script: &str, turns: &[Turn]) -> bool {
     command.stdin(std::process::Stdio::null());
     let output = timeout(Duration::from_secs(120), command.output()).await.unwrap().unwrap();
     eprintln!("{flags}: {}", String::from_utf8_lossy(&output.stderr));
-    output.status.success() && String::from_utf8_lossy(&output.stdout).contains(TEXT)
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
 }
 
 const PI: &str = r#"echo "{\"providers\": {\"anthropic\": {\"baseUrl\": \"$ANTHROPIC_BASE_URL\"}}}" > ~/.pi/agent/models.json
@@ -74,4 +83,17 @@ async fn agents_outlast_an_outage_a_cut_and_an_answer_that_is_slower_than_their_
 async fn pi_retries_after_our_error_event_as_it_would_after_a_bare_cut() {
     let answer = Turn::answer(TEXT);
     assert!(finishes("", PI, &[reads(), answer.clone().cut_after(3), answer]).await);
+}
+
+/// That SDK hands any error event to its caller, and raises only at the broken connection.
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn google_genai_gives_the_reason_for_an_interaction_that_ends_early_and_then_raises() {
+    let printed = run("", r#"python "$HERE/interactions.py""#, &[Turn::answer(TEXT).end_after(3)])
+        .await
+        .unwrap();
+    assert!(
+        printed.starts_with("connection lost: cut") && printed.ends_with("and it raised\n"),
+        "{printed}"
+    );
 }

@@ -46,6 +46,9 @@ fn first_request(dialect: Dialect) -> ModelRequest {
         Dialect::Anthropic => thinking,
         Dialect::Converse => json!({"additionalModelRequestFields": thinking}),
         Dialect::Responses => json!({"input": [{"role": "user", "content": "Hello"}]}),
+        Dialect::Interactions => {
+            json!({"input": [{"type": "user_input", "content": [{"type": "text", "text": "Hello"}]}]})
+        }
         _ => json!({}),
     };
     with_fields(with_tools(dialect, false, false), fields).keep_turn()

@@ -215,7 +215,10 @@ async fn an_endpoint_in_another_dialect_is_skipped_with_a_warning() {
             ask(Model::new().policy(fallback([target])), request(dialect, true), [quota()]).await;
         assert_eq!(sent, if dialect == other { 2 } else { 1 }, "{dialect:?} to {other:?}");
     }
-    assert_eq!(log.all().iter().filter(|line| line.contains("Chat-compatible")).count(), 30);
+    assert_eq!(
+        log.all().iter().filter(|line| line.contains("Chat-compatible")).count(),
+        DIALECTS.len() * (DIALECTS.len() - 1)
+    );
 }
 
 #[tokio::test(start_paused = true)]

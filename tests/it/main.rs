@@ -24,6 +24,7 @@ mod health_worlds;
 mod hedge;
 mod hook;
 mod http_layer;
+mod interactions;
 mod keep_alive;
 mod layout;
 mod limits;

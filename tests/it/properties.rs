@@ -46,6 +46,9 @@ async fn cut_everywhere(delivery: Delivery) {
             let context = format!("{dialect:?} cut at {cut}");
             let may_fail = |error: &ModelError, as_bytes: bool| match delivery {
                 Delivery::Complete => false,
+                Delivery::Resume if dialect == Dialect::Interactions => {
+                    error.kind() == ErrorKind::CannotResume
+                }
                 Delivery::Resume => error.message().contains("reasoning block"),
                 Delivery::Restart => as_bytes,
                 _ => true,

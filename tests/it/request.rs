@@ -47,6 +47,10 @@ fn every_dialect_takes_every_edit() {
             Dialect::Converse => {
                 (&body["messages"][1], json!({"role": "assistant", "content": [{"text": "said"}]}))
             }
+            Dialect::Interactions => (
+                &body["input"][1],
+                json!({"type": "model_output", "content": [{"type": "text", "text": "said"}]}),
+            ),
             _ => (&body["messages"][1], json!({"role": "assistant", "content": "said"})),
         };
         assert_eq!(*expected.0, expected.1);

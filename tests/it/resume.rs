@@ -30,7 +30,7 @@ async fn spliced(layer: Model, dialect: Dialect, script: &[Turn]) -> (grammar::H
 
 #[tokio::test(start_paused = true)]
 async fn whatever_the_continuation_repeats_is_dropped() {
-    for dialect in DIALECTS {
+    for dialect in resumable() {
         for continuation in
             [REST.into(), TEXT.into(), format!("\n{TEXT}"), format!("climbed the stairs{REST}")]
         {
@@ -78,7 +78,7 @@ async fn it_resumes_again_through_errors_and_onto_a_fallback_without_stacking() 
         Turn::error(429, "insufficient_quota", ""),
         Turn::answer(" señor, and lit the 灯."),
     ];
-    for dialect in DIALECTS {
+    for dialect in resumable() {
         let (heard, provider) =
             spliced(resuming().policy(policy::fallback(["other"])), dialect, &script).await;
         let last = sent(&provider).pop().unwrap();
@@ -94,7 +94,7 @@ async fn it_resumes_again_through_errors_and_onto_a_fallback_without_stacking() 
 #[tokio::test(start_paused = true)]
 async fn a_tool_call_arrives_once_and_whole_with_the_reasoning_that_signed_it() {
     let with_call = |text: &str| Turn::answer(text).tool_call("t", r#"{"a":1}"#);
-    for dialect in DIALECTS {
+    for dialect in resumable() {
         let script = [
             with_call(START).cut_after(6),
             with_call(" at").cut_after(2),
@@ -157,7 +157,7 @@ async fn a_prefill_is_trimmed_and_its_whitespace_is_not_doubled() {
 #[tokio::test(start_paused = true)]
 async fn whitespace_between_reasoning_and_a_cut_is_not_doubled() {
     let answer = |text| Turn::answer(text).reasoning("hm");
-    for dialect in DIALECTS {
+    for dialect in resumable() {
         let script = [answer("\n\n").cut_after(2), answer("\n\nYes")];
         assert_eq!(spliced(resuming(), dialect, &script).await.0.text, "\n\nYes");
     }
@@ -298,9 +298,7 @@ async fn after_a_prefill_only_a_repeat_of_the_whole_text_is_dropped() {
 
 #[tokio::test(start_paused = true)]
 async fn a_model_that_starts_over_from_the_requests_own_prefill_repeats_nothing() {
-    for (dialect, lead) in
-        DIALECTS.into_iter().flat_map(|dialect| [(dialect, "Story: "), (dialect, "")])
-    {
+    for (dialect, lead) in resumable().flat_map(|dialect| [(dialect, "Story: "), (dialect, "")]) {
         let mut request = request(dialect, true);
         request.append_message(Role::Assistant, "Story: ").unwrap();
         let script = [Turn::answer(TEXT).cut_after(2), Turn::answer(format!("{lead}{TEXT}"))];

@@ -208,7 +208,7 @@ async fn after_a_prefill_a_new_start_that_differs_is_refused_unless_it_begins_a_
 #[tokio::test(start_paused = true)]
 async fn the_request_quotes_the_last_words_and_after_a_miss_asks_for_the_whole() {
     let text = "She said \"stop\\\" and\nthe keeper \"climbed\" the stairs at dusk.";
-    for dialect in DIALECTS {
+    for dialect in resumable() {
         let script =
             [Turn::answer(text).cut_after(9), Turn::answer("Hello!"), Turn::continues(text)];
         let (outcome, provider) =
@@ -228,7 +228,7 @@ async fn the_request_quotes_the_last_words_and_after_a_miss_asks_for_the_whole()
 async fn a_continuation_without_an_answer_never_makes_half_of_one_whole() {
     let half = || Turn::answer("The steps are these: first, open the").cut_after(7);
     let calling = || Turn::answer("Let me look that up.").tool_call("t", "{}").cut_after(6);
-    for dialect in DIALECTS {
+    for dialect in resumable() {
         for (first, second) in [
             (half(), Turn::answer(" \n")),
             (half(), Turn::answer("").reasoning("hm")),

@@ -40,7 +40,7 @@ async fn a_streamed_turn_is_the_plain_one() {
 
 #[tokio::test(start_paused = true)]
 async fn the_turn_is_that_of_the_accepted_answer_after_a_restart_or_a_resume() {
-    for dialect in DIALECTS {
+    for dialect in resumable() {
         for (delivery, second) in
             [(Delivery::Restart, Turn::answer(TEXT)), (Delivery::Resume, Turn::continues(TEXT))]
         {
@@ -140,6 +140,7 @@ async fn a_turn_and_its_results_are_appended_in_the_dialects_own_form() {
         json!({"name": "clock", "response": {"error": "\"down\""}}),
         json!("clock"),
         json!({"toolUseId": "call_1_1", "content": [{"text": "\"down\""}], "status": "error"}),
+        json!({"type": "function_result", "call_id": "call_1_1", "name": "clock", "result": "\"down\"", "is_error": true}),
     ];
     for (dialect, expected) in DIALECTS.into_iter().zip(results) {
         let mut request = request(dialect, true).keep_turn();

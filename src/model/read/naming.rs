@@ -20,7 +20,7 @@ const HOSTS: [(&str, &str); 13] = [
 
 pub(crate) fn operation(request: &ModelRequest) -> Option<&'static str> {
     match request.dialect() {
-        Some(Dialect::Gemini) => Some("generate_content"),
+        Some(Dialect::Gemini | Dialect::Interactions) => Some("generate_content"),
         Some(_) => Some("chat"),
         None => request.uri().path().contains("mbed").then_some("embeddings"),
     }

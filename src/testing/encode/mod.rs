@@ -4,6 +4,7 @@ mod anthropic;
 mod chat;
 mod converse;
 mod gemini;
+mod interactions;
 mod ollama;
 mod responses;
 
@@ -62,6 +63,7 @@ pub(super) fn stream(dialect: Dialect, answer: &Answer, number: usize) -> Encode
         Dialect::Anthropic => anthropic::stream(answer, number, &mut out),
         Dialect::Gemini => gemini::stream(answer, number, &mut out),
         Dialect::Ollama => ollama::stream(answer, &mut out),
+        Dialect::Interactions => interactions::stream(answer, number, &mut out),
         Dialect::Converse => converse::stream(answer, number, &mut out),
     }
     Encoded { ending: out.pending.into(), ..out.encoded }
@@ -75,6 +77,7 @@ pub(super) fn plain(dialect: Dialect, answer: &Answer, number: usize) -> Encoded
         Dialect::Anthropic => anthropic::plain(answer, number),
         Dialect::Gemini => gemini::plain(answer, number),
         Dialect::Ollama => ollama::plain(answer),
+        Dialect::Interactions => interactions::plain(answer, number),
         Dialect::Converse => converse::plain(answer, number),
     };
     let mut body = Bytes::from(value.to_string());
@@ -94,7 +97,7 @@ pub(super) fn keep_alive(dialect: Dialect) -> Bytes {
         Dialect::Chat => b": keep-alive\n\n",
         Dialect::Responses => b"event: keepalive\ndata: {\"type\":\"keepalive\"}\n\n",
         Dialect::Anthropic => b"event: ping\ndata: {\"type\":\"ping\"}\n\n",
-        Dialect::Gemini | Dialect::Ollama => b"\n",
+        Dialect::Gemini | Dialect::Ollama | Dialect::Interactions => b"\n",
         // It has none of its own.
         Dialect::Converse => {
             let (mut out, nothing) = (Writer::default(), json!({"delta": {}}));
@@ -116,6 +119,7 @@ pub(super) fn overload(dialect: Dialect, stream: bool) -> Bytes {
         Dialect::Converse => {
             out.message("exception", "serviceUnavailableException", json!({"message": message}))
         }
+        Dialect::Interactions => interactions::event(&mut out, "error", json!({"error": error})),
         Dialect::Chat => out.data(json!({"error": error})),
         Dialect::Responses => {
             out.event("response.failed", json!({"response": {"status": "failed", "error": error}}))

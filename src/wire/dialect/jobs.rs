@@ -145,8 +145,8 @@ pub(in crate::wire) trait ReadAnswer {
         true
     }
 
-    /// Whether that marker is `[DONE]`.
-    fn ends_with_done(&self) -> bool {
+    /// Whether `[DONE]` now would be that marker.
+    fn ends_with_done(&self, _answer: &Answer) -> bool {
         false
     }
 }

@@ -6,6 +6,7 @@ mod chat;
 mod converse;
 mod draft;
 mod gemini;
+mod interactions;
 mod jobs;
 mod name;
 mod offer;
@@ -22,8 +23,15 @@ pub(crate) use self::{jobs::Background, offer::Offer, responses::job::Job};
 use super::json::Index;
 
 impl Dialect {
-    pub(crate) const ALL: &[Self] =
-        &[Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama, Self::Converse];
+    pub(crate) const ALL: &[Self] = &[
+        Self::Chat,
+        Self::Responses,
+        Self::Anthropic,
+        Self::Gemini,
+        Self::Ollama,
+        Self::Converse,
+        Self::Interactions,
+    ];
 
     /// The tools that a request's body offers.
     pub(crate) fn offer(self, body: &[u8]) -> Offer {
@@ -44,6 +52,7 @@ impl Dialect {
             Self::Gemini => &gemini::Gemini,
             Self::Ollama => &ollama::Ollama,
             Self::Converse => &converse::Converse,
+            Self::Interactions => &interactions::Interactions,
         }
     }
 }

@@ -17,4 +17,6 @@ pub enum Dialect {
     Ollama,
     /// Amazon Bedrock's `/model/…/converse` and `/model/…/converse-stream`.
     Converse,
+    /// Google's `…/interactions`.
+    Interactions,
 }

@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// Where the id stands in a turn, in each dialect.
-const PLACES: [&[&str]; 9] = [
+const PLACES: [&[&str]; 10] = [
+    &["id"],
     &["tool_calls", "*", "id"],
     &["tool_call_id"],
     &["call_id"],
@@ -31,7 +32,7 @@ pub(super) fn of_calls(turn: Json<'_>) -> impl Iterator<Item = String> {
     });
     let is_a_call = turn.get("type").name().ends_with(b"_call");
     let ids = turn.get("tool_calls").items().map(|call| call.get("id")).chain(in_parts);
-    ids.chain(is_a_call.then(|| turn.get("call_id")))
+    ids.chain(is_a_call.then(|| turn.get("call_id").or(turn.get("id"))))
         .filter(|id| id.is_set())
         .map(|id| id.text().into())
 }

@@ -24,7 +24,7 @@ use crate::base::text;
 /// The fields of a turn that say something, or hold it together.
 const ESSENTIAL: &str = "role type id name content parts tool_calls tool_call_id function_call function custom \
     call_id arguments input output result namespace action actions operation tools audio images refusal prefix \
-    encrypted_content summary";
+    encrypted_content summary signature is_error";
 
 #[derive(Clone, Default)]
 pub(crate) struct Repairs {

@@ -33,7 +33,8 @@ pub(in crate::wire) fn without_thinking(turn: Json<'_>) -> Change {
 
 pub(super) fn without_any(turn: Json<'_>) -> Change {
     match turn.get("type").name() {
-        b"reasoning" => Change::Remove,
+        b"reasoning" | b"thought" => Change::Remove,
+        b"function_call" if !turn.get("call_id").exists() => Change::Keep,
         // The server would ask for the reasoning item that came with this id.
         b"message" | b"function_call" | b"custom_tool_call" => {
             Change::by(turn, |item| item.remove(|root| root, "id"))

@@ -34,6 +34,7 @@ pub fn hear(dialect: Dialect, body: &[u8]) -> Heard {
             Dialect::Responses => heard.responses(&value),
             Dialect::Anthropic => heard.anthropic(&value),
             Dialect::Gemini => heard.gemini(&value),
+            Dialect::Interactions => heard.interactions(&value),
             _ => heard.ollama(&value),
         }
     }
@@ -56,7 +57,11 @@ fn values(dialect: Dialect, body: &str) -> Vec<Value> {
         let field = |name| event.lines().filter_map(move |line| line.strip_prefix(name));
         assert!(field("data: ").count() <= 1, "events run together: {body}");
         let value = parse(field("data: ").find(|data| *data != "[DONE]")?);
-        assert_eq!(field("event: ").next(), value["type"].as_str(), "{body}");
+        assert_eq!(
+            field("event: ").next(),
+            value["type"].as_str().or(value["event_type"].as_str()),
+            "{body}"
+        );
         Some(value)
     });
     events.collect()
@@ -91,6 +96,33 @@ impl Heard {
             "block {index} is not open: {self:?}"
         );
         self.blocks.last_mut().unwrap()
+    }
+
+    fn interactions(&mut self, value: &Value) {
+        let (index, delta) = (&value["index"], &value["delta"]);
+        self.ids.extend(value["interaction"]["id"].as_str().map(Into::into));
+        self.count(&value["interaction"]["usage"]["total_output_tokens"]);
+        match text(&value["event_type"]) {
+            "interaction.created" => self.starts += 1,
+            "step.start" => {
+                self.open(index, &value["step"]["id"]);
+                self.tools.extend((value["step"]["type"] == "function_call").then(String::new));
+            }
+            "step.delta" => {
+                self.block(index);
+                self.text += text(&delta["text"]);
+                self.tools
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|call| *call += text(&delta["arguments"]));
+            }
+            "step.stop" => {
+                self.block(index);
+                self.open = false;
+            }
+            "interaction.completed" => self.endings += usize::from(!self.open),
+            _ => {}
+        }
     }
 
     fn chat(&mut self, value: &Value) {

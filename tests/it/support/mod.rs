@@ -29,6 +29,11 @@ pub type Model = ModelRetryLayer<Full<Bytes>>;
 pub type Outcome = Result<ModelResponse, ModelError>;
 
 pub const DIALECTS: [Dialect; testing::DIALECTS.len()] = *testing::DIALECTS.first_chunk().unwrap();
+/// Those whose answers can be resumed.
+pub fn resumable() -> impl Iterator<Item = Dialect> {
+    DIALECTS.into_iter().filter(|dialect| *dialect != Dialect::Interactions)
+}
+
 pub const TEXT: &str = "The keeper climbed the stairs at dusk, señor, and lit the 灯.";
 
 pub const fn secs(seconds: u64) -> Duration {
@@ -230,6 +235,10 @@ pub fn with_tools(dialect: Dialect, stream: bool, forced: bool) -> ModelRequest 
         Dialect::Gemini => json!({
             "tools": [{"functionDeclarations": [json_of(weather.to_string().replace("string", "STRING").as_bytes()), clock]}],
             "toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["weather"]}}}),
+        Dialect::Interactions => {
+            let choice = json!({"allowed_tools": {"mode": "any", "tools": ["weather"]}});
+            json!({"tools": [weather, clock], "generation_config": {"tool_choice": choice}})
+        }
         Dialect::Converse => {
             let tools = json!([{"toolSpec": {"name": "weather", "inputSchema": {"json": schema}}}, {"toolSpec": clock}]);
             let choice =

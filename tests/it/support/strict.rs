@@ -20,7 +20,7 @@ pub struct Said {
 
 pub fn turns(dialect: Dialect, body: &Value) -> Vec<Said> {
     let key = match dialect {
-        Dialect::Responses => "input",
+        Dialect::Responses | Dialect::Interactions => "input",
         Dialect::Gemini => "contents",
         _ => "messages",
     };
@@ -31,8 +31,9 @@ fn read(dialect: Dialect, turn: &Value) -> Said {
     let text = |value: &Value| value.as_str().map(str::to_owned);
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let role = match turn["role"].as_str().or(turn["type"].as_str()).unwrap() {
-        "model" | "reasoning" | "function_call" => "assistant",
-        "function_call_output" => "tool",
+        "model" | "model_output" | "reasoning" | "thought" | "function_call" => "assistant",
+        "function_call_output" | "function_result" => "tool",
+        "user_input" => "user",
         role => role,
     };
     let mut said = Said {
@@ -67,8 +68,10 @@ fn read(dialect: Dialect, turn: &Value) -> Said {
         list(&turn["tool_calls"]).iter().filter_map(|call| text(call.pointer(name_of_a_call)?)),
     );
     said.results.extend(text(&turn["tool_name"]).or(text(&turn["tool_call_id"])));
-    if role == "tool" { &mut said.results } else { &mut said.calls }.extend(text(&turn["call_id"]));
-    said.signers.extend(text(&turn["encrypted_content"]));
+    if role == "tool" { &mut said.results } else { &mut said.calls }.extend(
+        text(&turn["call_id"]).or(text(&turn["id"]).filter(|_| turn["type"] == "function_call")),
+    );
+    said.signers.extend(text(&turn["encrypted_content"]).or(text(&turn["signature"])));
     said
 }
 
@@ -77,7 +80,8 @@ pub fn disorder(dialect: Dialect, body: &Value) -> Option<String> {
     let turns = turns(dialect, body);
     let mut open = BTreeSet::new();
     for (place, turn) in turns.iter().enumerate() {
-        let joins_calls = dialect == Dialect::Responses && turn.role == "assistant";
+        let joins_calls = matches!(dialect, Dialect::Responses | Dialect::Interactions)
+            && turn.role == "assistant";
         if let Some(orphan) = turn.results.iter().find(|id| !open.remove(*id)) {
             return Some(format!("turn {place} has a result without its call: {orphan}"));
         } else if !open.is_empty() && turn.role != "tool" && !joins_calls {
@@ -135,7 +139,7 @@ pub fn refusal(dialect: Dialect, body: &Value, issuer: &str) -> Option<Turn> {
         Dialect::Responses if items.iter().any(lost_its_reasoning) => {
             "Item 'fc_1' of type 'function_call' was provided without its required 'reasoning' item: 'rs_1'."
         }
-        Dialect::Gemini if has_foreign => "Corrupted thought signature.",
+        Dialect::Gemini | Dialect::Interactions if has_foreign => "Corrupted thought signature.",
         Dialect::Gemini
             if turns.iter().any(|turn| !turn.calls.is_empty() && turn.signers.is_empty()) =>
         {
@@ -184,6 +188,10 @@ pub fn answer(dialect: Dialect, request: &Value, issuer: &str, tool: &str, numbe
             {"type": "function_call", "id": format!("fc_{number}"), "call_id": id, "name": tool, "arguments": "{}"}]}),
         Dialect::Gemini => json!({"candidates": [{"finishReason": "STOP", "content": {"parts": [
             {"text": said}, {"functionCall": {"name": tool, "args": {}}, "thoughtSignature": signature}]}}]}),
+        Dialect::Interactions => json!({"status": "requires_action", "steps": [
+            {"type": "thought", "signature": signature},
+            {"type": "model_output", "content": [{"type": "text", "text": said}]},
+            {"type": "function_call", "id": id, "name": tool, "arguments": {}}]}),
         Dialect::Chat => {
             let call = json!({"id": id, "type": "function", "function": {"name": tool, "arguments": "{}"}});
             let mut message = json!({"role": "assistant", "content": said, "tool_calls": [call]});

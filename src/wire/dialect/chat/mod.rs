@@ -127,7 +127,7 @@ impl ReadAnswer for Chat {
         if is_hollow { Decoded::Hollow } else { Decoded::Known }
     }
 
-    fn ends_with_done(&self) -> bool {
+    fn ends_with_done(&self, _: &Answer) -> bool {
         true
     }
 }
