@@ -3,6 +3,7 @@
 mod allocations;
 #[path = "../common/mod.rs"]
 mod common;
+mod gateway;
 mod health;
 mod limits;
 mod soak;
@@ -31,8 +32,10 @@ fn main() -> ExitCode {
             runtime().block_on(health::report());
             streams::report();
             limits::report();
+            runtime().block_on(gateway::report());
             report_soak();
         }
+        [only] if only == "gateway" => runtime().block_on(gateway::report()),
         [limit] => runtime().block_on(limits::exceed(limit)),
         [_, events, ends] => {
             runtime().block_on(common::loopback::serve(events.parse().unwrap(), ends == "true"))

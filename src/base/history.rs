@@ -46,6 +46,12 @@ impl History {
         self.stop
     }
 
+    /// Puts the time that was really waited in place of the planned one.
+    pub(crate) fn end_wait(&mut self, waited: Duration) {
+        let last = self.recent.as_mut().and_then(|records| Arc::make_mut(records).last_mut());
+        last.into_iter().for_each(|record| record.wait = Some(waited));
+    }
+
     pub(crate) fn push(&mut self, record: Record) {
         self.attempts = self.attempts.saturating_add(1);
         self.usage += record.usage.unwrap_or_default();
@@ -77,6 +83,8 @@ pub(crate) struct Trail {
     authority: Option<Authority>,
     pub(crate) request_id: OnceLock<String>,
     pub(crate) first_output: OnceLock<Duration>,
+    /// What had been reported by then, for an attempt that is given up without an outcome.
+    pub(crate) early_usage: OnceLock<Box<Usage>>,
 }
 
 impl Trail {
@@ -89,7 +97,8 @@ impl Trail {
             true => whole.host().parse().ok(),
             false => Some(whole.clone()),
         });
-        Self { model, authority, request_id: OnceLock::new(), first_output: OnceLock::new() }
+        let (request_id, first_output, early_usage) = Default::default();
+        Self { model, authority, request_id, first_output, early_usage }
     }
 }
 
@@ -145,7 +154,7 @@ impl Record {
         self.decision.as_ref().map(|(_, reason)| reason.as_str())
     }
 
-    /// The wait before the next attempt, or `None` if this one was not retried.
+    /// The time from this outcome to the next attempt, or `None` if this one was not retried.
     pub fn wait(&self) -> Option<Duration> {
         self.wait
     }

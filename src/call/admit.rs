@@ -28,6 +28,7 @@ impl Call {
     pub(super) async fn admit(&mut self, backoff: Duration) -> Option<Permit> {
         let resolved = self.resolved.clone();
         let Some((health, rules)) = &resolved.health else {
+            self.state.announce_retry(backoff);
             pause(backoff).await;
             return None;
         };
@@ -53,8 +54,10 @@ impl Call {
             woken: Arc::default(),
         };
         let mut told = Instant::now();
+        let mut started = admission.try_start();
+        self.state.announce_retry(if started.is_ok() { Duration::ZERO } else { backoff });
         let (place, permit) = loop {
-            let wait = match admission.try_start() {
+            let wait = match started {
                 Ok(admitted) => break admitted,
                 Err(wait) => wait,
             };
@@ -65,6 +68,7 @@ impl Call {
                 self.state.tell(|call, target| CallEvent::Waiting { call, target, reason });
             }
             admission.sleep(wait).await;
+            started = admission.try_start();
         };
         (self.waits_for, self.waited) = (None, self.waited + not_before.elapsed());
         if let Some(place) = place.checked_sub(1) {
@@ -73,18 +77,25 @@ impl Call {
         Some(permit)
     }
 
-    /// Tells `Health` how the open attempt ended.
-    pub(super) fn learn_from(&mut self, outcome: &Outcome) {
-        let Some(permit) = self.open.as_mut().and_then(|open| open.permit.take()) else { return };
-        self.learn(Some(permit), Evidence::of(outcome, &self.state.request), &self.state.request);
+    /// Tells `Health` how the open attempt ended. Its place is free once the permit is dropped.
+    pub(super) fn learn_from(&mut self, outcome: &Outcome) -> Option<Permit> {
+        let permit = self.open.as_mut()?.permit.take()?;
+        self.learn(Some(permit), Evidence::of(outcome, &self.state.request), &self.state.request)
     }
 
     /// Tells `Health` what an attempt showed.
-    pub(super) fn learn(&self, permit: Option<Permit>, evidence: Evidence, request: &ModelRequest) {
-        let Some((permit, (_, rules))) = permit.zip(self.resolved.health.as_ref()) else { return };
-        let Some((reason, length)) = permit.settle(evidence, rules) else { return };
-        let target = &*request.target_name();
-        tracing::warn!(target, reason, ?length, "holding a target");
-        self.state.tell(|call, _| CallEvent::Held { call, target, reason, length });
+    pub(super) fn learn(
+        &self,
+        permit: Option<Permit>,
+        evidence: Evidence,
+        request: &ModelRequest,
+    ) -> Option<Permit> {
+        let (mut permit, (_, rules)) = permit.zip(self.resolved.health.as_ref())?;
+        if let Some((reason, length)) = permit.settle(evidence, rules) {
+            let target = &*request.target_name();
+            tracing::warn!(target, reason, ?length, "holding a target");
+            self.state.tell(|call, _| CallEvent::Held { call, target, reason, length });
+        }
+        Some(permit)
     }
 }

@@ -18,12 +18,15 @@ impl Call {
             late.message += &format!(", and was waiting since {reason}");
         }
         let error = ModelError::raw(late);
-        let report = report(&Err(error.clone()));
-        for open in self.open.take().into_iter().chain(self.hedge.take().map(|h| h.attempt)) {
-            self.state.abandon(open.ticket, &report);
-        }
+        self.abandon_all(&report(&Err(error.clone())));
         self.state.finish(Some(StopReason::CallTimeout));
         error
+    }
+
+    fn abandon_all(&mut self, report: &Report) {
+        for open in self.open.take().into_iter().chain(self.hedge.take().map(|h| h.attempt)) {
+            self.state.abandon(open.ticket, report);
+        }
     }
 
     /// What the caller gets of a call that is over.
@@ -56,6 +59,15 @@ impl Call {
         if usage.total_tokens() > 0 {
             self.span.record("gen_ai.usage.input_tokens", naming::count(usage.input));
             self.span.record("gen_ai.usage.output_tokens", naming::count(usage.output));
+        }
+    }
+}
+
+/// Observers hear of a dropped call with the attempts that it had open.
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.state.notifier().is_some() {
+            self.abandon_all(&Report { outcome: "dropped", stop: None, usage: None });
         }
     }
 }

@@ -58,7 +58,7 @@ impl Call {
             }
             Either::Left((failed, second)) => {
                 let outcome = failed.failure().map(report);
-                failed.failure().into_iter().for_each(|outcome| self.learn_from(outcome));
+                failed.failure().into_iter().for_each(|outcome| drop(self.learn_from(outcome)));
                 let progress = second.await;
                 if progress.failure().is_some() {
                     self.lose_hedge(Some(progress));

@@ -12,6 +12,7 @@ mod run;
 mod service;
 mod state;
 mod unjudged;
+mod unread;
 
 pub use self::{
     http::{HttpRetry, HttpRetryLayer},

@@ -4,7 +4,7 @@ use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use tracing::Instrument;
 
-use super::{Call, Recovery, end::report, state::OpenAttempt};
+use super::{Call, Recovery, end::report, state::OpenAttempt, unread};
 use crate::{
     base::history::{StopReason, Trail},
     hook::{CallEvent, Ticket},
@@ -152,9 +152,12 @@ impl Call {
         if let (Progress::Output(..), Some(permit)) = (&progress, permit) {
             permit.note_output();
         }
-        let received = progress.read_on().await;
-        if !received.is_live() {
-            self.learn_from(&received.outcome);
+        let mut received = progress.read_on().await;
+        if !received.is_live()
+            && let Some(permit) = self.learn_from(&received.outcome)
+        {
+            received.outcome =
+                received.outcome.map(|response| unread::keeping_its_place(response, permit));
         }
         received
     }

@@ -10,12 +10,13 @@ use std::{
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, Uri};
+use http_body::Body;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::MaybeHttpsStream;
 use hyper_util::{
     client::{
-        legacy::{Client, Error, connect::proxy::Tunnel},
+        legacy::{Client, Error, ResponseFuture, connect::proxy::Tunnel},
         proxy::matcher::Matcher,
     },
     rt::TokioIo,
@@ -76,6 +77,15 @@ impl HttpClient {
             (1.., 0) => Ok(Self::with_roots(roots)),
             _ => Err(invalid()),
         }
+    }
+
+    /// Sends a request whose body streams, such as an upload that is too large to keep for a retry.
+    /// It gets a connection of its own.
+    pub fn send_streaming<B>(&self, request: Request<B>) -> ResponseFuture
+    where
+        B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        builder().build(self.connector.clone()).request(request)
     }
 
     fn with_roots(roots: rustls::RootCertStore) -> Self {

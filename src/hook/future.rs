@@ -91,7 +91,10 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                         Report { outcome: stop.map_or("ok", |_| "error"), stop, usage: None };
                     // A rejected response may hold a connection, and is dropped before the wait.
                     match this.state.settle(vote, &result, &report, true) {
-                        Some(wait) => Step::Waiting(Box::pin(pause(wait))),
+                        Some(wait) => {
+                            this.state.announce_retry(wait);
+                            Step::Waiting(Box::pin(pause(wait)))
+                        }
                         None => return Poll::Ready(result),
                     }
                 }

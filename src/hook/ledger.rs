@@ -1,5 +1,7 @@
 use std::{any::Any, cell::RefCell, sync::Arc};
 
+use tokio::time::Instant;
+
 use super::{CallEvent, notifier::Notifier};
 use crate::base::{
     count::Count,
@@ -14,6 +16,8 @@ pub(super) struct Ledger {
     pub(super) history: History,
     /// Those of the open attempts, which are at most two in a row, by whether their number is odd.
     pub(super) trails: [Option<Arc<Trail>>; 2],
+    /// When the wait for the next attempt began, during it.
+    pub(super) waiting_since: Option<Instant>,
     /// By place in the chain. Empty until the first retry.
     pub(super) counts: Vec<Count>,
     /// `None` without observers, and once the call has finished.
@@ -24,6 +28,12 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn count(&self, policy: usize) -> Count {
         self.counts.get(policy).copied().unwrap_or_default()
+    }
+
+    pub(super) fn end_wait(&mut self) {
+        if let Some(since) = self.waiting_since.take() {
+            self.history.end_wait(since.elapsed());
+        }
     }
 
     pub(super) fn with_state<T, R>(&self, policy: usize, f: impl FnOnce(&mut T) -> R) -> R
@@ -45,8 +55,13 @@ impl Ledger {
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        if let Some(notifier) = &self.notifier {
-            notifier.tell(|call, target| CallEvent::Dropped { call, target });
+        if let Some(notifier) = self.notifier.take() {
+            self.end_wait();
+            notifier.tell(|call, target| CallEvent::Dropped {
+                call,
+                target,
+                history: &self.history,
+            });
         }
     }
 }

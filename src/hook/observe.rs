@@ -39,7 +39,7 @@ pub enum CallEvent<'a> {
         policy: &'a str,
         /// Its reason: one bounded line, with control characters escaped.
         reason: &'a str,
-        /// The wait before the next attempt.
+        /// The wait before the next attempt, as far as it is known now.
         delay: Duration,
         /// See [`call`](Self::call).
         call: u64,
@@ -122,6 +122,8 @@ pub enum CallEvent<'a> {
     /// [`observe_all`](super::RetryHookLayer::observe_all).
     #[non_exhaustive]
     Dropped {
+        /// The call's attempts. In a model call, one that was open is there as `dropped`.
+        history: &'a History,
         /// See [`call`](Self::call).
         call: u64,
         /// See [`target`](Self::target).

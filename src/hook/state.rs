@@ -106,6 +106,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
 
     pub(crate) fn open(&mut self, trail: Option<Arc<Trail>>) -> Ticket {
         let ledger = self.ledger.get_mut_or_default();
+        ledger.end_wait();
         ledger.opened = ledger.opened.max(ledger.history.attempts()).saturating_add(1);
         let attempt = ledger.opened;
         ledger.trails[attempt as usize % 2] = trail;
@@ -225,13 +226,31 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     }
 
     fn schedule(&mut self, result: &Result<Res, E>, tally: Tally<Req>, record: Record) {
-        let (attempt, delay) = (record.number, record.wait.unwrap_or_default());
+        let attempt = record.number;
         for &policy in &tally.retriers {
             let attempt =
                 Attempt { call: self, result, voting: Some((attempt, &tally)), policy, lent: &() };
             self.chain.entries[policy].policy.on_retry(&attempt);
         }
-        let (policy, reason) = record.policy().zip(record.reason()).unwrap_or_default();
+        let ledger = self.ledger.get_mut_or_default();
+        ledger.history.push(record);
+        ledger.waiting_since = Some(Instant::now());
+        tally.count_retry(&mut ledger.counts, self.chain.entries.len());
+        if let Verdict::Retry(retry) = tally.verdict
+            && let Some(edit) = retry.edit
+        {
+            edit(&mut self.request);
+        }
+    }
+
+    /// Tells the log and the observers of the retry that has been settled on, if there is one.
+    pub(crate) fn announce_retry(&self, delay: Duration) {
+        let ledger = self.ledger.get_or_default();
+        let Some(record) = ledger.waiting_since.and(ledger.history.records().next_back()) else {
+            return;
+        };
+        let (attempt, (policy, reason)) =
+            (record.number, record.policy().zip(record.reason()).unwrap_or_default());
         tracing::warn!(attempt, policy, reason, ?delay, "retrying");
         self.tell(|call, target| CallEvent::RetryScheduled {
             call,
@@ -241,20 +260,13 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
             reason,
             delay,
         });
-
-        let ledger = self.ledger.get_mut_or_default();
-        ledger.history.push(record);
-        tally.count_retry(&mut ledger.counts, self.chain.entries.len());
-        if let Verdict::Retry(retry) = tally.verdict
-            && let Some(edit) = retry.edit
-        {
-            edit(&mut self.request);
-        }
     }
 
     /// Records an attempt that no policy will vote on.
     pub(crate) fn abandon(&mut self, ticket: Ticket, report: &Report) {
-        let record = self.record(ticket, report, Instant::now());
+        let mut record = self.record(ticket, report, Instant::now());
+        record.usage =
+            record.usage.or_else(|| record.trail.as_ref()?.early_usage.get().map(|usage| **usage));
         self.ledger.get_mut_or_default().history.push(record);
     }
 
@@ -275,6 +287,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     }
 
     pub(crate) fn finish(&mut self, stop: Option<StopReason>) {
+        self.ledger.get_mut_or_default().end_wait();
         let Ledger { history, notifier, .. } = self.ledger.get_mut_or_default();
         history.stop = stop;
         if let Some(reason) = stop {

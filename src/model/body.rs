@@ -32,6 +32,15 @@ impl ModelBody {
         let (exact, additions) = (pieces.exact_size(), additions.map(Box::new));
         Self { state: State::Open(SyncWrapper::new(pieces)), exact, additions }
     }
+
+    /// Drops the call, and ends the body in `error`, as a server does that is shutting down.
+    ///
+    /// With [`with_error_events`](crate::HttpRetryLayer::with_error_events), the event comes first.
+    pub fn abort(&mut self, error: ModelError) {
+        if let State::Open(pieces) = &mut self.state {
+            (*pieces.get_mut(), self.exact) = (Box::new(error), None);
+        }
+    }
 }
 
 impl Body for ModelBody {

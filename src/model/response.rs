@@ -69,6 +69,12 @@ impl ModelResponse {
         self
     }
 
+    pub(crate) fn map_body(mut self, map: impl FnOnce(Box<dyn Pieces>) -> Box<dyn Pieces>) -> Self {
+        let body = self.0.body.get_mut();
+        *body = map(std::mem::replace(body, Box::new(())));
+        self
+    }
+
     pub(crate) fn into_pieces(self) -> Box<dyn Pieces> {
         self.0.body.into_inner()
     }

@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     base::count::Count,
-    model::{ModelError, ModelRequest, Target, request::address::Moved},
+    model::{
+        ModelError, ModelRequest, Target,
+        request::address::{Address, Moved},
+    },
     wire::{EditError, ErrorKind},
 };
 
@@ -58,8 +61,8 @@ pub(crate) struct Route {
     /// A copy of the request's, which an edit that builds another request would lose.
     moved: Option<Arc<Moved>>,
     header_edits: Vec<HeaderEdit>,
-    /// The requests that met an outage.
-    outages: Vec<ModelRequest>,
+    /// Where the call met an outage.
+    outages: Vec<Address>,
     /// How many attempts at the current target have stalled.
     stalls: u8,
     /// Only the current target can answer, since a job is running there.
@@ -185,7 +188,7 @@ impl Route {
         self.header_edits = self.header_edits(request);
         self.moved = aimed.moved().cloned();
         let left = mem::replace(request, aimed);
-        self.outages.extend((cause == Cause::Outage).then_some(left));
+        self.outages.extend((cause == Cause::Outage).then(|| left.address()));
 
         let from = &mut self.targets[self.current];
         from.given_up = Some(cause).filter(|cause| *cause == Cause::GaveUp || cause.passes());
@@ -269,7 +272,8 @@ impl Route {
             .ok_or(Refusal::NotAllowed)?;
         let aimed = aim(request, self.moved.as_deref(), &entry.target, &self.header_edits(request))
             .map_err(Refusal::DoesNotFit)?;
-        let mut outages = self.outages.iter().chain((cause == Cause::Outage).then_some(request));
+        let here = (cause == Cause::Outage).then(|| request.address());
+        let mut outages = self.outages.iter().chain(&here);
         let is_down = outages
             .any(|down| down.endpoint() == aimed.endpoint() && down.account() != aimed.account());
         if is_down || !rules::keeps_what_it_names(request, &aimed) {

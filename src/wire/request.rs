@@ -74,7 +74,7 @@ const MANAGES: &str = "files uploads batches cancel jobs fine_tuning vector_stor
 
 impl Profile {
     pub(crate) fn read(method: &Method, uri: &Uri, body: &[u8], chosen: Option<Dialect>) -> Self {
-        let mut index = Index::default();
+        let mut index = Index::outline();
         let body = index.parse(body).unwrap_or_default();
         let mut path = Cow::from(uri.path().trim_end_matches('/'));
         if path.contains('%') {

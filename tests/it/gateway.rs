@@ -142,12 +142,9 @@ async fn the_admin_listener_has_liveness_health_and_metrics_with_bounded_labels(
         request.set_model(&format!("m\"{n}")).unwrap();
         read(gateway.send(request).await).await;
     }
-    let page = async |path| {
-        read(client().get(format!("http://{admin}{path}").parse().unwrap()).await.unwrap()).await.0
-    };
-    assert_eq!(page("/live").await, "ok\n");
-    assert!(json_of(page("/targets").await.as_bytes())[0]["held_for_seconds"].is_number());
-    let metrics = page("/metrics").await;
+    assert_eq!(page(&admin, "/live").await, "ok\n");
+    assert!(json_of(page(&admin, "/targets").await.as_bytes())[0]["held_for_seconds"].is_number());
+    let metrics = page(&admin, "/metrics").await;
     for line in [
         "retry_calls_in_flight 0",
         r#"retry_attempts_total{model="m0",outcome="rate_limit"} 1"#,

@@ -172,3 +172,27 @@ async fn observers_hear_of_a_hold_a_wait_and_a_probe_with_their_call_and_target(
     let target = format!("test-model at {}", chat().uri().authority().unwrap());
     assert_eq!(notes.iter().map(|n| &n.2).collect::<HashSet<_>>(), [&target].into());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_in_an_unknown_format_keeps_its_place_under_max_concurrency_too() {
+    let model = Model::new()
+        .max_concurrency(1)
+        .layer(Provider::new([Turn::raw(200, ["a"; 3]).pace(secs(1))]));
+    let (start, request) = (Instant::now(), ModelRequest::post("http://h/speak", &[1]).unwrap());
+    let call = || async { bytes_of(model.clone().oneshot(request.clone()).await).await.0 };
+    assert_eq!(tokio::join!(call(), call()), (b"aaa".to_vec(), b"aaa".to_vec()));
+    assert_eq!(start.elapsed(), secs(6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_records_wait_is_the_time_that_was_really_waited() {
+    let limited = || [Turn::status(429).header("retry-after", "30"), healthy()];
+    let (moves, held_back) = (
+        Model::new().policy(policy::fallback(["backup"])),
+        Model::new().max_requests_per_minute(1),
+    );
+    for (layer, waited) in [(moves.health(true), secs(0)), (held_back, secs(60))] {
+        let reply = ask(layer, chat(), limited()).await.0.unwrap();
+        assert_eq!(reply.history().records().next().unwrap().wait(), Some(waited));
+    }
+}

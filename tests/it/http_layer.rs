@@ -175,3 +175,21 @@ async fn only_a_causes_whole_text_proves_that_a_request_was_not_sent() {
         assert_eq!(client.requests().len(), expected, "{text}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_download_is_handed_over_as_it_comes_and_a_short_document_whole() {
+    for (kind, piece, held_for) in
+        [("application/jsonl", 9, 1), ("application/json", 1 << 20, 1), ("application/json", 9, 3)]
+    {
+        let file =
+            Turn::raw(200, vec![vec![b'1'; piece]; 3]).header("content-type", kind).pace(secs(1));
+        let start = tokio::time::Instant::now();
+        Model::new()
+            .for_http()
+            .layer(Provider::new([file]))
+            .oneshot(to("GET", "/v1/files/f/content"))
+            .await
+            .unwrap();
+        assert_eq!(start.elapsed(), secs(held_for), "{kind}, {piece}");
+    }
+}

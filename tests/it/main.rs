@@ -17,6 +17,8 @@ mod fallback;
 mod gateway;
 mod gateway_clients;
 #[cfg(unix)]
+mod gateway_load;
+#[cfg(unix)]
 mod gateway_run;
 mod health;
 mod health_waits;

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use tower_retry_hook::{Health, TargetHealth};
 
 use super::{
+    answer::{Answer, page},
+    budget::Budget,
+    calls::Calls,
     metrics::Metrics,
-    server::{Answer, answer},
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -17,23 +19,28 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub struct Admin {
     pub health: Health,
     pub metrics: Arc<Metrics>,
+    pub calls: Arc<Calls>,
+    pub budget: Arc<Budget>,
 }
 
 impl Admin {
     pub fn respond<B>(&self, request: &Request<B>) -> Answer {
         match request.uri().path() {
-            "/live" => answer(StatusCode::OK, "text/plain", "ok\n".into()),
+            "/live" => page(StatusCode::OK, "text/plain", "ok\n".into()),
+            "/calls" => page(StatusCode::OK, "application/json", self.calls.describe().to_string()),
             "/targets" => {
                 let targets: Value = self.health.targets().iter().map(describe).collect();
-                answer(StatusCode::OK, "application/json", targets.to_string())
+                page(StatusCode::OK, "application/json", targets.to_string())
             }
-            "/metrics" => {
-                answer(StatusCode::OK, OPEN_METRICS, self.metrics.text().unwrap_or_default())
-            }
-            _ => answer(
+            "/metrics" => page(
+                StatusCode::OK,
+                OPEN_METRICS,
+                self.metrics.text(self.budget.used()).unwrap_or_default(),
+            ),
+            _ => page(
                 StatusCode::NOT_FOUND,
                 "text/plain",
-                "try /live, /targets or /metrics\n".into(),
+                "try /live, /calls, /targets or /metrics\n".into(),
             ),
         }
     }

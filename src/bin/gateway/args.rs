@@ -2,6 +2,8 @@
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
+use bytesize::ByteSize;
+
 use super::settings::RetryArgs;
 
 const EXAMPLES: &str = "Examples:
@@ -60,7 +62,10 @@ pub struct Options {
     /// Trust these root certificates, beside the system's
     #[arg(long, value_name = "FILE.pem")]
     pub root_certificate: Option<PathBuf>,
-    /// Serve /live, /targets and /metrics here
+    /// The most that is kept of all requests together. Past it, a new call gets a 503
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub max_buffered: ByteSize,
+    /// Serve /live, /calls, /targets and /metrics here
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<SocketAddr>,
     /// Drop a client that sends or reads nothing for this long

@@ -3,20 +3,21 @@
 use std::{
     env,
     ffi::OsString,
-    future::pending,
     io::{self, Write},
     net::{Ipv4Addr, SocketAddr},
     process::ExitCode,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
+use futures::stream::pending;
 use http::Uri;
 use tokio::process::Command;
 use tower::BoxError;
 
 use super::{
     args::Options,
+    lock,
     log::Log,
     signals,
     start::{self, Gateway},
@@ -46,8 +47,8 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
     let upstreams = upstreams::resolve(&options.retry, &shared, None, named)?;
     let summary = Arc::new(Mutex::new(Summary::default()));
     let counted = summary.clone();
-    let gateway = Gateway::new(options, &upstreams, move |event| {
-        counted.lock().unwrap_or_else(PoisonError::into_inner).count(event);
+    let gateway = Gateway::new(options, &upstreams, 1, move |event| {
+        lock(&counted).count(event);
     })?;
     let Some((program, arguments)) = command.split_first().filter(|_| !options.retry.print_config)
     else {
@@ -82,7 +83,7 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
     tokio::spawn(serving);
     let status = signals::wait_for(child).await?;
     drop(log);
-    let summary = summary.lock().unwrap_or_else(PoisonError::into_inner).to_string();
+    let summary = lock(&summary).to_string();
     say(&format!("{summary}. The log is in {}", log_file.display()));
     Ok(signals::exit_as(status))
 }

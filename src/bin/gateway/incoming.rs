@@ -7,8 +7,10 @@ use http::{HeaderValue, header, request::Parts};
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tower_retry_hook::{ErrorKind, ModelError, ModelRequest};
+
+use super::budget::Share;
 
 /// Bytes a second that a client must keep up, once its timeout's worth of grace is spent.
 const SLOWEST_UPLOAD: f64 = 4096.0;
@@ -39,19 +41,55 @@ impl Upload {
         Ok(chunk)
     }
 
-    pub async fn read(&mut self, limit: usize) -> Result<Bytes, ModelError> {
-        let mut bytes = Vec::with_capacity(self.body.size_hint().lower().min(1 << 20) as usize);
+    pub fn length(&self) -> Option<u64> {
+        self.body.size_hint().exact()
+    }
+
+    /// Reads the body, unless it turns out to be over `limit`.
+    pub async fn read(&mut self, limit: usize, share: &mut Share) -> Result<Kept, ModelError> {
+        let (mut bytes, length) = (Vec::new(), self.length().unwrap_or_default());
+        if length > limit as u64 {
+            return Ok(Kept::Start(Vec::new()));
+        } else if !share.grow(&mut bytes, length as usize) {
+            return Err(no_room());
+        }
         while let Some(chunk) = self.next().await? {
-            if chunk.len() > limit - bytes.len() {
-                return Err(too_large(limit));
+            let needed = bytes.len() + chunk.len();
+            if needed > limit {
+                return Ok(Kept::Start(vec![bytes.into(), chunk]));
+            } else if needed > bytes.capacity()
+                && !share.grow(&mut bytes, (needed + needed / 2).min(limit))
+            {
+                return Err(no_room());
             }
             bytes.extend_from_slice(&chunk);
         }
-        Ok(bytes.into())
+        Ok(Kept::Whole(bytes.into()))
+    }
+
+    /// Reads the rest and throws it away, since many clients read no answer until they have sent all.
+    pub fn discard(mut self) {
+        tokio::spawn(timeout(
+            self.grace,
+            async move { while let Ok(Some(_)) = self.next().await {} },
+        ));
     }
 }
 
-fn too_large(limit: usize) -> ModelError {
+pub enum Kept {
+    Whole(Bytes),
+    /// What had been read when it proved too large.
+    Start(Vec<Bytes>),
+}
+
+fn no_room() -> ModelError {
+    ModelError::new(
+        ErrorKind::Overload,
+        "the gateway has no room for another request (see --max-buffered)",
+    )
+}
+
+pub fn too_large(limit: usize) -> ModelError {
     let message = format!("the request's body is over {limit} bytes (see `max_request_bytes`)");
     ModelError::new(ErrorKind::RequestTooLarge, message)
 }
@@ -73,24 +111,19 @@ pub struct Packed {
 }
 
 /// The body as the library can read it. One that cannot be unpacked is the provider's to judge.
-pub async fn unpack(head: &mut Parts, body: Bytes, limit: usize) -> Result<Bytes, ModelError> {
+pub async fn unpack(
+    head: &mut Parts,
+    body: Bytes,
+    limit: usize,
+    mut share: Share,
+) -> Result<(Bytes, Share), ModelError> {
     let encoding = head.headers.get(header::CONTENT_ENCODING).filter(|_| is_model_call(head));
-    let Some(encoding) = encoding.cloned() else { return Ok(body) };
+    let Some(encoding) = encoding.cloned() else { return Ok((body, share)) };
     let (name, packed) = (encoding.as_bytes().to_ascii_lowercase(), body.clone());
-    let unpacking = tokio::task::spawn_blocking(move || {
-        let decoder: Box<dyn Read> = match &name[..] {
-            b"gzip" | b"x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(&packed[..])),
-            b"zstd" => Box::new(zstd::Decoder::with_buffer(&packed[..]).ok()?),
-            _ => return None,
-        };
-        let mut bytes = Vec::new();
-        decoder.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes).ok()?;
-        Some(Bytes::from(bytes))
-    });
-    let Ok(Some(unpacked)) = unpacking.await else { return Ok(body) };
-    if unpacked.len() > limit {
-        return Err(too_large(limit));
-    }
+    let unpacking =
+        tokio::task::spawn_blocking(move || (decode(&name, &packed, limit, &mut share), share));
+    let (unpacked, share) = unpacking.await.map_err(|_| no_room())?;
+    let Some(unpacked) = unpacked.transpose()? else { return Ok((body, share)) };
     head.headers.remove(header::CONTENT_ENCODING);
     let authority = head.uri.authority().cloned();
     head.extensions.insert(Packed {
@@ -99,5 +132,31 @@ pub async fn unpack(head: &mut Parts, body: Bytes, limit: usize) -> Result<Bytes
         unpacked: unpacked.clone(),
         authority,
     });
-    Ok(unpacked)
+    Ok((unpacked, share))
+}
+
+fn decode(
+    encoding: &[u8],
+    packed: &[u8],
+    limit: usize,
+    share: &mut Share,
+) -> Option<Result<Bytes, ModelError>> {
+    let mut decoder: Box<dyn Read> = match encoding {
+        b"gzip" | b"x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+        b"zstd" => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
+        _ => return None,
+    };
+    let (mut bytes, mut chunk) = (Vec::new(), vec![0; 32 << 10]);
+    while let length @ 1.. = decoder.read(&mut chunk).ok()? {
+        let needed = bytes.len() + length;
+        if needed > limit {
+            return Some(Err(too_large(limit)));
+        } else if needed > bytes.capacity()
+            && !share.grow(&mut bytes, (needed + needed / 2).min(limit))
+        {
+            return Some(Err(no_room()));
+        }
+        bytes.extend_from_slice(&chunk[..length]);
+    }
+    Some(Ok(bytes.into()))
 }

@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use tower_retry_hook::{CallEvent, Record};
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -57,31 +56,5 @@ impl Drop for Log {
         let (guard, (done, flushed)) = (self.flushes.take(), mpsc::channel::<()>());
         thread::spawn(move || drop((guard, done)));
         let _ = flushed.recv_timeout(Duration::from_secs(1));
-    }
-}
-
-/// One line for each call.
-pub fn call(event: &CallEvent<'_>) {
-    match *event {
-        CallEvent::Finished { call, target, history, .. } => {
-            let spent = history
-                .records()
-                .map(|record| record.duration() + record.wait().unwrap_or_default());
-            tracing::info!(
-                call,
-                target,
-                outcome = history.records().next_back().map(Record::outcome),
-                gave_up = history.stop_reason().map(tracing::field::display),
-                attempts = history.attempts(),
-                ms = spent.sum::<Duration>().as_millis() as u64,
-                input_tokens = history.usage().input_tokens(),
-                output_tokens = history.usage().output_tokens(),
-                "call"
-            );
-        }
-        CallEvent::Dropped { call, target, .. } => {
-            tracing::info!(call, target, outcome = "dropped", "call")
-        }
-        _ => {}
     }
 }

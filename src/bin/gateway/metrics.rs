@@ -1,21 +1,20 @@
 //! Counts what the calls do, for Prometheus.
 
-use std::{
-    collections::HashSet,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::HashSet, sync::Mutex};
 
 use prometheus_client::{
     encoding::text,
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::Gauge,
+        gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
 };
 use tower_retry_hook::{CallEvent, History, Record};
+
+use super::lock;
 
 /// Callers choose the models, so only this many get a label of their own.
 const MODELS: usize = 64;
@@ -46,7 +45,7 @@ impl Metrics {
     pub fn count(&self, event: &CallEvent<'_>) {
         match event {
             CallEvent::Began { .. } => _ = self.in_flight.inc(),
-            CallEvent::Dropped { .. } => _ = self.in_flight.dec(),
+            CallEvent::Dropped { history, .. } => self.end(history),
             CallEvent::Held { .. } => _ = self.holds.inc(),
             CallEvent::Hedging { .. } => _ = self.hedges.inc(),
             CallEvent::Finished { history, .. } => self.finish(history),
@@ -55,12 +54,16 @@ impl Metrics {
     }
 
     fn finish(&self, history: &History) {
-        self.in_flight.dec();
         if history.stop_reason().is_none()
             && history.records().any(|record| record.wait().is_some())
         {
             self.recoveries.inc();
         }
+        self.end(history);
+    }
+
+    fn end(&self, history: &History) {
+        self.in_flight.dec();
         for record in history.records() {
             let (model, usage) =
                 (("model", self.label(record)), record.usage().unwrap_or_default());
@@ -84,7 +87,7 @@ impl Metrics {
         let is_plain = |c: &char| c.is_ascii_alphanumeric() || "-_.:/@".contains(*c);
         let name: String =
             record.model().unwrap_or("none").chars().filter(is_plain).take(200).collect();
-        let mut models = self.models.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut models = lock(&self.models);
         if models.len() < MODELS
             && record.outcome() != "invalid_request"
             && record.outcome() != "auth"
@@ -94,10 +97,14 @@ impl Metrics {
         if models.contains(&name) { name } else { "other".into() }
     }
 
-    pub fn text(&self) -> Result<String, std::fmt::Error> {
+    pub fn text(&self, buffered: usize) -> Result<String, std::fmt::Error> {
         let (mut registry, mut text) = (Registry::with_prefix("retry"), String::new());
         registry.register("calls_in_flight", "Calls that have not ended", self.in_flight.clone());
-        registry.register("attempts", "Attempts of the calls that finished", self.attempts.clone());
+        registry.register(
+            "attempts",
+            "Attempts of the calls that have ended",
+            self.attempts.clone(),
+        );
         registry.register(
             "recoveries",
             "Calls that succeeded after a retry",
@@ -109,6 +116,11 @@ impl Metrics {
             self.first_output.clone(),
         );
         registry.register("tokens", "Tokens that providers reported", self.tokens.clone());
+        registry.register(
+            "buffered_bytes",
+            "Bytes of the requests that are kept",
+            ConstGauge::new(buffered as i64),
+        );
         registry.register("holds", "Holds that began", self.holds.clone());
         registry.register("hedges", "Hedges that were sent", self.hedges.clone());
         text::encode(&mut text, &registry).map(|()| text)

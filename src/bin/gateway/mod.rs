@@ -1,15 +1,22 @@
 //! The gateway. All that it knows of retries is in the library.
 
 mod admin;
+mod answer;
 mod args;
+mod budget;
+mod calls;
 mod command;
 mod incoming;
+mod lock;
 mod log;
+mod machine;
 mod metrics;
+mod open_call;
 mod outgoing;
 mod proxy;
 mod server;
 mod settings;
+mod shutdown;
 mod signals;
 mod start;
 mod summary;
@@ -22,12 +29,18 @@ use tower::BoxError;
 
 use self::{
     args::{Args, Subcommand},
+    lock::lock,
     log::Log,
     start::Gateway,
     upstreams::Upstream,
 };
 
-#[tokio::main]
+/// It gives memory back after a peak, which glibc's does not.
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+#[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
     match Args::parse() {
         Args { run: Some(Subcommand::Run { command, options }), .. } => {
@@ -44,16 +57,16 @@ async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result
     let (file, named) = upstreams::read(&options.retry)?;
     let shared = start::defaults().merge(&file);
     let upstreams = upstreams::resolve(&options.retry, &shared, upstream.as_deref(), named)?;
-    let gateway = Gateway::new(&options, &upstreams, |_| {})?;
+    let gateway = Gateway::new(&options, &upstreams, machine::worker_count(), |_| {})?;
     if options.retry.print_config {
         return upstreams::print(options.retry.over(shared)?, &upstreams);
     } else if upstreams.is_empty() {
         return Err("name a provider, with --upstream or an `[upstreams.NAME]` in the file".into());
     }
     // Before it listens, so that a signal is never missed.
-    let stop = signals::stop()?;
+    let stops = signals::stops()?;
     let (_, serving) =
-        gateway.listen(listen, &log, stop, Duration::from_millis(drain_ms.into())).await?;
+        gateway.listen(listen, &log, stops, Duration::from_millis(drain_ms.into())).await?;
     if exposes_keys(listen, &upstreams)? {
         tracing::warn!("anyone who can reach this address can spend the keys of its fallbacks");
     }

@@ -1,23 +1,52 @@
 //! Sends one attempt to a provider.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, Ordering::Relaxed},
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use bytes::Bytes;
-use http::{Request, header};
-use http_body_util::Full;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use http::{Request, Response, header};
+use http_body::Frame;
+use http_body_util::{Full, StreamBody};
+use hyper::body::Incoming;
+use tokio::{sync::Notify, time::timeout};
+use tower::{BoxError, Service};
+use tower_retry_hook::{Config, ErrorKind, ModelError, client::HttpClient};
 
-use super::incoming::Packed;
+use super::{
+    incoming::{Packed, Upload},
+    lock,
+};
 
-/// Rides in a call's request, and counts how often that is sent.
-#[derive(Clone, Default)]
-pub struct Sent(pub Arc<AtomicU32>);
+/// How long a provider may neither take more of a large upload nor answer it.
+const UPLOAD_STALL: Duration = Duration::from_secs(600);
 
-pub fn prepare(request: Request<Bytes>) -> Request<Full<Bytes>> {
+/// A body that is too large to keep. It rides in a request that has none, and is sent once.
+#[derive(Clone)]
+struct Streamed(Arc<Mutex<Option<LargeBody>>>);
+
+struct LargeBody {
+    start: Vec<Bytes>,
+    rest: Upload,
+}
+
+pub fn attach_large_body(extensions: &mut http::Extensions, start: Vec<Bytes>, rest: Upload) {
+    extensions.insert(Streamed(Arc::new(Mutex::new(Some(LargeBody { start, rest })))));
+    // The wait for the head includes the upload, so `send_large` has its own.
+    extensions.insert(Config::new().max_attempts(1).plain_response_timeout(Duration::ZERO));
+}
+
+pub fn send(
+    client: &mut HttpClient,
+    request: Request<Bytes>,
+) -> impl Future<Output = Result<Response<Incoming>, BoxError>> + use<> {
     let (mut head, mut body) = request.into_parts();
-    head.extensions.get().map(|Sent(count)| count.fetch_add(1, Relaxed));
+    if let Some(large) = head.extensions.remove().and_then(|Streamed(body)| lock(&body).take()) {
+        return send_large(client.clone(), head, large).boxed().left_future();
+    }
     // Unless it was edited or moved, the provider gets what the client sent.
     if let Some(Packed { encoding, packed, unpacked, authority }) = head.extensions.remove()
         && authority.as_ref() == head.uri.authority()
@@ -27,5 +56,31 @@ pub fn prepare(request: Request<Bytes>) -> Request<Full<Bytes>> {
         head.headers.insert(header::CONTENT_LENGTH, packed.len().into());
         body = packed;
     }
-    Request::from_parts(head, Full::new(body))
+    client.call(Request::from_parts(head, Full::new(body))).err_into().right_future()
+}
+
+async fn send_large(
+    client: HttpClient,
+    mut head: http::request::Parts,
+    LargeBody { start, rest }: LargeBody,
+) -> Result<Response<Incoming>, BoxError> {
+    if let Some(length) = rest.length() {
+        head.headers.insert(header::CONTENT_LENGTH, length.into());
+    }
+    let (taken, next) = (Arc::new(Notify::new()), async |mut rest: Upload| {
+        Ok(rest.next().await?.map(|chunk| (chunk, rest)))
+    });
+    let chunks = stream::iter(start).map(Ok::<_, ModelError>).chain(stream::try_unfold(rest, next));
+    let takes = taken.clone();
+    let frames = chunks.inspect(move |_| takes.notify_one()).map_ok(Frame::data);
+    let mut response =
+        pin!(client.send_streaming(Request::from_parts(head, StreamBody::new(frames.boxed()))));
+    loop {
+        tokio::select! {
+            response = &mut response => return Ok(response?),
+            taken = timeout(UPLOAD_STALL, taken.notified()) => {
+                taken.map_err(|_| ModelError::new(ErrorKind::Stall, "the provider stopped taking an upload"))?;
+            }
+        }
+    }
 }

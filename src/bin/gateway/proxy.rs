@@ -1,87 +1,57 @@
 //! Forwards one request.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Version, header};
-use http_body_util::{BodyExt, Full};
+use futures::FutureExt;
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, Version, header, request::Parts};
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use serde_json::json;
-use tower::{BoxError, Layer, ServiceExt};
+use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_retry_hook::{
     ErrorKind, History, HttpRetry, ModelError, ModelRequest, ModelRetryLayer, StopReason,
     client::HttpClient,
 };
 
 use super::{
-    args::Options,
-    incoming::{self, Upload},
-    outgoing::{self, Sent},
-    server::{Answer, answer},
+    answer::{self, Answer, Forwarded},
+    budget::Budget,
+    calls::SERVING,
+    incoming::{self, Kept, Upload},
+    lock,
+    open_call::OpenCall,
+    outgoing,
+    shutdown::Shutdown,
     upstreams::Upstream,
 };
 
-/// The one without a prefix is last.
-pub struct Upstreams(pub Vec<Proxy>);
-
-impl Upstreams {
-    pub async fn forward(self: Arc<Self>, request: Request<Incoming>) -> Answer {
-        let upgrade = request.headers().get(header::UPGRADE).map(HeaderValue::as_bytes);
-        if upgrade.is_some_and(|to| to.eq_ignore_ascii_case(b"websocket")) {
-            // This status sends Codex to HTTP at once.
-            return error(
-                StatusCode::UPGRADE_REQUIRED,
-                "invalid_request",
-                "the gateway speaks no WebSocket",
-            );
-        }
-        let target = request.uri().path_and_query().map_or("", |target| target.as_str());
-        let chosen = self.0.iter().find_map(|proxy| {
-            let rest = target.strip_prefix(&proxy.prefix)?;
-            (rest.is_empty() || rest.starts_with(['/', '?']))
-                .then(|| (proxy, format!("{}{rest}", proxy.url)))
-        });
-        match chosen.map(|(proxy, url)| (proxy, url.parse())) {
-            Some((proxy, Ok(url))) if target.starts_with('/') => proxy.forward(request, url).await,
-            None if target.starts_with('/') => {
-                let known: Vec<_> = self.0.iter().map(|proxy| &*proxy.prefix).collect();
-                let message = format!("the path must begin with one of {}", known.join(", "));
-                error(StatusCode::NOT_FOUND, "invalid_request", &message)
-            }
-            _ => failure(&ModelError::new(
-                ErrorKind::InvalidRequest,
-                "the request's target is not a path",
-            )),
-        }
-    }
+pub struct Proxy {
+    /// The one without a prefix is last.
+    pub providers: Vec<Provider>,
+    pub budget: Arc<Budget>,
+    pub shutdown: Arc<Shutdown>,
+    pub require_json: bool,
+    pub client_timeout: Duration,
 }
 
-/// One upstream.
-pub struct Proxy {
+/// An upstream, ready to be called.
+pub struct Provider {
     service: HttpRetry,
     prefix: String,
     url: String,
     max_request_bytes: usize,
     is_patient: bool,
-    require_json: bool,
-    client_timeout: Duration,
 }
 
-impl Proxy {
+impl Provider {
     pub fn new(
         layer: ModelRetryLayer<Bytes>,
-        client: HttpClient,
+        mut client: HttpClient,
         upstream: &Upstream,
-        options: &Options,
     ) -> Result<Self, BoxError> {
+        let client = service_fn(move |request| outgoing::send(&mut client, request));
         Ok(Self {
-            service: layer
-                .for_http()
-                .with_error_events()
-                .layer(client.map_request(outgoing::prepare)),
+            service: layer.for_http().with_error_events().layer(client),
             prefix: if upstream.name.is_empty() {
                 String::new()
             } else {
@@ -90,83 +60,122 @@ impl Proxy {
             url: upstream.url.clone(),
             max_request_bytes: upstream.max_request_bytes()?,
             is_patient: upstream.is_patient()?,
-            require_json: options.require_json,
-            client_timeout: options.client_timeout(),
         })
     }
+}
 
-    async fn forward(&self, mut request: Request<Incoming>, url: http::Uri) -> Answer {
-        (*request.uri_mut(), *request.version_mut()) = (url, Version::default());
-        drop_hop_by_hop(request.headers_mut());
-        let sent = Sent::default();
-        request.extensions_mut().insert(sent.clone());
-        let mut response = self.call(request).await.unwrap_or_else(|error| failure(&error));
-        drop_hop_by_hop(response.headers_mut());
-        *response.version_mut() = Version::default();
-        self.describe(&mut response, sent.0.load(Relaxed));
+impl Proxy {
+    pub async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Answer {
+        let call = Arc::new(OpenCall::new(&request));
+        let (mut head, body) = request.into_parts();
+        let upload = Upload::new(body, self.client_timeout);
+        let response = match self.choose(&head) {
+            Ok((provider, url)) => {
+                (head.uri, head.version) = (url, Version::default());
+                drop_hop_by_hop(&mut head.headers);
+                let mut forwarding = pin!(self.forward(provider, head, upload, &call));
+                let forwarded = poll_fn(|cx| match forwarding.poll_unpin(cx) {
+                    Poll::Pending => self
+                        .shutdown
+                        .stops(&call)
+                        .map_or(Poll::Pending, |stop| Poll::Ready(Err(stop))),
+                    ready => ready,
+                });
+                let mut response = forwarded.await.unwrap_or_else(answer::failure);
+                drop_hop_by_hop(response.headers_mut());
+                *response.version_mut() = Version::default();
+                describe(&mut response, lock(&call.state).attempts, provider.is_patient);
+                response
+            }
+            Err((status, why)) => {
+                upload.discard();
+                answer::error(status, ErrorKind::InvalidRequest, &why)
+            }
+        };
+        lock(&call.state).status = Some(response.status());
         response
     }
 
-    async fn call(&self, request: Request<Incoming>) -> Result<Answer, ModelError> {
-        let (mut head, body) = request.into_parts();
-        let body = Upload::new(body, self.client_timeout).read(self.max_request_bytes).await?;
-        let body = incoming::unpack(&mut head, body, self.max_request_bytes).await?;
-        let response =
-            self.service.clone().oneshot(Request::from_parts(head, Full::new(body))).await?;
+    /// The upstream that a request is for, and its URL there.
+    fn choose(&self, head: &Parts) -> Result<(&Provider, Uri), (StatusCode, String)> {
+        let upgrade = head.headers.get(header::UPGRADE).map(HeaderValue::as_bytes);
+        if upgrade.is_some_and(|to| to.eq_ignore_ascii_case(b"websocket")) {
+            // This status sends Codex to HTTP at once.
+            return Err((StatusCode::UPGRADE_REQUIRED, "the gateway speaks no WebSocket".into()));
+        }
+        let no_path = || (StatusCode::BAD_REQUEST, "the request's target is not a path".to_owned());
+        let target = head.uri.path_and_query().map(|target| target.as_str());
+        let target = target.filter(|target| target.starts_with('/')).ok_or_else(no_path)?;
+        for provider in &self.providers {
+            let rest = target.strip_prefix(&provider.prefix);
+            if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
+            {
+                return Ok((
+                    provider,
+                    format!("{}{rest}", provider.url).parse().map_err(|_| no_path())?,
+                ));
+            }
+        }
+        let known: Vec<_> = self.providers.iter().map(|provider| &*provider.prefix).collect();
+        Err((
+            StatusCode::NOT_FOUND,
+            format!("the path must begin with one of {}", known.join(", ")),
+        ))
+    }
+
+    async fn forward(
+        &self,
+        provider: &Provider,
+        mut head: Parts,
+        mut upload: Upload,
+        call: &Arc<OpenCall>,
+    ) -> Result<Answer, ModelError> {
+        let (limit, mut share) =
+            (provider.max_request_bytes.min(self.budget.limit), self.budget.share());
+        let (body, share) = match upload.read(limit, &mut share).await {
+            Ok(Kept::Whole(body)) => incoming::unpack(&mut head, body, limit, share).await?,
+            Ok(Kept::Start(start)) if !incoming::is_model_call(&head) => {
+                outgoing::attach_large_body(&mut head.extensions, start, upload);
+                (Bytes::new(), share)
+            }
+            refused => {
+                upload.discard();
+                return Err(refused.err().unwrap_or_else(|| incoming::too_large(limit)));
+            }
+        };
+        lock(&call.state).share = Some(share);
+        let sent = provider.service.clone().oneshot(Request::from_parts(head, Full::new(body)));
+        let response = SERVING.scope(call.clone(), sent).await?;
+        let (call, shutdown) = (call.clone(), self.shutdown.clone());
         match response.extensions().get::<ModelError>() {
             Some(error) if self.require_json && error.kind() == ErrorKind::Rejected => {
                 Err(error.clone())
             }
-            _ => Ok(response.map(|body| body.map_err(log_late_failure).boxed_unsync())),
-        }
-    }
-
-    fn describe(&self, response: &mut Answer, attempts: u32) {
-        let target = response.extensions().get::<ModelRequest>().and_then(|request| {
-            let host = request.uri().authority()?.as_str().rsplit('@').next()?;
-            let model =
-                request.model().map(|model| format!("{model:.200} at ")).unwrap_or_default();
-            HeaderValue::try_from(format!("{}{host}", model.escape_default())).ok()
-        });
-        // A client's own retries may outlast what ours did not, unless we had patience.
-        let may_pass = response.extensions().get().is_some_and(ModelError::is_transient);
-        let is_final = match response.extensions().get().and_then(History::stop_reason) {
-            None | Some(StopReason::MaxWait) => false,
-            Some(_) => self.is_patient && attempts > 1 || !may_pass,
-        };
-        let headers = response.headers_mut();
-        if is_final {
-            headers.insert("x-should-retry", HeaderValue::from_static("false"));
-        }
-        headers.insert("x-retry-attempts", attempts.into());
-        if let Some(target) = target {
-            headers.insert("x-retry-target", target);
+            _ => Ok(response.map(|body| Either::Right(Forwarded { body, call, shutdown }))),
         }
     }
 }
 
-fn log_late_failure(error: ModelError) -> ModelError {
-    tracing::warn!(%error, "an answer failed after it had begun");
-    error
-}
-
-fn failure(failure: &ModelError) -> Answer {
-    let status = match failure.kind() {
-        ErrorKind::Stall | ErrorKind::CallTimeout => StatusCode::GATEWAY_TIMEOUT,
-        ErrorKind::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        ErrorKind::InvalidRequest => StatusCode::BAD_REQUEST,
-        _ => StatusCode::BAD_GATEWAY,
+fn describe(response: &mut Answer, attempts: u32, is_patient: bool) {
+    let target = response.extensions().get::<ModelRequest>().and_then(|request| {
+        let host = request.uri().authority()?.as_str().rsplit('@').next()?;
+        let model = request.model().map(|model| format!("{model:.200} at ")).unwrap_or_default();
+        HeaderValue::try_from(format!("{}{host}", model.escape_default())).ok()
+    });
+    // A client's own retries may outlast what ours did not, unless we had patience.
+    let may_pass = response.extensions().get().is_some_and(ModelError::is_transient);
+    let is_final = match response.extensions().get().and_then(History::stop_reason) {
+        None | Some(StopReason::MaxWait) => false,
+        Some(_) => is_patient && attempts > 1 || !may_pass,
     };
-    let mut response = error(status, failure.kind().as_str(), &failure.to_string());
-    response.extensions_mut().insert(failure.history().clone());
-    response.extensions_mut().insert(failure.clone());
-    response
-}
-
-fn error(status: StatusCode, kind: &str, message: &str) -> Answer {
-    // AWS's SDKs look for the message at the top.
-    let body = json!({"error": {"type": kind, "message": message}, "message": message});
-    answer(status, "application/json", body.to_string())
+    let headers = response.headers_mut();
+    if is_final {
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+    headers.insert("x-retry-attempts", attempts.into());
+    if let Some(target) = target {
+        headers.insert("x-retry-target", target);
+    }
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {

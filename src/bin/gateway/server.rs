@@ -1,61 +1,97 @@
-//! Accepts connections, drops those of slow clients, and drains the rest at the end.
+//! Accepts connections while there are descriptors for them, drops those of slow clients, and drains
+//! the rest at the end.
 
 use std::{
     convert::Infallible,
+    future::poll_fn,
     pin::pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, Version, header};
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use futures::{FutureExt, Stream, StreamExt};
+use http::{HeaderValue, Request, Version, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::watch,
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::{sleep, timeout},
 };
 use tokio_io_timeout::TimeoutWriter;
-use tower_retry_hook::ModelError;
 
-pub type Answer = Response<UnsyncBoxBody<Bytes, ModelError>>;
+use super::{
+    answer::Answer,
+    shutdown::{Phase, Shutdown},
+};
 
-pub fn answer(status: StatusCode, kind: &'static str, body: String) -> Answer {
-    let mut response =
-        Response::new(Full::from(body).map_err(|never| match never {}).boxed_unsync());
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-    response
-}
+/// How long the calls that are cut have to say so.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+/// A connection keeps the largest buffer that it has used. This also limits a request's head.
+const BUFFER: usize = 128 << 10;
 
 pub struct Server {
     pub listener: TcpListener,
+    pub max_connections: usize,
     pub client_timeout: Duration,
     pub drain: Duration,
+    pub shutdown: Arc<Shutdown>,
 }
 
 impl Server {
-    pub async fn serve<F, Fut>(self, respond: F, stop: impl Future<Output = ()>)
-    where
+    /// Hands connections to the `workers` in turn. The first of `stops` begins the drain, and the
+    /// second ends it.
+    pub async fn serve<F, Fut>(
+        self,
+        workers: Vec<(Handle, F)>,
+        mut stops: impl Stream<Item = ()> + Unpin,
+    ) where
         F: Fn(Request<Incoming>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Answer> + Send + 'static,
     {
-        let (mut stop, stopping) = (pin!(stop), watch::Sender::new(()));
-        loop {
-            let accepted = tokio::select! {
-                () = &mut stop => break,
-                accepted = self.listener.accept() => accepted,
+        let places = Arc::new(Semaphore::new(self.max_connections.min(Semaphore::MAX_PERMITS)));
+        for (runtime, respond) in workers.iter().cycle() {
+            let connection = tokio::select! {
+                _ = stops.next() => break,
+                connection = self.accept(&places) => connection,
             };
-            match accepted {
-                Ok((socket, _)) => {
-                    tokio::spawn(converse(
+            runtime.spawn(connection.serve(respond.clone()));
+        }
+        let Self { listener, shutdown, drain, .. } = self;
+        drop(listener);
+        tracing::info!(connections = shutdown.changes.receiver_count(), "draining");
+        shutdown.enter(Phase::Draining);
+        tokio::select! {
+            () = shutdown.changes.closed() => return,
+            () = sleep(drain) => {}
+            _ = stops.next() => {}
+        }
+        tracing::warn!(
+            connections = shutdown.changes.receiver_count(),
+            "cutting what is still open"
+        );
+        shutdown.enter(Phase::Cutting);
+        let _or_they_do_not_read = timeout(LAST_WORDS, shutdown.changes.closed()).await;
+    }
+
+    async fn accept(&self, places: &Arc<Semaphore>) -> Connection {
+        let place = places.clone().acquire_owned().await.expect("it is never closed");
+        loop {
+            match self.listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
+                Ok(socket) => {
+                    let (shutdown, changes) =
+                        (self.shutdown.clone(), self.shutdown.changes.subscribe());
+                    return Connection {
                         socket,
-                        respond.clone(),
-                        self.client_timeout,
-                        stopping.subscribe(),
-                    ));
+                        place,
+                        timeout: self.client_timeout,
+                        shutdown,
+                        changes,
+                    };
                 }
                 // Such as too many open files, which passes.
                 Err(error) => {
@@ -64,50 +100,65 @@ impl Server {
                 }
             }
         }
-        drop(self.listener);
-        tracing::info!(connections = stopping.receiver_count(), "draining");
-        stopping.send_replace(());
-        if timeout(self.drain, stopping.closed()).await.is_err() {
-            tracing::warn!(connections = stopping.receiver_count(), "cutting what is still open");
-        }
     }
 }
 
-/// hyper drops the response's future or its body when the client leaves, and that ends the call.
-async fn converse<Fut: Future<Output = Answer>>(
-    mut socket: TcpStream,
-    respond: impl Fn(Request<Incoming>) -> Fut,
-    patience: Duration,
-    mut stopping: watch::Receiver<()>,
-) {
-    // Tokens are small writes, and should not wait for each other.
-    let _ = socket.set_nodelay(true);
-    let is_old = AtomicBool::new(false);
-    let ended = {
-        let service = service_fn(|request: Request<Incoming>| {
-            is_old.store(request.version() == Version::HTTP_10, Relaxed);
-            let answer = respond(request);
-            async { Ok::<_, Infallible>(answer.await) }
-        });
-        let mut writer = TimeoutWriter::new(&mut socket);
-        writer.set_timeout(Some(patience));
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(patience);
-        let mut connection =
-            pin!(builder.serve_connection(TokioIo::new(Box::pin(writer)), service));
-        tokio::select! {
-            ended = &mut connection => ended,
-            _ = stopping.changed() => {
-                connection.as_mut().graceful_shutdown();
-                connection.await
-            }
+struct Connection {
+    socket: std::net::TcpStream,
+    place: OwnedSemaphorePermit,
+    timeout: Duration,
+    shutdown: Arc<Shutdown>,
+    changes: watch::Receiver<()>,
+}
+
+impl Connection {
+    /// hyper drops the response's future or its body when the client leaves, and that ends the call.
+    async fn serve<Fut: Future<Output = Answer>>(self, respond: impl Fn(Request<Incoming>) -> Fut) {
+        let Self { socket, place, timeout, shutdown, mut changes } = self;
+        let Ok(mut socket) = TcpStream::from_std(socket) else { return };
+        // Tokens are small writes, and should not wait for each other.
+        let _ = socket.set_nodelay(true);
+        let (is_old, places) = (AtomicBool::new(false), place.semaphore());
+        let ended = {
+            let service = service_fn(|request: Request<Incoming>| {
+                is_old.store(request.version() == Version::HTTP_10, Relaxed);
+                respond(request).map(|mut answer| {
+                    // An idle connection must not keep out one that waits to be accepted.
+                    if places.available_permits() == 0 {
+                        answer
+                            .headers_mut()
+                            .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                    }
+                    Ok::<_, Infallible>(answer)
+                })
+            });
+            let mut writer = TimeoutWriter::new(&mut socket);
+            writer.set_timeout(Some(timeout));
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(BUFFER);
+            let mut connection =
+                pin!(builder.serve_connection(TokioIo::new(Box::pin(writer)), service));
+            let (mut changing, mut is_listening) =
+                (pin!(async { while changes.changed().await.is_ok() {} }), false);
+            let mut is_closing = false;
+            poll_fn(|cx| {
+                // A task's waker stays the same, so this need not be polled for each event.
+                if !std::mem::replace(&mut is_listening, true) || shutdown.has_begun() {
+                    let _never_ready = changing.poll_unpin(cx);
+                }
+                if shutdown.has_begun() && !std::mem::replace(&mut is_closing, true) {
+                    connection.as_mut().graceful_shutdown();
+                }
+                connection.poll_unpin(cx)
+            })
+            .await
+        };
+        let Err(error) = ended else { return };
+        tracing::debug!(?error, "a connection broke");
+        // In HTTP/1.0 a close is a clean end. A reset is none, but discards what the client has not read.
+        if is_old.load(Relaxed) {
+            sleep(Duration::from_millis(250)).await;
+            let _ = socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO));
         }
-    };
-    let Err(error) = ended else { return };
-    tracing::debug!(?error, "a connection broke");
-    // In HTTP/1.0 a close is a clean end. A reset is none, but discards what the client has not read.
-    if is_old.load(Relaxed) {
-        sleep(Duration::from_millis(250)).await;
-        let _ = socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO));
     }
 }

@@ -1,6 +1,6 @@
 //! What signals do to a gateway, and to the command that it runs.
 
-pub use self::platform::{exit_as, stop, wait_for};
+pub use self::platform::{exit_as, stops, wait_for};
 
 #[cfg(unix)]
 mod platform {
@@ -18,18 +18,26 @@ mod platform {
         signal::unix::{SignalKind, signal},
     };
 
-    fn listen<const N: usize>(
-        signals: [Signal; N],
+    fn listen(
+        signals: impl IntoIterator<Item = Signal>,
     ) -> io::Result<impl Stream<Item = Signal> + Unpin> {
         let one = |which: Signal| {
             let mut arrivals = signal(SignalKind::from_raw(which.as_raw()))?;
             Ok(stream::poll_fn(move |cx| arrivals.poll_recv(cx)).map(move |()| which))
         };
-        Ok(stream::select_all(signals.map(one).into_iter().collect::<io::Result<Vec<_>>>()?))
+        Ok(stream::select_all(signals.into_iter().map(one).collect::<io::Result<Vec<_>>>()?))
     }
 
-    pub fn stop() -> io::Result<impl Future<Output = ()>> {
-        Ok(listen([Signal::TERM, Signal::INT])?.take(1).for_each(|_| async {}))
+    pub fn stops() -> io::Result<impl Stream<Item = ()> + Unpin> {
+        let hang_up = (!is_under_nohup()).then_some(Signal::HUP);
+        Ok(listen([Signal::TERM, Signal::INT].into_iter().chain(hang_up))?.map(drop))
+    }
+
+    /// Only Linux can say, in a mask whose lowest bit is SIGHUP.
+    fn is_under_nohup() -> bool {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        ignored.and_then(|mask| mask.chars().last()?.to_digit(16)).is_some_and(|bits| bits & 1 == 1)
     }
 
     /// Waits for `child`, and passes on the signals that come meanwhile.
@@ -78,10 +86,11 @@ mod platform {
         process::{ExitCode, ExitStatus},
     };
 
+    use futures::{Stream, StreamExt, stream};
     use tokio::{process::Child, signal::ctrl_c};
 
-    pub fn stop() -> io::Result<impl Future<Output = ()>> {
-        Ok(async { drop(ctrl_c().await) })
+    pub fn stops() -> io::Result<impl Stream<Item = ()> + Unpin> {
+        Ok(Box::pin(stream::repeat(()).then(|()| async { drop(ctrl_c().await) })))
     }
 
     /// The console sends Ctrl-C to the child too.

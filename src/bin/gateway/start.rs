@@ -2,8 +2,9 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use futures::{Stream, stream};
 use serde::de::IgnoredAny;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, runtime::Handle};
 use tower::BoxError;
 use tower_retry_hook::{
     CallEvent, Config, Health, ModelRetryLayer, PolicyExt, client::HttpClient, policy,
@@ -12,12 +13,18 @@ use tower_retry_hook::{
 use super::{
     admin::Admin,
     args::Options,
-    log::{self, Log},
+    budget::Budget,
+    calls::Calls,
+    log::Log,
+    machine,
     metrics::Metrics,
-    proxy::{Proxy, Upstreams},
+    proxy::{Provider, Proxy},
     server::Server,
+    shutdown::Shutdown,
     upstreams::Upstream,
 };
+
+const ADMIN_CONNECTIONS: usize = 32;
 
 /// The settings in which a gateway differs from the library.
 pub fn defaults() -> Config {
@@ -25,8 +32,10 @@ pub fn defaults() -> Config {
 }
 
 pub struct Gateway {
-    upstreams: Arc<Upstreams>,
+    /// One for each worker, so that each has its own connections to the providers.
+    proxies: Vec<Arc<Proxy>>,
     admin: Option<(SocketAddr, Admin)>,
+    shutdown: Arc<Shutdown>,
     client_timeout: Duration,
 }
 
@@ -34,35 +43,52 @@ impl Gateway {
     pub fn new(
         options: &Options,
         upstreams: &[Upstream],
-        observer: impl Fn(&CallEvent<'_>) + Clone + Send + Sync + 'static,
+        workers: usize,
+        observer: impl Fn(&CallEvent<'_>) + Send + Sync + 'static,
     ) -> Result<Self, BoxError> {
         let health = if options.redis { shared_health()? } else { Health::new() };
-        let (client, metrics) = (client(options)?, Arc::new(Metrics::default()));
-        let proxy = |upstream: &Upstream| {
-            let (observer, counted) = (observer.clone(), options.admin.map(|_| metrics.clone()));
-            let layer = layer(options, &upstream.config, &health)?.observe_all(move |event| {
-                log::call(event);
+        let (calls, metrics) = (Arc::new(Calls::default()), Arc::new(Metrics::default()));
+        let (budget, shutdown) =
+            (Budget::new(options.max_buffered.as_u64().try_into()?), Arc::<Shutdown>::default());
+        let (noted, counted) = (calls.clone(), options.admin.map(|_| metrics.clone()));
+        let observed =
+            ModelRetryLayer::new().with_health(health.clone()).observe_all(move |event| {
+                noted.note(event);
                 counted.iter().for_each(|metrics| metrics.count(event));
                 observer(event);
             });
-            Proxy::new(layer, client.clone(), upstream, options)
+        let layers =
+            upstreams.iter().map(|upstream| layer(observed.clone(), options, &upstream.config));
+        let (layers, client_timeout) =
+            (layers.collect::<Result<Vec<_>, _>>()?, options.client_timeout());
+        let proxy = |_| {
+            let client = client(options)?;
+            let provider =
+                |(layer, upstream)| Provider::new(Clone::clone(layer), client.clone(), upstream);
+            let providers = layers.iter().zip(upstreams).map(provider).collect::<Result<_, _>>()?;
+            let (budget, shutdown, require_json) =
+                (budget.clone(), shutdown.clone(), options.require_json);
+            Ok(Arc::new(Proxy { providers, budget, shutdown, require_json, client_timeout }))
         };
-        Ok(Self {
-            upstreams: Arc::new(Upstreams(upstreams.iter().map(proxy).collect::<Result<_, _>>()?)),
-            admin: options.admin.map(|address| (address, Admin { health, metrics })),
-            client_timeout: options.client_timeout(),
-        })
+        let proxies = (0..workers).map(proxy).collect::<Result<_, BoxError>>()?;
+        let admin =
+            options.admin.map(|address| (address, Admin { health, metrics, calls, budget }));
+        Ok(Self { proxies, admin, shutdown, client_timeout })
     }
 
-    /// Opens the listeners. Serving goes on in the future, until `stop` and then for `drain` at most.
-    pub async fn listen<F: Future<Output = ()>>(
+    /// Opens the listeners. Serving goes on in the future, until one of `stops` and then for `drain`.
+    pub async fn listen<S: Stream<Item = ()> + Unpin>(
         self,
         address: SocketAddr,
         log: &Log,
-        stop: F,
+        stops: S,
         drain: Duration,
-    ) -> Result<(SocketAddr, impl Future<Output = ()> + use<F>), BoxError> {
-        let Self { upstreams, admin, client_timeout } = self;
+    ) -> Result<(SocketAddr, impl Future<Output = ()> + use<S>), BoxError> {
+        let Self { proxies, admin, shutdown, client_timeout } = self;
+        let worker = |proxy: Arc<Proxy>| {
+            Ok((machine::worker()?, move |request| proxy.clone().respond(request)))
+        };
+        let workers = proxies.into_iter().map(worker).collect::<Result<_, BoxError>>()?;
         let listener = bind(address).await?;
         let admin = match admin {
             Some((address, admin)) => Some((bind(address).await?, admin)),
@@ -73,11 +99,17 @@ impl Gateway {
         if let Some((listener, admin)) = admin {
             log.announce(&format!("admin on http://{}", listener.local_addr()?));
             let respond = move |request| std::future::ready(admin.respond(&request));
-            let server = Server { listener, client_timeout, drain };
-            tokio::spawn(server.serve(respond, std::future::pending()));
+            let (max_connections, shutdown) = (ADMIN_CONNECTIONS, Arc::default());
+            let server = Server { listener, max_connections, client_timeout, drain, shutdown };
+            tokio::spawn(server.serve(vec![(Handle::current(), respond)], stream::pending()));
         }
-        let respond = move |request| upstreams.clone().forward(request);
-        Ok((address, Server { listener, client_timeout, drain }.serve(respond, stop)))
+        // The limit on open files is raised only in here, so a command that starts before keeps its own.
+        Ok((address, async move {
+            let max_connections = machine::max_connections();
+            Server { listener, max_connections, client_timeout, drain, shutdown }
+                .serve(workers, stops)
+                .await;
+        }))
     }
 }
 
@@ -104,13 +136,12 @@ fn client(options: &Options) -> Result<HttpClient, BoxError> {
 }
 
 fn layer<B>(
+    base: ModelRetryLayer<B>,
     options: &Options,
     config: &Config,
-    health: &Health,
 ) -> Result<ModelRetryLayer<B>, BoxError> {
     // The settings say whether health is on.
-    let mut layer =
-        ModelRetryLayer::new().with_health(health.clone()).health(options.redis).config(config)?;
+    let mut layer = base.health(options.redis).config(config)?;
     if let Some(cap) = options.raise_max_tokens {
         layer = layer.policy(policy::raise_token_limit(cap));
     }

@@ -60,6 +60,7 @@ impl Exchange {
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
             gen_ai.usage.cache_read.input_tokens = Empty,
+            gen_ai.usage.cache_write.input_tokens = Empty,
             gen_ai.usage.cache_creation.input_tokens = Empty,
             "error.type" = Empty,
         );
@@ -129,6 +130,8 @@ impl Exchange {
         self.span.record("gen_ai.usage.input_tokens", naming::count(input));
         self.span.record("gen_ai.usage.output_tokens", naming::count(output));
         self.span.record("gen_ai.usage.cache_read.input_tokens", naming::count(cached));
+        self.span.record("gen_ai.usage.cache_write.input_tokens", naming::count(cache_write));
+        // Its earlier name.
         self.span.record("gen_ai.usage.cache_creation.input_tokens", naming::count(cache_write));
     }
 

@@ -10,11 +10,13 @@ use super::{Erased, Exchange, Reader, Remainder, remainder::Rest, source::Source
 use crate::{
     model::{Delivery, ModelError, ModelRequest, ModelResponse, Outcome, Pieces},
     stall::Watchdog,
-    wire::{Dialect, Failure, Reply, classify},
+    wire::{Dialect, Failure, Reply, classify, request::Purpose},
 };
 
 /// How much of an error's body is inspected. The rest is still handed over.
 const INSPECTED: usize = 64 << 10;
+/// Enough for a list or a status, and little of a file.
+const HELD_OF_A_DOWNLOAD: usize = 1 << 20;
 
 /// An attempt at the point where the policies see it.
 pub(crate) struct Received {
@@ -207,12 +209,17 @@ async fn complete(mut response: ModelResponse, mut rest: Remainder, enough: usiz
 /// stream is held for one chunk, which shows that it has begun.
 fn bytes_to_hold(head: &Parts, exchange: &Exchange) -> usize {
     let kind = head.headers.get(header::CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
-    let whole = if exchange.request.profile().stream {
-        exchange.delivery() == Delivery::Complete
-    } else {
-        kind.starts_with(b"application/json") || exchange.request.dialect().is_some()
-    };
-    if whole { exchange.settings.max_held } else { 1 }
+    let is_json = kind
+        .split(|byte| *byte == b';')
+        .next()
+        .is_some_and(|kind| kind.trim_ascii() == b"application/json");
+    let (profile, max_held) = (exchange.request.profile(), exchange.settings.max_held);
+    match profile.stream {
+        true if exchange.delivery() == Delivery::Complete => max_held,
+        false if is_json && profile.purpose == Purpose::Manage => max_held.min(HELD_OF_A_DOWNLOAD),
+        false if is_json || profile.dialect.is_some() => max_held,
+        _ => 1,
+    }
 }
 
 async fn inspect_error(head: Parts, source: Source) -> ModelResponse {

@@ -20,6 +20,17 @@ impl Address {
     pub(crate) fn endpoint(&self) -> Endpoint<'_> {
         Endpoint::new(&self.uri, self.model.as_deref())
     }
+
+    pub(crate) fn account(&self) -> Vec<&[u8]> {
+        account(&self.uri, &self.headers)
+    }
+}
+
+/// The keys and names that say whose request it is.
+pub(super) fn account<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Vec<&'a [u8]> {
+    let mut values: Vec<_> = secrets::account(uri, headers).collect();
+    values.sort_unstable();
+    values
 }
 
 /// A model at a URL. With an account, it is a target.

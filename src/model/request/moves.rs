@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     ModelRequest,
-    address::{Address, Endpoint, Moved},
+    address::{self, Address, Endpoint, Moved},
     secrets,
 };
 use crate::{
@@ -26,11 +26,8 @@ impl ModelRequest {
         Endpoint::new(self.uri(), self.model())
     }
 
-    /// The keys and names that say whose request it is.
     pub(crate) fn account(&self) -> Vec<&[u8]> {
-        let mut values: Vec<_> = secrets::account(self.uri(), self.headers()).collect();
-        values.sort_unstable();
-        values
+        address::account(self.uri(), self.headers())
     }
 
     /// The model and the host that it is aimed at, fit for a log.

@@ -51,7 +51,7 @@ impl Permit {
 
     /// Returns the reason and the length of a hold that this begins.
     pub(crate) fn settle(
-        mut self,
+        &mut self,
         evidence: Evidence,
         rules: &Rules,
     ) -> Option<(&'static str, Duration)> {

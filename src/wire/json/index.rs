@@ -2,6 +2,7 @@ use super::string::{ends_in_an_escape, next_quote};
 
 pub(crate) const MAX_DEPTH: usize = 128;
 const USUAL_NODES: usize = 20;
+const LONG_LIST: usize = 1 << 16;
 const NOT_OPEN: u8 = 0;
 
 /// Where one value stands in the text.
@@ -27,19 +28,51 @@ pub(crate) enum Invalid {
 /// The positions of the values in one text. Reusing it for the next text avoids allocating.
 pub(crate) struct Index {
     pub(super) nodes: Vec<Node>,
+    /// Beyond this many nodes, `overflow` applies.
     max_nodes: usize,
+    overflow: Overflow,
+}
+
+/// What becomes of a text with very many values. A list that is thinned keeps its start and its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Overflow {
+    Refuse,
+    /// Nothing looks at each number or string of a long list.
+    ThinScalars,
+    ThinAll,
 }
 
 impl Default for Index {
     fn default() -> Self {
-        Self::within(usize::MAX)
+        Self { nodes: Vec::new(), max_nodes: LONG_LIST, overflow: Overflow::ThinScalars }
     }
 }
 
 impl Index {
     /// An index that refuses a text for which it would take more than `bytes`.
     pub(crate) fn within(bytes: usize) -> Self {
-        Self { nodes: Vec::new(), max_nodes: bytes / size_of::<Node>() }
+        Self { nodes: Vec::new(), max_nodes: bytes / size_of::<Node>(), overflow: Overflow::Refuse }
+    }
+
+    /// An index of bounded size, for reading a few members of a text of any size.
+    pub(crate) fn outline() -> Self {
+        Self { overflow: Overflow::ThinAll, ..Self::default() }
+    }
+
+    /// For an index that is past `max_nodes`, after the child at `last` of the container at `open`.
+    #[cold]
+    fn make_room(&mut self, open: usize, last: usize) -> Result<(), Invalid> {
+        let in_array = self.nodes[open].first == b'[';
+        let may_go = match self.overflow {
+            Overflow::Refuse => return Err(Invalid::TooLarge),
+            Overflow::ThinScalars => in_array && !matches!(self.nodes[last].first, b'{' | b'['),
+            Overflow::ThinAll => true,
+        };
+        // An object's members stay longer, since a few long lists among them must not oust the rest.
+        if may_go && last - open > if in_array { LONG_LIST } else { 8 * LONG_LIST } {
+            self.nodes.truncate(last);
+        }
+        Ok(())
     }
 
     /// Indexes `text`, which must be one value.
@@ -78,7 +111,7 @@ impl Index {
                 at = expect(text, at, b':')? + 1;
             }
             let first = token(text, &mut at)?;
-            let start = at as u32;
+            let (start, mut last) = (at as u32, self.nodes.len());
             if first == b'{' || first == b'[' {
                 if depth == MAX_DEPTH {
                     return Err(Invalid::TooDeep);
@@ -107,11 +140,12 @@ impl Index {
                 }
                 let size = (self.nodes.len() - open) as u32;
                 let node = &mut self.nodes[open];
+                last = open;
                 (open, close, depth) = (node.size as usize, node.end as u8, depth - 1);
                 (node.end, node.size) = (at as u32, size);
             }
             if self.nodes.len() > self.max_nodes {
-                return Err(Invalid::TooLarge);
+                self.make_room(open, last)?;
             }
         }
     }

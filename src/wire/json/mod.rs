@@ -280,6 +280,18 @@ mod tests {
     }
 
     #[test]
+    fn a_long_list_is_thinned_to_its_start_and_its_end() {
+        for (item, mut index) in [("7,", Index::default()), ("[7],", Index::outline())] {
+            let text = format!(r#"{{"a":[1,{}2],"b":[3,4,5],"c":6}}"#, item.repeat(400_000));
+            let json = index.parse(text.as_bytes()).unwrap();
+            let ends =
+                [json.get("a").first(), json.get("a").items().last().unwrap(), json.get("c")];
+            assert_eq!(ends.map(Json::u64), [1, 2, 6].map(Some));
+            assert!(json.get("b").items().count() == 3 && json.nodes.len() < 70_000);
+        }
+    }
+
+    #[test]
     fn nesting_stops_at_the_limit() {
         let nested = |depth| ["[".repeat(depth), "]".repeat(depth)].concat();
         assert!(Index::default().parse(nested(128).as_bytes()).is_ok());

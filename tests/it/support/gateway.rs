@@ -30,6 +30,18 @@ pub fn program(flags: &str) -> Command {
     command
 }
 
+/// The same, started by a shell that first runs `setup`.
+pub fn program_after(setup: &str, flags: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args([
+        "-c",
+        &format!(r#"{setup} && exec "$0" "$@""#),
+        env!("CARGO_BIN_EXE_retry-gateway"),
+    ]);
+    command.env_clear().stdout(Stdio::null()).kill_on_drop(true).args(flags.split_whitespace());
+    command
+}
+
 pub fn file(name: &str, content: &str) -> String {
     let path = format!("{}/{}-{name}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
     std::fs::File::create(&path).unwrap().write_all(content.as_bytes()).unwrap();
@@ -110,4 +122,10 @@ pub async fn read(response: http::Response<hyper::body::Incoming>) -> (String, b
         }
     };
     (String::from_utf8_lossy(&bytes).into(), is_clean)
+}
+
+/// A page of the admin listener.
+pub async fn page(admin: &str, path: &str) -> String {
+    let response = client().get(format!("http://{admin}{path}").parse().unwrap());
+    read(timeout(LONG_ENOUGH, response).await.unwrap().unwrap()).await.0
 }

@@ -1,0 +1,87 @@
+//! What the gateway sends to a client.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::{Either, Full};
+use serde_json::json;
+use tower_retry_hook::{ErrorKind, ModelBody, ModelError};
+
+use super::{open_call::OpenCall, shutdown::Shutdown};
+
+pub type Answer = Response<Either<Full<Bytes>, Forwarded>>;
+
+pub fn page(status: StatusCode, kind: &'static str, body: String) -> Answer {
+    let mut response = Response::new(Either::Left(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}
+
+pub fn error(status: StatusCode, kind: ErrorKind, message: &str) -> Answer {
+    // AWS's SDKs look for the message at the top.
+    let body = json!({"error": {"type": kind.as_str(), "message": message}, "message": message});
+    page(status, "application/json", body.to_string())
+}
+
+pub fn failure(failure: ModelError) -> Answer {
+    let status = match failure.kind() {
+        ErrorKind::Stall | ErrorKind::CallTimeout => StatusCode::GATEWAY_TIMEOUT,
+        ErrorKind::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorKind::InvalidRequest => StatusCode::BAD_REQUEST,
+        ErrorKind::Overload => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+    let mut response = error(status, failure.kind(), &failure.to_string());
+    if status == StatusCode::SERVICE_UNAVAILABLE {
+        response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+    }
+    response.extensions_mut().insert(failure.history().clone());
+    response.extensions_mut().insert(failure);
+    response
+}
+
+/// A provider's body on its way to the client.
+pub struct Forwarded {
+    pub body: ModelBody,
+    pub call: Arc<OpenCall>,
+    pub shutdown: Arc<Shutdown>,
+}
+
+impl Body for Forwarded {
+    type Data = Bytes;
+    type Error = ModelError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, ModelError>>> {
+        let next = Pin::new(&mut self.body).poll_frame(cx);
+        match &next {
+            Poll::Ready(Some(Ok(_))) => self.call.has_sent_bytes.store(true, Relaxed),
+            Poll::Ready(Some(Err(error))) => {
+                tracing::warn!(%error, "an answer failed after it had begun")
+            }
+            _ => {}
+        }
+        if let Some(error) = self.shutdown.stops(&self.call) {
+            self.body.abort(error);
+            cx.waker().wake_by_ref();
+        }
+        next
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

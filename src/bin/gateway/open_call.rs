@@ -1,0 +1,155 @@
+//! What is known of one request, for `/calls` and for its line in the log.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use http::{Method, Request, StatusCode};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tower_retry_hook::{CallEvent, History, Record};
+
+use super::{budget::Share, lock};
+
+pub struct OpenCall {
+    began: Instant,
+    method: Method,
+    /// Without the query, which may hold a key.
+    path: String,
+    pub has_sent_bytes: AtomicBool,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub status: Option<StatusCode>,
+    pub attempts: u32,
+    pub share: Option<Share>,
+    /// The gateway ended it, to shut down.
+    pub was_stopped: bool,
+    pub step: Step,
+    number: Option<u64>,
+    target: Option<String>,
+    history: History,
+    was_dropped: bool,
+}
+
+/// What a call waits for. None has a provider's words, which may quote a prompt.
+#[derive(Default)]
+pub enum Step {
+    #[default]
+    Request,
+    FirstOutput,
+    MoreOutput,
+    Retry {
+        after: String,
+        delay: Duration,
+    },
+    Health(String),
+    Finished,
+}
+
+impl Step {
+    pub fn is_between_attempts(&self) -> bool {
+        match self {
+            Self::Retry { delay, .. } => !delay.is_zero(),
+            other => matches!(other, Self::Health(_)),
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Request => "the request's body".into(),
+            Self::FirstOutput => "the first output".into(),
+            Self::MoreOutput => "more output".into(),
+            Self::Retry { after, delay } => format!("a backoff of {delay:.1?} after {after}"),
+            Self::Health(reason) => format!("its turn, since {reason}"),
+            Self::Finished => "the client".into(),
+        }
+    }
+}
+
+impl OpenCall {
+    pub fn new<B>(request: &Request<B>) -> Self {
+        let (method, path) = (request.method().clone(), format!("{:.300}", request.uri().path()));
+        let (has_sent_bytes, state) = Default::default();
+        Self { began: Instant::now(), method, path, has_sent_bytes, state }
+    }
+
+    pub fn note(&self, event: &CallEvent<'_>) {
+        let mut state = lock(&self.state);
+        if state.target.as_deref() != Some(event.target()) {
+            (state.number, state.target) = (Some(event.call()), Some(event.target().into()));
+        }
+        match *event {
+            CallEvent::AttemptStarted { attempt, .. } => {
+                (state.attempts, state.step) = (attempt, Step::FirstOutput)
+            }
+            CallEvent::Receiving { .. } => state.step = Step::MoreOutput,
+            CallEvent::RetryScheduled { reason, delay, .. } => {
+                let after = format!("{:.80}", reason.split(':').next().unwrap_or_default());
+                state.step = Step::Retry { after, delay };
+            }
+            CallEvent::Waiting { reason, .. } => state.step = Step::Health(reason.into()),
+            CallEvent::Finished { history, .. } => {
+                (state.history, state.step) = (history.clone(), Step::Finished)
+            }
+            CallEvent::Dropped { history, .. } => {
+                (state.history, state.was_dropped) = (history.clone(), true)
+            }
+            _ => {}
+        }
+    }
+
+    pub fn describe(&self) -> Value {
+        let state = lock(&self.state);
+        json!({
+            "call": state.number,
+            "method": self.method.as_str(),
+            "path": self.path,
+            "age_seconds": self.began.elapsed().as_secs_f64(),
+            "target": state.target,
+            "attempt": state.attempts,
+            "waiting_for": state.step.describe(),
+        })
+    }
+}
+
+/// Writes the request's line.
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        let state = lock(&self.state);
+        let (history, is_unfinished) =
+            (&state.history, state.was_dropped || state.status.is_none());
+        let outcome = match is_unfinished {
+            true => Some(if state.was_stopped { "stopped" } else { "dropped" }),
+            false => history.records().next_back().map(Record::outcome),
+        };
+        macro_rules! line {
+            ($level:ident) => {
+                tracing::$level!(
+                    call = state.number,
+                    method = self.method.as_str(),
+                    path = self.path,
+                    status = state.status.map(|status| status.as_u16()),
+                    target = state.target,
+                    outcome,
+                    waiting_for = is_unfinished.then(|| state.step.describe()),
+                    gave_up = history.stop_reason().map(tracing::field::display),
+                    attempts = history.attempts(),
+                    ms = self.began.elapsed().as_millis() as u64,
+                    input_tokens = history.usage().input_tokens(),
+                    output_tokens = history.usage().output_tokens(),
+                    "call"
+                )
+            };
+        }
+        let was_reading =
+            self.has_sent_bytes.load(Relaxed) && matches!(state.step, Step::MoreOutput);
+        if is_unfinished && !was_reading { line!(warn) } else { line!(info) }
+    }
+}

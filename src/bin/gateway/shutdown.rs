@@ -1,0 +1,49 @@
+//! How far a gateway is from its end.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use tokio::sync::watch;
+use tower_retry_hook::{ErrorKind, ModelError};
+
+use super::{
+    lock,
+    open_call::{OpenCall, Step},
+};
+
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Serving,
+    /// Attempts may end, but no call waits for another.
+    Draining,
+    /// Every call ends now.
+    Cutting,
+}
+
+/// A change wakes each connection, which then polls its call again.
+#[derive(Default)]
+pub struct Shutdown {
+    /// A stream looks at it for each event, which would be costly with `changes`.
+    phase: AtomicU8,
+    pub changes: watch::Sender<()>,
+}
+
+impl Shutdown {
+    pub fn enter(&self, phase: Phase) {
+        self.phase.store(phase as u8, Relaxed);
+        self.changes.send_replace(());
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.phase.load(Relaxed) != Phase::Serving as u8
+    }
+
+    /// The error that `call` must end in now, if it must. It is given once.
+    pub fn stops(&self, call: &OpenCall) -> Option<ModelError> {
+        let mut state = self.has_begun().then(|| lock(&call.state))?;
+        let is_cutting = self.phase.load(Relaxed) == Phase::Cutting as u8
+            && !matches!(state.step, Step::Finished);
+        let stops = (is_cutting || state.step.is_between_attempts())
+            && !std::mem::replace(&mut state.was_stopped, true);
+        stops.then(|| ModelError::new(ErrorKind::Overload, "the gateway is shutting down"))
+    }
+}
