@@ -36,6 +36,7 @@ fn main() -> ExitCode {
             report_soak();
         }
         [only] if only == "gateway" => runtime().block_on(gateway::report()),
+        [only] if only == "streams" => streams::report(),
         [limit] => runtime().block_on(limits::exceed(limit)),
         [_, events, ends] => {
             runtime().block_on(common::loopback::serve(events.parse().unwrap(), ends == "true"))

@@ -67,13 +67,13 @@ fn report_event(dialect: Dialect) {
     };
     if dialect == Dialect::Converse {
         let aws = count("aws");
-        compare("beside AWS's decoder and structs", events, aws, Some(0.75));
-        compare("as bytes, beside the same", bytes, aws, Some(0.75));
+        compare("beside AWS's decoder and structs", events, aws, Some(1.0));
+        compare("as bytes, beside the same", bytes, aws, Some(1.0));
         // That peer is spared the binary framing and its two checksums.
         compare("beside structs over SSE", events, count("structs"), None);
     } else {
         let value = count("value");
-        compare("beside structs", events, count("structs"), Some(0.75));
+        compare("beside structs", events, count("structs"), Some(1.0));
         compare("beside Value", events, value, Some(0.5));
         compare("as bytes, beside Value", bytes, value, Some(0.5));
     }

@@ -15,7 +15,8 @@ use crate::base::duration;
 pub(crate) struct Watchdog {
     /// For the head and the first chunk together, and for each gap unless another limit is given.
     limit: Duration,
-    alarm: Alarm,
+    /// Its owner may set it for an earlier time of its own.
+    pub(crate) alarm: Alarm,
     /// When the current silence was first noticed. `None` until a poll finds nothing.
     silent_since: Option<Instant>,
     /// What the response head used of the limit.
@@ -52,28 +53,27 @@ impl Watchdog {
     /// To be called when the inner poll was pending, and only then.
     #[inline]
     pub(super) fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Poll<Stalled> {
-        self.poll_gap(cx, Clock::Gap, self.limit)
-    }
-
-    /// As [`poll_stalled`](Self::poll_stalled), with this clock for a gap after the first chunk.
-    #[inline]
-    pub(crate) fn poll_gap(
-        &mut self,
-        cx: &mut Context<'_>,
-        clock: Clock,
-        limit: Duration,
-    ) -> Poll<Stalled> {
-        let first = self.chunks == 0;
-        let (clock, limit) =
-            if first { (Clock::FirstResponse, self.limit) } else { (clock, limit) };
+        let (clock, limit) = self.clock(Clock::Gap, self.limit);
         if limit == duration::NEVER {
             return Poll::Pending;
         }
-        let left = if first { limit.saturating_sub(self.spent_on_head) } else { limit };
         let now = Instant::now();
-        let since = *self.silent_since.get_or_insert(now);
-        ready!(self.alarm.poll_until(cx, now, duration::after(since, left)));
+        let at = self.stalls_at(now, limit);
+        ready!(self.alarm.poll_until(cx, now, at));
         Poll::Ready(self.stalled(clock, limit))
+    }
+
+    /// The clock that runs now: the one given, once there has been a chunk.
+    #[inline]
+    pub(crate) fn clock(&self, clock: Clock, limit: Duration) -> (Clock, Duration) {
+        if self.chunks == 0 { (Clock::FirstResponse, self.limit) } else { (clock, limit) }
+    }
+
+    /// Notes that there is silence `now`, and returns when it will have lasted too long.
+    #[inline]
+    pub(crate) fn stalls_at(&mut self, now: Instant, limit: Duration) -> Instant {
+        let left = if self.chunks == 0 { limit.saturating_sub(self.spent_on_head) } else { limit };
+        duration::after(*self.silent_since.get_or_insert(now), left)
     }
 
     pub(crate) fn stalled(&self, clock: Clock, limit: Duration) -> Stalled {

@@ -29,7 +29,7 @@ pub(crate) use self::{
     classify::Failure,
     dialect::{Background, Offer},
     own_events::OwnEvents,
-    parser::{Ending, Parser},
+    parser::{Ending, Parser, ParserBuffers},
     reply::Facts,
     splice::{AFTER_QUOTE, Splicer},
     transcript::Transcript,

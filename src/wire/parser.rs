@@ -5,12 +5,12 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::{
-    Dialect, ErrorKind, Failure, FinishReason, OwnEvents,
+    Dialect, ErrorKind, Event, Failure, FinishReason, OwnEvents,
     answer::{Answer, Block, Marks},
     classify,
     dialect::{Background, Decoded, Job},
     framing::{Layout, Scanner, Shape},
-    json::{Index, Invalid, Json, MAX_DEPTH},
+    json::{Index, Invalid, Json, MAX_DEPTH, Nodes},
     request::Profile,
 };
 
@@ -31,6 +31,15 @@ pub(crate) struct Frame<'a> {
     pub(super) layout: Layout,
     pub(super) marks: Marks,
     pub(super) ends_in_half_a_character: bool,
+}
+
+/// Room for one frame's index and events, which parsers can pass to each other between frames.
+#[derive(Default)]
+pub(crate) struct ParserBuffers(Nodes, Vec<Event>);
+
+impl ParserBuffers {
+    /// Room for more is not worth keeping.
+    pub(crate) const MAX_EVENTS: usize = 64;
 }
 
 pub(crate) struct Parser {
@@ -82,6 +91,16 @@ impl Parser {
         }
         self.scanner.push(chunk);
         Ok(())
+    }
+
+    /// The frame that was last read is gone after this.
+    #[inline]
+    pub(crate) fn swap_buffers(&mut self, ParserBuffers(nodes, events): &mut ParserBuffers) {
+        self.json_in = None;
+        self.index.swap_nodes(nodes);
+        self.answer.events.clear();
+        self.answer.events.shrink_to(ParserBuffers::MAX_EVENTS);
+        std::mem::swap(&mut self.answer.events, events);
     }
 
     /// Goes on with a job's stream, after the first `kept` bytes of what has come.
@@ -196,7 +215,7 @@ impl Parser {
             }
             Decoded::Known | Decoded::Hollow => {
                 self.seen_known = true;
-                return answer.failure.take().map_or(Ok(()), Err);
+                return answer.failure.take().map_or(Ok(()), |failure| Err(*failure));
             }
         };
         Err(classify::in_band(error, &self.request, SystemTime::now()))

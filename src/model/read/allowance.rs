@@ -1,14 +1,8 @@
-use std::{
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{
-    base::duration::{self, NEVER},
-    stall::Alarm,
-};
+use crate::base::duration::{self, NEVER};
 
 /// An allowance of time that chunks do not renew, unlike a stall timeout's.
 ///
@@ -21,7 +15,6 @@ pub(super) struct Allowance {
     /// The running stretch includes a wait for a wake-up, which the consumer may have slept through.
     parked: bool,
     excused: bool,
-    alarm: Alarm,
 }
 
 impl Allowance {
@@ -68,19 +61,11 @@ impl Allowance {
         self.spent >= self.limit
     }
 
-    /// For when the body is pending. Also ready at `deadline`.
-    pub(super) fn poll_spent(
-        &mut self,
-        cx: &mut Context<'_>,
-        deadline: Option<Instant>,
-    ) -> Poll<()> {
+    /// For when the body is pending: keeps the clock running, and returns when it will be spent.
+    #[inline]
+    pub(super) fn spent_at(&mut self, now: Instant) -> Option<Instant> {
         self.parked = true;
-        let now = Instant::now();
         let since = *self.running_since.get_or_insert(now);
-        let spent_at = duration::after(since, self.limit.saturating_sub(self.spent));
-        match deadline {
-            None if self.limit == NEVER => Poll::Pending,
-            _ => self.alarm.poll_until(cx, now, deadline.map_or(spent_at, |at| at.min(spent_at))),
-        }
+        (self.limit != NEVER).then(|| duration::after(since, self.limit.saturating_sub(self.spent)))
     }
 }

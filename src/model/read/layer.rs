@@ -129,8 +129,8 @@ impl Service<ModelRequest> for ReadReply {
 
     fn call(&mut self, request: ModelRequest) -> Self::Future {
         let exchange = Exchange::new(request.clone(), self.settings.clone(), 1);
-        let opening = send(self.inner.get_mut(), Ok(request), exchange, None);
-        async { opening.await.read_on().await.into_outcome() }.boxed()
+        let sent = send(self.inner.get_mut(), Ok(request), exchange, None);
+        async { sent.await.read_on().await.into_outcome() }.boxed()
     }
 }
 

@@ -5,6 +5,7 @@ use std::{
 
 use bytes::Bytes;
 use http::HeaderMap;
+use tokio::time::Instant;
 
 use super::{Exchange, allowance::Allowance, erase::BoxTransfer};
 use crate::{
@@ -127,12 +128,15 @@ impl Source {
                     true => (Clock::ThinkingGap, self.exchange.settings.thinking_gap),
                     false => (Clock::Gap, self.exchange.settings.gap),
                 };
-                let limit = self.exchange.stretch(limit);
-                if let Poll::Ready(stalled) = self.watchdog.poll_gap(cx, clock, limit) {
-                    break Stop::Broken(stalled.into());
-                }
-                ready!(self.allowance.poll_spent(cx, deadline.at));
-                if deadline.is_past() {
+                let (clock, limit) = self.watchdog.clock(clock, self.exchange.stretch(limit));
+                let now = Instant::now();
+                let stall = (limit != NEVER).then(|| self.watchdog.stalls_at(now, limit));
+                let first = earlier(earlier(stall, self.allowance.spent_at(now)), deadline.at);
+                let Some(first) = first else { return Poll::Pending };
+                ready!(self.watchdog.alarm.poll_until(cx, now, first));
+                if stall.is_some_and(|at| at <= first.max(now)) {
+                    break Stop::Broken(self.watchdog.stalled(clock, limit).into());
+                } else if deadline.is_past() {
                     break Stop::Deadline;
                 }
                 return Poll::Ready(Err(Stop::Spent));
@@ -168,4 +172,9 @@ impl Source {
         };
         self.exchange.fail(failure)
     }
+}
+
+#[inline]
+fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    a.zip(b).map(|(a, b)| a.min(b)).or(a).or(b)
 }

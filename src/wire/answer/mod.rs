@@ -58,7 +58,7 @@ pub(crate) struct Answer {
     pub(crate) identity: Identity,
     /// The block that was opened last.
     pub(super) block: Block,
-    pub(super) failure: Option<Failure>,
+    pub(super) failure: Option<Box<Failure>>,
     /// The request asked for a stream.
     pub(super) streamed: bool,
     pub(super) has_text: bool,
@@ -71,7 +71,8 @@ pub(crate) struct Answer {
     /// The escape of a character's first half, whose second is due in the next frame.
     pub(super) half_character: Option<[u8; 6]>,
     reason: Option<FinishReason>,
-    tools: Tools,
+    /// Boxed, as `failure` is, to keep small what every event touches.
+    tools: Option<Box<Tools>>,
     choices: Choices,
     /// The arguments of a call that is being streamed by paths.
     pub(super) partial: Option<Box<PartialArguments>>,
@@ -105,13 +106,21 @@ impl Answer {
     pub(super) fn has_room(&mut self) -> bool {
         let partial = self.partial.as_ref().map_or(0, |partial| partial.size);
         let size = self.events.len() * Self::EVENT_SIZE
-            + self.tools.size()
+            + self.tools_size()
             + self.choices.size()
             + partial;
         if size > self.limit && self.failure.is_none() {
-            self.failure = Some(Failure::too_much_held(self.limit));
+            self.failure = Some(Box::new(Failure::too_much_held(self.limit)));
         }
         size <= self.limit
+    }
+
+    fn tools_size(&self) -> usize {
+        self.tools.as_ref().map_or(0, |tools| tools.size())
+    }
+
+    fn has_tool_call(&self) -> bool {
+        self.tools.as_ref().is_some_and(|tools| tools.any())
     }
 
     #[inline]
@@ -159,11 +168,13 @@ impl Answer {
         } else if !self.has_room() {
             return;
         }
-        let calls = self.tools.size();
-        let Some(call) = self.tools.add(fragment, arguments) else { return };
+        let calls = self.tools_size();
+        let Some(call) = self.tools.get_or_insert_default().add(fragment, arguments) else {
+            return;
+        };
         self.reopen();
         (self.marks.tool, self.block_open) = (true, true);
-        self.marks.progress |= !call.arguments.trim().is_empty() || self.tools.size() > calls;
+        self.marks.progress |= !call.arguments.trim().is_empty() || self.tools_size() > calls;
         if self.collect {
             self.events.push(Event::ToolCall(call));
         }
@@ -204,7 +215,7 @@ impl Answer {
         if !reason.name().is_empty() {
             match finish::read(&reason.text()) {
                 Ok(reason) => self.finish_as(reason),
-                Err(failure) => self.failure = Some(failure),
+                Err(failure) => self.failure = Some(Box::new(failure)),
             }
         }
     }
@@ -233,7 +244,7 @@ impl Answer {
             Some(Ok(cut @ (FinishReason::TokenLimit | FinishReason::ContentFilter))) => {
                 self.finish_as(cut)
             }
-            Some(Err(failure)) => self.failure = Some(failure),
+            Some(Err(failure)) => self.failure = Some(Box::new(failure)),
             _ => {}
         }
     }
@@ -270,19 +281,19 @@ impl Answer {
     pub(crate) fn broken_promise(&self) -> Option<Failure> {
         let is_cut =
             matches!(self.reason, Some(FinishReason::TokenLimit | FinishReason::ContentFilter));
-        let missing = self.promised_call && !self.tools.any() && !self.may_have_call && !is_cut;
+        let missing = self.promised_call && !self.has_tool_call() && !self.may_have_call && !is_cut;
         missing.then(|| {
             Failure::new(ErrorKind::BadSample, "the answer ends with a tool call that is not there")
         })
     }
 
     pub(crate) fn has_output(&self) -> bool {
-        self.has_text || self.has_reasoning || self.has_other_output || self.tools.any()
+        self.has_text || self.has_reasoning || self.has_other_output || self.has_tool_call()
     }
 
     pub(crate) fn finish_reason(&self) -> FinishReason {
         match self.reason.clone().unwrap_or_default() {
-            FinishReason::Stop if self.tools.any() => FinishReason::ToolCalls,
+            FinishReason::Stop if self.has_tool_call() => FinishReason::ToolCalls,
             reason => reason,
         }
     }

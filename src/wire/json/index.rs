@@ -25,6 +25,10 @@ pub(crate) enum Invalid {
     TooLarge,
 }
 
+/// The room of an [`Index`].
+#[derive(Default)]
+pub(crate) struct Nodes(Vec<Node>);
+
 /// The positions of the values in one text. Reusing it for the next text avoids allocating.
 pub(crate) struct Index {
     pub(super) nodes: Vec<Node>,
@@ -59,6 +63,21 @@ impl Index {
         Self { overflow: Overflow::ThinAll, ..Self::default() }
     }
 
+    #[inline]
+    pub(crate) fn swap_nodes(&mut self, other: &mut Nodes) {
+        self.clear();
+        std::mem::swap(&mut self.nodes, &mut other.0);
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        // One large event must not raise the memory of a stream for good.
+        if self.nodes.capacity() > 256 {
+            self.nodes = Vec::new();
+        }
+        self.nodes.clear();
+    }
+
     /// For an index that is past `max_nodes`, after the child at `last` of the container at `open`.
     #[cold]
     fn make_room(&mut self, open: usize, last: usize) -> Result<(), Invalid> {
@@ -90,11 +109,7 @@ impl Index {
 
     /// Indexes the first value in `text`, and returns its end.
     fn first_value(&mut self, text: &[u8]) -> Result<usize, Invalid> {
-        // One large event must not raise the memory of a stream for good.
-        if self.nodes.capacity() > 256 {
-            self.nodes = Vec::new();
-        }
-        self.nodes.clear();
+        self.clear();
         self.nodes.reserve(USUAL_NODES);
         u32::try_from(text.len()).map_err(|_| Invalid::Syntax)?;
 

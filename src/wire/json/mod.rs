@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 use self::index::Node;
 pub(crate) use self::{
-    index::{Index, Invalid, MAX_DEPTH},
+    index::{Index, Invalid, MAX_DEPTH, Nodes},
     string::quote,
 };
 

@@ -32,7 +32,7 @@ impl Reader {
         }
         (self.splicer, self.kept) = (Some(carry.splicer), carry.kept.or(self.kept.take()));
         self.transcript = carry.transcript;
-        (self.earlier_usage, self.delivered) = (carry.usage, carry.delivered);
+        (self.earlier_usage, self.delivered) = (carry.usage.map(Box::new), carry.delivered);
     }
 
     pub(crate) fn delivered(&self) -> u64 {
@@ -47,8 +47,8 @@ impl Reader {
             // A clone would pin the client's read buffer for as long as the stream lasts.
             let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).ok();
             let headers = head.headers.iter();
-            self.headers =
-                headers.filter_map(|(name, value)| Some((name.clone(), copy(value)?))).collect();
+            let copies = headers.filter_map(|(name, value)| Some((name.clone(), copy(value)?)));
+            self.headers = Some(Box::new(copies.collect()));
         }
         let mut response = ModelResponse::new(head, &self.source.exchange);
         (response.0.live, response.0.own_events) = (true, Some(self.parser.own_events()));
@@ -65,7 +65,7 @@ impl Reader {
         let Err(error) = finished else {
             let (mut head, ()) = Response::new(()).into_parts();
             head.status = self.source.exchange.status.unwrap_or_default();
-            head.headers = std::mem::take(&mut self.headers);
+            head.headers = self.headers.take().map(|headers| *headers).unwrap_or_default();
             let (response, rest) = self.into_whole(head, true);
             return (Ok(response.with_body(rest)), None);
         };
@@ -182,7 +182,12 @@ impl Reader {
     }
 
     fn total_usage(&self) -> Option<Usage> {
-        self.earlier_usage.into_iter().chain(self.parser.answer.usage).reduce(|a, b| a + b)
+        self.earlier_usage
+            .as_deref()
+            .copied()
+            .into_iter()
+            .chain(self.parser.answer.usage)
+            .reduce(|a, b| a + b)
     }
 
     pub(super) fn stamp(&self, mut error: ModelError) -> ModelError {

@@ -1,5 +1,6 @@
 //! Reads one attempt's answer, and keeps apart what the caller may have from what is held back.
 
+mod buffers;
 mod conclude;
 mod rejoin;
 
@@ -37,7 +38,7 @@ pub(crate) struct Reader {
     source: Source,
     parser: Parser,
     /// A copy of the response's, for the vote at its end.
-    headers: HeaderMap,
+    headers: Option<Box<HeaderMap>>,
     watchers: Vec<Watcher>,
     /// Present in resume delivery.
     splicer: Option<Box<Splicer>>,
@@ -46,7 +47,7 @@ pub(crate) struct Reader {
     /// Its bytes, if the provider's own turn is wanted.
     transcript: Option<Vec<u8>>,
     /// What the attempts before a continuation reported.
-    earlier_usage: Option<Usage>,
+    earlier_usage: Option<Box<Usage>>,
     /// Not yet handed over. The first `ready_events` may be.
     events: VecDeque<Event>,
     ready_events: usize,
@@ -64,6 +65,7 @@ pub(crate) struct Reader {
     /// Bytes of text since the clock on throughput was last wound, while that clock runs.
     trickled: Option<usize>,
     delivered: u64,
+    has_buffers: bool,
     end: Option<End>,
 }
 
@@ -88,7 +90,7 @@ impl Reader {
         Box::new(Self {
             source,
             parser,
-            headers: HeaderMap::new(),
+            headers: None,
             watchers,
             splicer,
             kept,
@@ -104,6 +106,7 @@ impl Reader {
             closing: false,
             trickled: None,
             delivered: 0,
+            has_buffers: false,
             end: None,
         })
     }
@@ -210,7 +213,12 @@ impl Reader {
     #[inline]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.source.thinking = !self.parser.answer.has_output() || self.parser.answer.block_open;
-        match ready!(self.source.poll_chunk(cx)) {
+        let Poll::Ready(next) = self.source.poll_chunk(cx) else {
+            self.leave_buffers();
+            return Poll::Pending;
+        };
+        self.take_buffers();
+        match next {
             Ok(chunk) => {
                 // gzip does not always come with its header.
                 if self.source.is_first(&chunk) && chunk[0] == 0x1f {
