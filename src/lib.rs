@@ -35,7 +35,8 @@
 //! | read settings from files and variables | [`Config`] |
 //! | show what is happening | [`StatusWatch`], [`CallEvent`], [`History`] |
 //!
-//! The manual is in the package's `docs/` folder.
+//! The common types can also be imported from here, without their module. The manual is in the
+//! package's `docs/` folder.
 //!
 //! # Features
 //!
@@ -53,11 +54,11 @@
 #![warn(missing_docs)]
 
 mod base;
-mod call;
+pub mod call;
 pub mod client;
-mod config;
+pub mod config;
 pub mod hook;
-mod model;
+pub mod model;
 pub mod policy;
 mod route;
 pub mod stall;
@@ -65,27 +66,47 @@ pub mod stall;
 pub mod testing;
 mod wire;
 
+pub mod health {
+    //! What many calls know together: which targets are down, and how fast they may be called.
+    //!
+    //! ```
+    //! use tower::Layer;
+    //! use tower_retry_hook::{Health, ModelRetryLayer, client::hyper_client};
+    //!
+    //! let health = Health::new();
+    //! let model = ModelRetryLayer::new().with_health(health.clone()).layer(hyper_client());
+    //! ```
+
+    pub use crate::route::{Health, TargetHealth};
+}
+
+/// The types that can be imported without their module. One glob keeps them off the front page.
+mod common_types {
+    pub use crate::{
+        call::{HttpRetry, HttpRetryLayer, ModelRetry},
+        client::{Transport, TransportLayer},
+        config::{Config, ConfigError},
+        health::{Health, TargetHealth},
+        hook::{
+            Attempt, Backoff, CallEvent, Decision, History, PolicyExt, Record, Retry, RetryHook,
+            Status, StatusWatch, StopReason, Verdict,
+        },
+        model::{
+            Continuation, Delivery, Dialect, EditError, ErrorKind, Event, EventStream,
+            FinishReason, ModelBody, ModelError, ModelRequest, ModelResponse, ReadReply,
+            ReadReplyLayer, Reply, Role, ToolCall, Usage,
+        },
+        stall::StallTimeout,
+    };
+}
+
+#[doc(no_inline)]
+pub use self::common_types::*;
 #[doc(inline)]
-pub use crate::{
-    base::{
-        history::{History, Record, StopReason},
-        setting::ConfigError,
-        usage::Usage,
-    },
-    call::{HttpRetry, HttpRetryLayer, ModelRetry, ModelRetryLayer},
-    client::transport::{Transport, TransportLayer},
-    config::Config,
-    hook::{
-        Attempt, Backoff, CallEvent, Decision, PolicyExt, Retry, RetryHook, RetryHookLayer,
-        RetryPolicy, Status, StatusWatch, Verdict,
-    },
-    model::{
-        Continuation, Delivery, EventStream, ModelBody, ModelError, ModelRequest, ModelResponse,
-        ReadReply, ReadReplyLayer,
-    },
-    route::{Health, TargetHealth},
-    stall::{StallTimeout, StallTimeoutLayer},
-    wire::{Dialect, EditError, ErrorKind, Event, FinishReason, Reply, Role, ToolCall},
+pub use self::{
+    call::ModelRetryLayer,
+    hook::{RetryHookLayer, RetryPolicy},
+    stall::StallTimeoutLayer,
 };
 
 /// Compiles and runs the manual's snippets.

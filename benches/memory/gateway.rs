@@ -33,10 +33,16 @@ pub async fn report() {
     row("gateway, 2,000 waiting calls of 400 KB, peak MiB", gateway.mebibytes("VmHWM"), None, None);
     sleep(Duration::from_secs(30)).await;
     let left = gateway.mebibytes("VmRSS");
-    row("gateway, the same 30 s after their end, MiB", left, None, Some(("under 100", left < 100.0)));
+    row(
+        "gateway, the same 30 s after their end, MiB",
+        left,
+        None,
+        Some(("under 100", left < 100.0)),
+    );
 
     let gateway = Gateway::start("unlimited", "", 0).await;
-    let numbers = format!(r#"{{"model":"small","messages":[],"ids":[{}1]}}"#, "1,".repeat(30_000_000));
+    let numbers =
+        format!(r#"{{"model":"small","messages":[],"ids":[{}1]}}"#, "1,".repeat(30_000_000));
     let size = numbers.len() as f64 / MIB;
     assert_eq!(gateway.send(1, numbers.into()).await, [Some(200)]);
     let peak = gateway.mebibytes("VmHWM");
@@ -53,7 +59,11 @@ pub async fn report() {
 }
 
 fn padded(size: usize) -> Bytes {
-    format!(r#"{{"model":"small","messages":[{{"role":"user","content":"{}"}}]}}"#, "w".repeat(size)).into()
+    format!(
+        r#"{{"model":"small","messages":[{{"role":"user","content":"{}"}}]}}"#,
+        "w".repeat(size)
+    )
+    .into()
 }
 
 struct Gateway {
@@ -66,20 +76,30 @@ impl Gateway {
     async fn start(address_space: &str, flags: &str, seconds: u64) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let flags = format!("--listen 127.0.0.1:0 --upstream http://{} --log-level error {flags}", socket.local_addr().unwrap());
+        let flags = format!(
+            "--listen 127.0.0.1:0 --upstream http://{} --log-level error {flags}",
+            socket.local_addr().unwrap()
+        );
         tokio::spawn(provide(socket.listen(4096).unwrap(), seconds));
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!(r#"ulimit -v {address_space} && exec "$GATEWAY" {flags}"#)]);
-        let (mut process, mut line) = (Process(shell.stderr(Stdio::piped()).spawn().unwrap()), String::new());
+        let (mut process, mut line) =
+            (Process(shell.stderr(Stdio::piped()).spawn().unwrap()), String::new());
         BufReader::new(process.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-        Self { process, url: format!("{}/v1/chat/completions", line.trim().rsplit(' ').next().unwrap()) }
+        Self {
+            process,
+            url: format!("{}/v1/chat/completions", line.trim().rsplit(' ').next().unwrap()),
+        }
     }
 
     /// The status of each call that got a whole response.
     async fn send(&self, calls: usize, body: Bytes) -> Vec<Option<u16>> {
         let client = client();
         let call = async |_| {
-            let response = client.request(Request::post(&self.url).body(Full::new(body.clone())).unwrap()).await.ok()?;
+            let response = client
+                .request(Request::post(&self.url).body(Full::new(body.clone())).unwrap())
+                .await
+                .ok()?;
             let status = response.status().as_u16();
             response.collect().await.ok().map(|_| status)
         };
@@ -99,12 +119,17 @@ async fn provide(listener: TcpListener, seconds: u64) {
         let mut body = request.into_body();
         while let Some(Ok(_)) = body.frame().await {}
         let response = match Instant::now() < back {
-            true => Response::builder().status(503).header("retry-after", seconds).body(Full::default()),
-            false => Response::builder().body(Full::<Bytes>::from(r#"{"choices":[{"message":{"content":"Hi"}}]}"#)),
+            true => {
+                Response::builder().status(503).header("retry-after", seconds).body(Full::default())
+            }
+            false => Response::builder()
+                .body(Full::<Bytes>::from(r#"{"choices":[{"message":{"content":"Hi"}}]}"#)),
         };
         Ok::<_, Infallible>(response.unwrap())
     };
     while let Ok((socket, _)) = listener.accept().await {
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(respond)));
+        tokio::spawn(
+            http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(respond)),
+        );
     }
 }

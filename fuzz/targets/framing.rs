@@ -6,7 +6,8 @@ use tower_retry_hook_fuzz::*;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (choice, body) = choice(input);
-    let (dialect, mut rng) = (DIALECTS[choice / 2 % DIALECTS.len()], fastrand::Rng::with_seed(choice as u64));
+    let (dialect, mut rng) =
+        (DIALECTS[choice / 2 % DIALECTS.len()], fastrand::Rng::with_seed(choice as u64));
     let mut rest = body;
     let pieces = std::iter::from_fn(|| {
         let piece = rest.split_off(..rng.usize(1..=1 + choice / 10).min(rest.len()))?;

@@ -72,12 +72,12 @@ pub struct Record {
     /// The setting that governs the deciding policy, if one does.
     pub(crate) setting: Option<&'static str>,
     pub(crate) wait: Option<Duration>,
-    pub(crate) trail: Option<Arc<Trail>>,
+    pub(crate) facts: Option<Arc<AttemptFacts>>,
 }
 
 /// Where a model call's attempt went. Its reader fills in the rest.
 #[derive(Debug)]
-pub(crate) struct Trail {
+pub(crate) struct AttemptFacts {
     model: Option<Arc<str>>,
     /// Without any user name or password.
     authority: Option<Authority>,
@@ -87,7 +87,7 @@ pub(crate) struct Trail {
     pub(crate) early_usage: OnceLock<Box<Usage>>,
 }
 
-impl Trail {
+impl AttemptFacts {
     pub(crate) fn new(model: Option<Arc<str>>, uri: &Uri) -> Self {
         let model = model.map(|name| match text::is_printable(&name) {
             true => name,
@@ -121,22 +121,22 @@ impl Record {
     /// The model that was asked for. Only [`ModelRetryLayer`](crate::ModelRetryLayer) knows this and
     /// the next three.
     pub fn model(&self) -> Option<&str> {
-        self.trail.as_ref()?.model.as_deref()
+        self.facts.as_ref()?.model.as_deref()
     }
 
     /// The host that the request went to.
     pub fn host(&self) -> Option<&str> {
-        self.trail.as_ref()?.authority.as_ref().map(Authority::host)
+        self.facts.as_ref()?.authority.as_ref().map(Authority::host)
     }
 
     /// The id in the response's headers, which the provider's support asks for.
     pub fn request_id(&self) -> Option<&str> {
-        self.trail.as_ref()?.request_id.get().map(String::as_str)
+        self.facts.as_ref()?.request_id.get().map(String::as_str)
     }
 
     /// The time from sending the request to the model's first output, if there was any.
     pub fn time_to_first_output(&self) -> Option<Duration> {
-        self.trail.as_ref()?.first_output.get().copied()
+        self.facts.as_ref()?.first_output.get().copied()
     }
 
     /// The tokens that the provider reported for this attempt.

@@ -4,6 +4,7 @@ pub(crate) mod backoff;
 pub(crate) mod count;
 pub(crate) mod duration;
 pub(crate) mod history;
+pub(crate) mod is_service;
 pub(crate) mod setting;
 pub(crate) mod text;
 pub(crate) mod usage;

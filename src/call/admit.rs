@@ -21,7 +21,7 @@ impl Call {
         let Some((health, rules)) = &self.resolved.health else { return Ok(None) };
         let target = health.target(&self.state.request);
         let claim = if self.route.has_fallbacks() { Claim::HasChoice } else { Claim::NoChoice };
-        target.try_start(rules, self.seniority, 0, claim).map(Some).map_err(drop)
+        target.try_start(rules, self.queue_order, 0, claim).map(Some).map_err(drop)
     }
 
     /// Waits out `backoff`, and then for a target that admits the call. It moves there.
@@ -45,7 +45,7 @@ impl Call {
         allowed = allowed.min(self.state.time_left().saturating_sub(not_before - now) / 2);
         let admission = Admission {
             rules,
-            call: self.seniority,
+            call: self.queue_order,
             attempts: self.state.history().attempts(),
             targets: [health.target(&self.state.request)].into_iter().chain(others).collect(),
             not_before: [not_before].into_iter().chain(owed).collect(),

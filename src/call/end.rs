@@ -3,7 +3,7 @@
 use super::Call;
 use crate::{
     base::history::StopReason,
-    hook::Report,
+    hook::OutcomeFacts,
     model::{
         ModelError, ModelResponse, Outcome,
         read::{Received, Running, naming},
@@ -23,7 +23,7 @@ impl Call {
         error
     }
 
-    fn abandon_all(&mut self, report: &Report) {
+    fn abandon_all(&mut self, report: &OutcomeFacts) {
         for open in self.open.take().into_iter().chain(self.hedge.take().map(|h| h.attempt)) {
             self.state.abandon(open.ticket, report);
         }
@@ -67,7 +67,7 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if self.state.notifier().is_some() {
-            self.abandon_all(&Report { outcome: "dropped", stop: None, usage: None });
+            self.abandon_all(&OutcomeFacts { outcome: "dropped", stop: None, usage: None });
         }
     }
 }
@@ -94,7 +94,7 @@ fn lose(job: String, received: Received) -> Outcome {
     Err(error)
 }
 
-pub(super) fn report(outcome: &Outcome) -> Report {
+pub(super) fn report(outcome: &Outcome) -> OutcomeFacts {
     let (kind, usage) = match outcome {
         Ok(response) => (response.error().map(ModelError::kind), response.0.usage),
         Err(error) => (Some(error.kind()), error.0.usage),
@@ -103,5 +103,5 @@ pub(super) fn report(outcome: &Outcome) -> Report {
         ErrorKind::CallTimeout => StopReason::CallTimeout,
         _ => StopReason::NotRetryable,
     });
-    Report { outcome: kind.map_or("ok", ErrorKind::as_str), stop, usage }
+    OutcomeFacts { outcome: kind.map_or("ok", ErrorKind::as_str), stop, usage }
 }

@@ -16,14 +16,14 @@ use super::{
 };
 use crate::{
     base::duration::NEVER,
-    hook::{CallEvent, Report},
+    hook::{CallEvent, OutcomeFacts},
     model::{ModelRequest, read::Progress},
     route::{self, Cause, Claim, Evidence},
 };
 
 /// How often a call that was denied a hedge asks again.
 const ASK_AGAIN: Duration = Duration::from_millis(100);
-const OVERTAKEN: Report = Report { outcome: "overtaken", stop: None, usage: None };
+const OVERTAKEN: OutcomeFacts = OutcomeFacts { outcome: "overtaken", stop: None, usage: None };
 
 impl Call {
     pub(super) fn may_hedge(&self, recovery: &Recovery) -> bool {
@@ -92,7 +92,7 @@ impl Call {
             {
                 let admitted = choices.iter().find_map(|(target, request)| {
                     let enter = |(health, rules): &(route::Health, _)| {
-                        health.target(request).try_start(rules, self.seniority, 0, Claim::Spare)
+                        health.target(request).try_start(rules, self.queue_order, 0, Claim::Spare)
                     };
                     Some((*target, request.clone(), health.as_ref().map(enter).transpose().ok()?))
                 });
@@ -139,7 +139,7 @@ impl Call {
     }
 
     /// Makes the hedge the call's attempt, in place of the first.
-    fn promote_hedge(&mut self, first: &Report) {
+    fn promote_hedge(&mut self, first: &OutcomeFacts) {
         let Some(hedge) = self.hedge.take() else { return };
         if let Some(OpenAttempt { ticket, permit }) = self.open.replace(hedge.attempt) {
             self.state.abandon(ticket, first);

@@ -1,4 +1,15 @@
-//! The model call: its loop, its hedge, its live body, and the layers that start it.
+//! The layers that run a whole model call, and their services.
+//!
+//! [`ModelRetry`] takes a [`ModelRequest`](crate::ModelRequest). [`HttpRetry`] takes an
+//! `http::Request`, for a proxy or an SDK.
+//!
+//! ```
+//! use tower::Layer;
+//! use tower_retry_hook::{HttpRetry, ModelRetry, ModelRetryLayer, client::hyper_client};
+//!
+//! let model: ModelRetry = ModelRetryLayer::new().layer(hyper_client());
+//! let proxy: HttpRetry = ModelRetryLayer::new().for_http().layer(hyper_client());
+//! ```
 
 mod admit;
 mod end;

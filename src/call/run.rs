@@ -6,7 +6,7 @@ use tracing::Instrument;
 
 use super::{Call, Recovery, end::report, state::OpenAttempt, unread};
 use crate::{
-    base::history::{StopReason, Trail},
+    base::history::{AttemptFacts, StopReason},
     hook::{CallEvent, Ticket},
     model::{
         ModelError, ModelRequest, ModelResponse, Outcome,
@@ -119,11 +119,11 @@ impl Call {
     ) -> (Ticket, impl Future<Output = Progress> + use<>) {
         let _span = self.span.enter();
         self.state.set_target(|_| request.target_name());
-        let trail = Arc::new(Trail::new(request.profile().model.clone(), request.uri()));
-        let ticket @ Ticket { number: attempt, .. } = self.state.open(Some(trail.clone()));
+        let facts = Arc::new(AttemptFacts::new(request.profile().model.clone(), request.uri()));
+        let ticket @ Ticket { number: attempt, .. } = self.state.open(Some(facts.clone()));
         let mut exchange = Exchange::new(request.clone(), self.resolved.reading.clone(), attempt);
         (exchange.deadline, exchange.stalls) = (self.deadline, self.route.stalls());
-        exchange.trail = Some((ticket.sent, trail));
+        exchange.facts = Some((ticket.sent, facts));
         exchange.first_head = self.first_head.clone();
         exchange.continuing = matches!(recovery, Recovery::Resume(_));
         if let Some(notifier) = self.state.notifier().cloned() {

@@ -19,7 +19,7 @@ use crate::{
         Deadline, ModelError, ModelRequest, ModelResponse,
         read::{Erased, FirstHead, naming},
     },
-    route::{Cause, Permit, Route, Seniority},
+    route::{Cause, Permit, QueueOrder, Route},
 };
 
 /// One model call. It outlives the release of a live answer.
@@ -34,7 +34,7 @@ pub(super) struct Call {
     pub(super) hedge: Option<Box<Hedge>>,
     /// The id of the background job that is running for it.
     pub(super) job: Option<String>,
-    pub(super) seniority: Seniority,
+    pub(super) queue_order: QueueOrder,
     /// How long it has waited for admission, over all its attempts and targets.
     pub(super) waited: Duration,
     /// Why it is waiting for admission.
@@ -93,7 +93,7 @@ impl Call {
             open: None,
             hedge: None,
             job: None,
-            seniority: (started, number),
+            queue_order: (started, number),
             waited: Duration::ZERO,
             waits_for: None,
             first_head: Weak::new(),

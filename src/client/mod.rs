@@ -14,6 +14,7 @@ pub(crate) mod transport;
 
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::ReqwestClient;
+pub use self::transport::{Transport, TransportLayer};
 #[cfg(feature = "hyper")]
 pub use self::{
     hyper::{HyperClient, hyper_client, hyper_client_with_tls},

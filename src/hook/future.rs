@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::Service;
 
-use super::{CallEvent, Chain, Report, RetryState, Ticket, Vote, lazy_box::LazyBox, pause};
+use super::{CallEvent, Chain, OutcomeFacts, RetryState, Ticket, Vote, lazy_box::LazyBox, pause};
 use crate::base::history::StopReason;
 
 pin_project! {
@@ -88,7 +88,7 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                     };
                     let stop = result.is_err().then_some(StopReason::NotRetryable);
                     let report =
-                        Report { outcome: stop.map_or("ok", |_| "error"), stop, usage: None };
+                        OutcomeFacts { outcome: stop.map_or("ok", |_| "error"), stop, usage: None };
                     // A rejected response may hold a connection, and is dropped before the wait.
                     match this.state.settle(vote, &result, &report, true) {
                         Some(wait) => {

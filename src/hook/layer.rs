@@ -1,9 +1,9 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use tower::Service;
 use tower_layer::Layer;
 
 use super::{Chain, RetryHook, chain_methods};
+use crate::base::is_service::IsService;
 
 /// Runs a chain of [`RetryPolicy`](super::RetryPolicy) values on every outcome of a service.
 ///
@@ -49,7 +49,7 @@ impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
 
 impl<S, Req, Res, E> Layer<S> for RetryHookLayer<Req, Res, E>
 where
-    S: Service<Req, Response = Res, Error = E>,
+    S: IsService<Req, Ok = Res, Err = E>,
 {
     type Service = RetryHook<S, Req>;
 

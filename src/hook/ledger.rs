@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{CallEvent, notifier::Notifier};
 use crate::base::{
     count::Count,
-    history::{History, Trail},
+    history::{AttemptFacts, History},
 };
 
 /// What a call remembers between attempts. One that succeeds at once never allocates it.
@@ -15,7 +15,7 @@ pub(super) struct Ledger {
     pub(super) opened: u32,
     pub(super) history: History,
     /// Those of the open attempts, which are at most two in a row, by whether their number is odd.
-    pub(super) trails: [Option<Arc<Trail>>; 2],
+    pub(super) open_facts: [Option<Arc<AttemptFacts>>; 2],
     /// When the wait for the next attempt began, during it.
     pub(super) waiting_since: Option<Instant>,
     /// By place in the chain. Empty until the first retry.

@@ -88,6 +88,9 @@ pub(crate) use self::{
     chain::Chain,
     closure::{Decide, DecideAsync, RetryIf},
     notifier::Observer,
-    state::{Report, RetryState, Ticket, Vote, pause},
+    state::{OutcomeFacts, RetryState, Ticket, Vote, pause},
 };
-pub use crate::base::backoff::Backoff;
+pub use crate::base::{
+    backoff::Backoff,
+    history::{History, Record, StopReason},
+};

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::base::{
     count::Count,
-    history::{History, Record, StopReason, Trail},
+    history::{AttemptFacts, History, Record, StopReason},
     text,
     usage::Usage,
 };
@@ -56,7 +56,7 @@ impl<Req> Vote<Req> {
 }
 
 /// What the driver knows about an outcome, and the chain cannot see.
-pub(crate) struct Report {
+pub(crate) struct OutcomeFacts {
     /// `"ok"`, or a label for what went wrong.
     pub(crate) outcome: &'static str,
     /// Why the call stops if no policy objects. `None` for a success.
@@ -104,12 +104,12 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         }
     }
 
-    pub(crate) fn open(&mut self, trail: Option<Arc<Trail>>) -> Ticket {
+    pub(crate) fn open(&mut self, facts: Option<Arc<AttemptFacts>>) -> Ticket {
         let ledger = self.ledger.get_mut_or_default();
         ledger.end_wait();
         ledger.opened = ledger.opened.max(ledger.history.attempts()).saturating_add(1);
         let attempt = ledger.opened;
-        ledger.trails[attempt as usize % 2] = trail;
+        ledger.open_facts[attempt as usize % 2] = facts;
         self.tell(|call, target| CallEvent::AttemptStarted { call, target, attempt });
         Ticket { number: attempt, sent: Instant::now() }
     }
@@ -192,7 +192,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         &mut self,
         vote: Vote<Req>,
         result: &Result<Res, E>,
-        report: &Report,
+        report: &OutcomeFacts,
         may_retry: bool,
     ) -> Option<Duration> {
         let Vote { ticket, ended, tally, .. } = vote;
@@ -263,23 +263,23 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     }
 
     /// Records an attempt that no policy will vote on.
-    pub(crate) fn abandon(&mut self, ticket: Ticket, report: &Report) {
+    pub(crate) fn abandon(&mut self, ticket: Ticket, report: &OutcomeFacts) {
         let mut record = self.record(ticket, report, Instant::now());
         record.usage =
-            record.usage.or_else(|| record.trail.as_ref()?.early_usage.get().map(|usage| **usage));
+            record.usage.or_else(|| record.facts.as_ref()?.early_usage.get().map(|usage| **usage));
         self.ledger.get_mut_or_default().history.push(record);
     }
 
-    fn record(&mut self, ticket: Ticket, report: &Report, ended: Instant) -> Record {
-        let (Ticket { number, sent }, &Report { outcome, usage, .. }) = (ticket, report);
+    fn record(&mut self, ticket: Ticket, report: &OutcomeFacts, ended: Instant) -> Record {
+        let (Ticket { number, sent }, &OutcomeFacts { outcome, usage, .. }) = (ticket, report);
         let duration = ended.saturating_duration_since(sent);
-        let trail = self.ledger.get_mut_or_default().trails[number as usize % 2].take();
+        let facts = self.ledger.get_mut_or_default().open_facts[number as usize % 2].take();
         Record {
             number,
             outcome,
             duration,
             usage,
-            trail,
+            facts,
             decision: None,
             setting: None,
             wait: None,

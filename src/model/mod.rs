@@ -1,4 +1,19 @@
-//! Requests to models, their responses, and the reading of one attempt.
+//! Requests to models, and their responses as a whole reply, as events or as bytes.
+//!
+//! ```
+//! use futures::TryStreamExt;
+//! use tower_retry_hook::{Event, ModelError, ModelResponse};
+//!
+//! async fn print(response: ModelResponse) -> Result<(), ModelError> {
+//!     let mut events = response.into_events();
+//!     while let Some(event) = events.try_next().await? {
+//!         if let Event::Text(text) = event {
+//!             print!("{text}");
+//!         }
+//!     }
+//!     Ok(())
+//! }
+//! ```
 
 mod additions;
 mod body;
@@ -27,4 +42,8 @@ pub use self::{
     request::ModelRequest,
     response::ModelResponse,
     target::Target,
+};
+pub use crate::{
+    base::usage::Usage,
+    wire::{Dialect, EditError, ErrorKind, Event, FinishReason, Reply, Role, ToolCall},
 };

@@ -37,6 +37,8 @@ pub(crate) struct Content {
     pub(crate) usage: Option<Usage>,
     pub(crate) history: History,
     pub(super) live: bool,
+    /// It is live, and no call will show its end to the policies.
+    pub(crate) has_no_later_vote: bool,
     /// For a live answer.
     pub(super) own_events: Option<OwnEvents>,
     pub(super) max_held: usize,
@@ -58,6 +60,7 @@ impl ModelResponse {
             usage,
             history,
             live,
+            has_no_later_vote: false,
             own_events: None,
             max_held,
         };

@@ -11,7 +11,7 @@ use crate::{
 /// On a 429 that names none, it takes the reset time of the bucket that is empty, if that is short.
 ///
 /// It adds up to a fifth at random, so that callers who were told the same do not all come back
-/// together. That never takes a wait past what the layer's limits admit.
+/// together. That never takes a wait past what the layer's limits allow.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};

@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::health::{Blocked, Claim, Obstacle, Permit, Rules, Seniority, TargetRef};
+use super::health::{Blocked, Claim, Obstacle, Permit, QueueOrder, Rules, TargetRef};
 use crate::base::duration::after;
 
 /// A call looks again at least this often, since the one that should wake it may not be polled.
@@ -17,7 +17,7 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(25);
 /// Waits for one of a call's targets. Dropping it leaves every queue.
 pub(crate) struct Admission<'a> {
     pub(crate) rules: &'a Rules,
-    pub(crate) call: Seniority,
+    pub(crate) call: QueueOrder,
     pub(crate) attempts: u32,
     /// The target where the call is comes first.
     pub(crate) targets: Vec<TargetRef>,

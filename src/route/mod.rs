@@ -11,6 +11,6 @@ pub use self::health::{Health, TargetHealth};
 pub(crate) use self::{
     admission::Admission,
     budget::HedgeBudget,
-    health::{Claim, Evidence, Permit, Rules, Seniority},
+    health::{Claim, Evidence, Permit, QueueOrder, Rules},
     moves::{Cause, Route},
 };

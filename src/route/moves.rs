@@ -85,7 +85,7 @@ impl Entry {
 }
 
 /// Why a call may not go to a target.
-enum Refusal {
+enum Forbidden {
     NotAllowed,
     DoesNotFit(EditError),
 }
@@ -158,7 +158,7 @@ impl Route {
         let named = self.targets.iter().enumerate().filter(|(to, e)| *to == 0 || is_named(e));
         named.map(|(to, entry)| (to, &*entry.target)).find(|(to, target)| {
             let aimed = self.aimed_at(*to, cause, request);
-            if let Err(Refusal::DoesNotFit(error)) = &aimed {
+            if let Err(Forbidden::DoesNotFit(error)) = &aimed {
                 tracing::warn!(%error, %target, "skipping a fallback");
             }
             aimed.is_ok()
@@ -264,20 +264,20 @@ impl Route {
         to: usize,
         cause: Cause,
         request: &ModelRequest,
-    ) -> Result<ModelRequest, Refusal> {
+    ) -> Result<ModelRequest, Forbidden> {
         let entry =
             self.targets.get(to).filter(|entry| to != self.current && entry.given_up.is_none());
         let entry = entry
             .filter(|_| !self.pinned && rules::may_move(request))
-            .ok_or(Refusal::NotAllowed)?;
+            .ok_or(Forbidden::NotAllowed)?;
         let aimed = aim(request, self.moved.as_deref(), &entry.target, &self.header_edits(request))
-            .map_err(Refusal::DoesNotFit)?;
+            .map_err(Forbidden::DoesNotFit)?;
         let here = (cause == Cause::Outage).then(|| request.address());
         let mut outages = self.outages.iter().chain(&here);
         let is_down = outages
             .any(|down| down.endpoint() == aimed.endpoint() && down.account() != aimed.account());
         if is_down || !rules::keeps_what_it_names(request, &aimed) {
-            return Err(Refusal::NotAllowed);
+            return Err(Forbidden::NotAllowed);
         }
         Ok(aimed)
     }

@@ -47,6 +47,10 @@ impl<Kind> StallTimeoutLayer<Kind> {
     /// Holds each response back until its first chunk, or its end. A stall before that, or an error
     /// of the body, is then the service's error, which a retry layer above can see.
     ///
+    /// **Any chunk counts, and a model's first one often has no word in it.** Chat Completions opens
+    /// with an empty one. To retry a stall up to the first word, put a
+    /// [`ReadReplyLayer`](crate::ReadReplyLayer) above this layer instead, as its example shows.
+    ///
     /// For a stream of `Result`s, see [`hold_until_first_ok`](StallTimeoutLayer::hold_until_first_ok).
     pub const fn hold_until_first_chunk(self) -> StallTimeoutLayer<Held<Kind>> {
         StallTimeoutLayer { limit: self.limit, kind: PhantomData }

@@ -14,7 +14,7 @@ use super::{
     Stalled, Streams, Watchdog,
     kind::{IsResponse, IsStream},
 };
-use crate::base::BoxError;
+use crate::base::{BoxError, is_service::IsService};
 
 /// The service that [`StallTimeoutLayer`](super::StallTimeoutLayer) makes.
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ macro_rules! service {
         <$($param:ident),*> $Kind:ty, where [$($bounds:tt)*]
         -> Result<$Response:ty, $Error:ty>, $Future:ty = |$head:ident| $finish:expr
     ) => {
-        impl<S: Service<Req>, Req, $($param),*> Service<Req> for StallTimeout<S, $Kind>
+        impl<S: IsService<Req>, Req, $($param),*> Service<Req> for StallTimeout<S, $Kind>
         where
             $($bounds)*
         {
@@ -51,7 +51,7 @@ macro_rules! service {
 }
 
 service! {
-    <B> Bodies, where [S::Response: IsResponse<Body = B>, S::Error: Into<BoxError>]
+    <B> Bodies, where [S::Ok: IsResponse<Body = B>, S::Err: Into<BoxError>]
     -> Result<Response<StallBody<B>>, BoxError>, ResponseFuture<S::Future, Bodies> = |head| head
 }
 
@@ -67,7 +67,7 @@ type HeldStreams<F, S, E> =
 
 service! {
     <B> Held<Bodies>,
-    where [S::Response: IsResponse<Body = B>, S::Error: Into<BoxError>, B: Body<Error: Into<BoxError>>]
+    where [S::Ok: IsResponse<Body = B>, S::Err: Into<BoxError>, B: Body<Error: Into<BoxError>>]
     -> Result<Response<HeldBody<B>>, BoxError>, HeldBodies<S::Future, B>
     = |head| HeldFuture::new(head, HeldBody::hold, HeldBody::poll_first)
 }

@@ -2,7 +2,7 @@
 
 use http_body_util::Full;
 use serde_json::json;
-use tower::{Layer, ServiceExt};
+use tower::{Layer, ServiceBuilder, ServiceExt};
 
 use crate::{support::*, traces::log};
 
@@ -129,4 +129,38 @@ async fn the_vote_at_the_end_of_a_stream_sees_its_headers() {
     let (outcome, provider) = call(layer, chat(), [Turn::answer(TEXT).header("x-id", "7")]).await;
     let (events, error) = events_of(outcome).await;
     assert!(error.is_none() && text_of(&events) == TEXT && provider.requests().len() == 1);
+}
+
+type Hook = RetryHookLayer<ModelRequest, ModelResponse, ModelError>;
+
+async fn by_hand(hook: Hook, script: [Turn; 2]) -> String {
+    let model = ServiceBuilder::new()
+        .layer(hook)
+        .layer(ReadReplyLayer::new())
+        .layer(StallTimeoutLayer::default())
+        .layer(TransportLayer::new())
+        .service(Provider::new(script));
+    model.oneshot(chat()).await.unwrap().into_reply().await.unwrap().text().into()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stack_built_by_hand_judges_a_stream_or_warns_that_it_cannot() {
+    let (log, script) = (log(), || [Turn::answer("bad"), Turn::answer(TEXT)]);
+    let warnings = || log.all().iter().filter(|line| line.contains("use `retry_if_reply`")).count();
+
+    let judged = Hook::new().retry_if_reply(|reply| reply.text() == "bad");
+    assert_eq!((by_hand(judged, script()).await, warnings()), (TEXT.into(), 0));
+    let defaults = Hook::new().policy(policy::transient()).policy(policy::bad_sample());
+    assert_eq!((by_hand(defaults, script()).await, warnings()), ("bad".into(), 0));
+    call(by_closure(), chat(), script()).await.0.unwrap().into_reply().await.unwrap();
+    assert_eq!(warnings(), 0);
+
+    let misspelt = Hook::new().retry_if(|a| a.reply().is_some_and(|reply| reply.text() == "bad"));
+    assert_eq!((by_hand(misspelt, script()).await, warnings()), ("bad".into(), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stack_built_by_hand_retries_a_stall_after_an_opening_chunk_without_words() {
+    let script = [Turn::answer("Too late").stall_after(0), Turn::answer(TEXT)];
+    assert_eq!(by_hand(Hook::new().retry_if(|a| a.failure().is_some()), script).await, TEXT);
 }

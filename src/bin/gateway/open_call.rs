@@ -67,7 +67,7 @@ impl Step {
             Self::FirstOutput => "the first output".into(),
             Self::MoreOutput => "more output".into(),
             Self::Retry { after, delay } => format!("a backoff of {delay:.1?} after {after}"),
-            Self::Health(reason) => format!("its turn, since {reason}"),
+            Self::Health(reason) => format!("admission, since {reason}"),
             Self::Finished => "the client".into(),
         }
     }

@@ -24,13 +24,13 @@ pub struct Upstream {
 
 /// A table `[upstreams.NAME]` of the file.
 #[derive(Default)]
-pub struct Named {
+pub struct UpstreamTable {
     pub url: Option<String>,
     config: Config,
 }
 
 /// The file's top-level settings, and its upstreams.
-pub fn read(args: &RetryArgs) -> Result<(Config, BTreeMap<String, Named>), BoxError> {
+pub fn read(args: &RetryArgs) -> Result<(Config, BTreeMap<String, UpstreamTable>), BoxError> {
     let mut named = BTreeMap::new();
     let config = args.read_file(|file| take_upstreams(file, &mut named))?;
     Ok((config, named))
@@ -38,7 +38,7 @@ pub fn read(args: &RetryArgs) -> Result<(Config, BTreeMap<String, Named>), BoxEr
 
 fn take_upstreams(
     file: &mut DeTable<'_>,
-    named: &mut BTreeMap<String, Named>,
+    named: &mut BTreeMap<String, UpstreamTable>,
 ) -> Result<(), toml::de::Error> {
     let Some(upstreams) = file.remove("upstreams") else { return Ok(()) };
     let DeValue::Table(upstreams) = upstreams.into_inner() else {
@@ -51,7 +51,7 @@ fn take_upstreams(
         };
         let url = url.map(|url| String::deserialize(ValueDeserializer::from(url))).transpose()?;
         let config = Config::deserialize(ValueDeserializer::from(table))?;
-        named.insert(name.into_inner().into_owned(), Named { url, config });
+        named.insert(name.into_inner().into_owned(), UpstreamTable { url, config });
     }
     Ok(())
 }
@@ -63,11 +63,11 @@ pub fn resolve(
     args: &RetryArgs,
     shared: &Config,
     default: Option<&str>,
-    named: BTreeMap<String, Named>,
+    named: BTreeMap<String, UpstreamTable>,
 ) -> Result<Vec<Upstream>, BoxError> {
     let (common, count) = (args.over(shared.clone())?, named.len());
     let mut upstreams = Vec::new();
-    for (name, Named { url, config: own }) in named {
+    for (name, UpstreamTable { url, config: own }) in named {
         if name.is_empty()
             || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         {

@@ -28,7 +28,7 @@ impl Allowance {
         self.limit
     }
 
-    /// Stops the clock, since the consumer has its turn.
+    /// Stops the clock, since the consumer is at work.
     #[inline]
     pub(super) fn pause(&mut self) {
         let Some(since) = self.running_since.take() else { return };
@@ -45,7 +45,7 @@ impl Allowance {
         self.parked = false;
     }
 
-    /// Lets the consumer have its turn with the clock running.
+    /// Lets the consumer work with the clock running.
     pub(super) fn park(&mut self) {
         self.parked = true;
         self.running_since.get_or_insert_with(Instant::now);

@@ -9,7 +9,7 @@ use tracing::{Span, field::Empty};
 
 use super::{ReadSettings, naming, settings::from_below};
 use crate::{
-    base::{BoxError, history::Trail, text, usage::Usage},
+    base::{BoxError, history::AttemptFacts, text, usage::Usage},
     model::{Deadline, Delivery, ModelError, ModelRequest},
     wire::Failure,
 };
@@ -37,7 +37,7 @@ pub(crate) struct Exchange {
     /// Told that output is arriving.
     pub(crate) on_output: Option<Arc<dyn Fn() + Send + Sync>>,
     /// When the attempt was sent, and its part of the history.
-    pub(crate) trail: Option<(Instant, Arc<Trail>)>,
+    pub(crate) facts: Option<(Instant, Arc<AttemptFacts>)>,
     /// Where the head of a stream goes, for a caller that may not be kept waiting for the answer.
     pub(crate) first_head: Weak<FirstHead>,
     pub(super) span: Span,
@@ -64,7 +64,7 @@ impl Exchange {
             gen_ai.usage.cache_creation.input_tokens = Empty,
             "error.type" = Empty,
         );
-        let (deadline, stalls, continuing, on_output, trail, status, reported) = Default::default();
+        let (deadline, stalls, continuing, on_output, facts, status, reported) = Default::default();
         Self {
             request,
             settings,
@@ -72,7 +72,7 @@ impl Exchange {
             stalls,
             continuing,
             on_output,
-            trail,
+            facts,
             first_head: Weak::new(),
             span,
             status,
@@ -103,7 +103,7 @@ impl Exchange {
         let now = Instant::now();
         if self.reported.is_none_or(|last| now - last >= Duration::from_millis(250)) {
             self.reported = Some(now);
-            self.trail.iter().for_each(|(sent, trail)| _ = trail.first_output.set(now - *sent));
+            self.facts.iter().for_each(|(sent, facts)| _ = facts.first_output.set(now - *sent));
             self.on_output.iter().for_each(|on_output| on_output());
         }
     }
@@ -112,8 +112,8 @@ impl Exchange {
         self.status = Some(head.status);
         self.span.record("http.response.status_code", i64::from(head.status.as_u16()));
         let id = REQUEST_IDS.iter().find_map(|name| head.headers.get(name)?.to_str().ok());
-        if let Some((id, (_, trail))) = id.zip(self.trail.as_ref()) {
-            trail.request_id.get_or_init(|| text::printable(id));
+        if let Some((id, (_, facts))) = id.zip(self.facts.as_ref()) {
+            facts.request_id.get_or_init(|| text::printable(id));
         }
     }
 

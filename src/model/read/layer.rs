@@ -13,7 +13,7 @@ use tower_layer::Layer;
 
 use super::{Exchange, ReadSettings, SyncErased, send};
 use crate::{
-    base::{BoxError, duration},
+    base::{BoxError, duration, is_service::IsService},
     model::{ModelError, ModelRequest, ModelResponse},
     wire::ErrorKind,
 };
@@ -98,7 +98,7 @@ impl Default for ReadReplyLayer {
 
 impl<S, B> Layer<S> for ReadReplyLayer
 where
-    S: Service<ModelRequest, Response = Response<B>> + Clone + Send + 'static,
+    S: IsService<ModelRequest, Ok = Response<B>> + Clone + Send + 'static,
     S::Future: Send + 'static,
     S::Error: Into<BoxError>,
     B: Body + Send + 'static,

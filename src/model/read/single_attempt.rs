@@ -19,7 +19,9 @@ impl Received {
             Running::Nothing => self.outcome,
             Running::Answer(reader) => {
                 let body = SingleAttempt { reader: Some(reader), rest: Box::new(()) };
-                Ok(self.outcome?.with_body(body))
+                let mut response = self.outcome?.with_body(body);
+                response.0.has_no_later_vote = true;
+                Ok(response)
             }
             // A retry from above would start a second job.
             Running::Job(reader) => self.outcome.map_err(|mut error| {

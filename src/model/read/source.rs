@@ -40,7 +40,7 @@ pub(super) struct Source {
     fruitless: bool,
     /// How many chunks had come when it was last renewed.
     renewed_at: u64,
-    /// Chunks read since anything else had a turn.
+    /// Chunks read since the task last yielded.
     streak: u8,
 }
 

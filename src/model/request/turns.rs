@@ -37,7 +37,14 @@ impl ModelRequest {
     }
 
     /// Appends the results of a reply's tool calls, all at once. An `Err` is reported to the model
-    /// as the tool's error.
+    /// as the tool's error. For tools that cannot fail, name any error type:
+    ///
+    /// ```
+    /// # use tower_retry_hook::*;
+    /// # fn step(mut request: ModelRequest, reply: Reply) -> Result<(), EditError> {
+    /// request.append_tool_results(reply.tool_calls().iter().map(|call| (call, Ok::<_, &str>("done"))))?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

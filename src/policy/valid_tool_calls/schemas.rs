@@ -53,7 +53,7 @@ impl Schemas {
         if open_api {
             to_json_schema(&mut schema);
         }
-        let validator = Arc::new(jsonschema::options().with_retriever(Nowhere).build(&schema)?);
+        let validator = Arc::new(jsonschema::options().with_retriever(NoRetriever).build(&schema)?);
         let mut known = lock(&self.0);
         if known.keys().map(|source| source.len().max(1024)).sum::<usize>() > KEPT {
             known.clear();
@@ -63,9 +63,9 @@ impl Schemas {
 }
 
 /// Another crate in the build may have turned on `jsonschema`'s own retrievers.
-struct Nowhere;
+struct NoRetriever;
 
-impl Retrieve for Nowhere {
+impl Retrieve for NoRetriever {
     fn retrieve(&self, _: &Uri<String>) -> Result<Value, BoxError> {
         Err("a schema may refer only to itself".into())
     }

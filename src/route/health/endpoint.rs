@@ -12,11 +12,11 @@ use tokio::{
 };
 
 use super::{
-    hold::{Cause, Hold, Outcomes},
+    hold::{Hold, HoldCause, Outcomes},
     outage::Outage,
     pace::{Pace, Spacing},
-    queue::{Queue, Seniority},
-    room::{Worth, make_room},
+    queue::{Queue, QueueOrder},
+    room::{KeepOrder, make_room},
     view::TargetHealth,
 };
 use crate::base::lock;
@@ -26,7 +26,7 @@ const KEYS_AT_AN_ENDPOINT: usize = 256;
 const QUICKEST_ACCEPTANCE: Duration = Duration::from_millis(250);
 
 /// Holds for other replicas to hear of, each with its end: by endpoint, key and cause.
-pub(super) type Outbox = Option<mpsc::Sender<((u64, u64, Cause), Instant)>>;
+pub(super) type Outbox = Option<mpsc::Sender<((u64, u64, HoldCause), Instant)>>;
 
 pub(super) struct Endpoint {
     id: u64,
@@ -56,7 +56,7 @@ pub(super) struct State {
     /// How long the latest refusal took.
     pub(super) refusal_time: Duration,
     /// The calls that wait for this endpoint, or are backing off.
-    pub(super) waiters: BTreeMap<Seniority, Arc<Notify>>,
+    pub(super) waiters: BTreeMap<QueueOrder, Arc<Notify>>,
 }
 
 #[derive(Default)]
@@ -112,7 +112,7 @@ impl State {
 }
 
 impl Key {
-    fn worth(&self) -> Worth {
+    fn worth(&self) -> KeepOrder {
         (self.hold.state().is_some() || self.pace.rate().is_some(), self.used)
     }
 }
@@ -122,15 +122,15 @@ impl Endpoint {
         Self { id, name: OnceLock::new(), state: Mutex::default(), replicas }
     }
 
-    pub(super) fn worth(&self) -> Worth {
+    pub(super) fn worth(&self) -> KeepOrder {
         let state = lock(&self.state);
         let own = (state.hold.state().is_some(), None);
         state.keys.values().map(Key::worth).fold(own, |a, b| (a.0 || b.0, a.1.max(b.1)))
     }
 
     /// If the outbox is full, the other replicas find out for themselves.
-    pub(super) fn publish(&self, key: u64, cause: Cause, until: Instant) {
-        let key = if cause == Cause::Failing { 0 } else { key };
+    pub(super) fn publish(&self, key: u64, cause: HoldCause, until: Instant) {
+        let key = if cause == HoldCause::Failing { 0 } else { key };
         if let Some(outbox) = &self.replicas {
             let _ = outbox.try_send(((self.id, key, cause), until));
         }

@@ -12,14 +12,14 @@ const PROVEN: u32 = 8;
 const ON_TRIAL: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cause {
+pub(super) enum HoldCause {
     /// Holds the endpoint and model. The others hold one key there.
     Failing,
     Limited,
     Spent,
 }
 
-impl Cause {
+impl HoldCause {
     pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Failing => "the target is failing",
@@ -35,11 +35,11 @@ pub(super) struct Hold {
     pub(super) epoch: u32,
     /// Holds since the target was last well.
     pub(super) level: u32,
-    held: Option<Held>,
+    held: Option<Period>,
 }
 
-struct Held {
-    cause: Cause,
+struct Period {
+    cause: HoldCause,
     until: Instant,
     /// Another replica's hold lapses at this time, unless it is heard of again.
     lapses: Option<Instant>,
@@ -74,7 +74,7 @@ impl Outcomes {
 
 impl Hold {
     /// Its cause and its end, until the target is open again.
-    pub(super) fn state(&self) -> Option<(Cause, Instant)> {
+    pub(super) fn state(&self) -> Option<(HoldCause, Instant)> {
         self.held.as_ref().map(|held| (held.cause, held.until))
     }
 
@@ -82,15 +82,15 @@ impl Hold {
         self.held.as_ref().is_some_and(|held| held.successes < ON_TRIAL)
     }
 
-    pub(super) fn begin(&mut self, cause: Cause, now: Instant, until: Instant) {
+    pub(super) fn begin(&mut self, cause: HoldCause, now: Instant, until: Instant) {
         (self.epoch, self.level) = (self.epoch.wrapping_add(1), self.level.saturating_add(1));
         self.held =
-            Some(Held { cause, until, lapses: None, places: 1, last_start: now, successes: 0 });
+            Some(Period { cause, until, lapses: None, places: 1, last_start: now, successes: 0 });
     }
 
     /// Takes on another replica's hold, if it goes beyond this one. Returns whether it is new.
     #[cfg(feature = "redis")]
-    pub(super) fn learn(&mut self, cause: Cause, now: Instant, until: Instant) -> bool {
+    pub(super) fn learn(&mut self, cause: HoldCause, now: Instant, until: Instant) -> bool {
         let own = self.held.as_ref().filter(|held| held.lapses.is_none());
         if until <= own.map_or(now, |held| held.until.max(now)) {
             return false;
@@ -106,7 +106,7 @@ impl Hold {
     }
 
     /// Returns the cause that it had.
-    pub(super) fn lift(&mut self) -> Option<Cause> {
+    pub(super) fn lift(&mut self) -> Option<HoldCause> {
         (self.epoch, self.level) = (self.epoch.wrapping_add(1), 0);
         self.held.take().map(|held| held.cause)
     }
@@ -120,7 +120,7 @@ impl Hold {
         &mut self,
         now: Instant,
         timeout: Duration,
-    ) -> Option<(Cause, Instant)> {
+    ) -> Option<(HoldCause, Instant)> {
         let held = self.held.as_mut()?;
         let end = held.lapses.map_or(held.until, |lapses| lapses.min(held.until));
         if now < end {
@@ -128,7 +128,7 @@ impl Hold {
         }
         held.until = end;
         // A refusal comes quickly, so a limit has passed if its probe hears none.
-        let is_limit = held.cause == Cause::Limited;
+        let is_limit = held.cause == HoldCause::Limited;
         let freed = held.last_start + if is_limit { Duration::from_millis(250) } else { timeout };
         match held.places {
             0 if now < freed => return Some((held.cause, freed)),
@@ -141,7 +141,7 @@ impl Hold {
 
     /// Returns whether the attempt is the probe.
     pub(super) fn start(&mut self, now: Instant) -> bool {
-        let has_place = |held: &&mut Held| now >= held.until && held.places > 0;
+        let has_place = |held: &&mut Period| now >= held.until && held.places > 0;
         let Some(held) = self.held.as_mut().filter(has_place) else { return false };
         (held.places, held.last_start) = (held.places - 1, now);
         held.successes == 0
@@ -155,12 +155,12 @@ impl Hold {
     }
 
     /// Returns the cause of a hold that this cuts short.
-    pub(super) fn succeed(&mut self, now: Instant) -> Option<Cause> {
+    pub(super) fn succeed(&mut self, now: Instant) -> Option<HoldCause> {
         let held = self.held.as_mut()?;
         let cut_short = (now < held.until).then_some(held.cause);
         (held.until, held.places) = (held.until.min(now), held.places + 2);
         held.successes += 1;
-        if held.successes >= PROVEN || held.cause == Cause::Limited {
+        if held.successes >= PROVEN || held.cause == HoldCause::Limited {
             self.held = None;
         }
         cut_short

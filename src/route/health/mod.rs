@@ -26,7 +26,7 @@ pub(crate) use self::{
     endpoint::TargetRef,
     evidence::Evidence,
     permit::Permit,
-    queue::Seniority,
+    queue::QueueOrder,
     rules::Rules,
     target::{Blocked, Claim, Obstacle},
 };

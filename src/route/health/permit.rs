@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     Evidence, Rules,
     endpoint::{State, TargetRef},
-    hold::{Cause, Outcomes},
+    hold::{HoldCause, Outcomes},
     pace::Undecided,
 };
 use crate::base::lock;
@@ -77,16 +77,16 @@ impl Permit {
             (Evidence::Failing | Evidence::Overtaken, [true, _]) => {
                 let (on_trial, length) = (shared.is_on_trial(), rules.backoff.delay(shared.level));
                 (state.outcomes.add(Some(self.call)) || on_trial)
-                    .then_some((Cause::Failing, length))?
+                    .then_some((HoldCause::Failing, length))?
             }
             (Evidence::Limited(wait), [_, true]) => {
-                (Cause::Limited, hint(wait).unwrap_or(rules.backoff.delay(key.hold.level) / 4))
+                (HoldCause::Limited, hint(wait).unwrap_or(rules.backoff.delay(key.hold.level) / 4))
             }
-            (Evidence::Spent(wait), [_, true]) => (Cause::Spent, hint(wait).unwrap_or(SPENT)),
+            (Evidence::Spent(wait), [_, true]) => (HoldCause::Spent, hint(wait).unwrap_or(SPENT)),
             _ => return None,
         };
         let length = length.min(LONGEST_HOLD);
-        if cause == Cause::Failing {
+        if cause == HoldCause::Failing {
             state.outcomes = Outcomes::default();
             state.hold.begin(cause, now, now + length);
         } else {

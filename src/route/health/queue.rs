@@ -8,11 +8,11 @@ use tokio::{sync::Notify, time::Instant};
 pub(super) const GRACE: Duration = Duration::from_millis(20);
 
 /// When a call began, and a number of its own. The oldest goes first.
-pub(crate) type Seniority = (Instant, u64);
+pub(crate) type QueueOrder = (Instant, u64);
 
 #[derive(Default)]
 pub(super) struct Queue {
-    calls: BTreeMap<Seniority, Arc<Notify>>,
+    calls: BTreeMap<QueueOrder, Arc<Notify>>,
     /// Since when a place has been kept for the first.
     kept_since: Option<Instant>,
 }
@@ -22,15 +22,15 @@ impl Queue {
         self.calls.len()
     }
 
-    pub(super) fn is_first(&self, call: Seniority) -> bool {
+    pub(super) fn is_first(&self, call: QueueOrder) -> bool {
         self.calls.first_key_value().is_none_or(|(first, _)| call <= *first)
     }
 
-    pub(super) fn join(&mut self, call: Seniority, woken: &Arc<Notify>) {
+    pub(super) fn join(&mut self, call: QueueOrder, woken: &Arc<Notify>) {
         self.calls.entry(call).or_insert_with(|| woken.clone());
     }
 
-    pub(super) fn leave(&mut self, call: Seniority) {
+    pub(super) fn leave(&mut self, call: QueueOrder) {
         if self.is_first(call) && self.calls.remove(&call).is_some() {
             self.kept_since = None;
             self.wake_first();
@@ -38,8 +38,8 @@ impl Queue {
         self.calls.remove(&call);
     }
 
-    /// Whether `call` may have a place that is free. A first that misses its turn loses it.
-    pub(super) fn gives_way_to(&mut self, call: Seniority, now: Instant) -> bool {
+    /// Whether `call` may have a place that is free. A first that misses one is passed over.
+    pub(super) fn gives_way_to(&mut self, call: QueueOrder, now: Instant) -> bool {
         if self.is_first(call) {
             return true;
         }

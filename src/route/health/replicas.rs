@@ -9,17 +9,17 @@ use std::{
 use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection};
 use tokio::{runtime::Handle, sync::mpsc, time::Instant};
 
-use super::{Health, Table, hold::Cause, permit::LONGEST_HOLD};
+use super::{Health, Table, hold::HoldCause, permit::LONGEST_HOLD};
 use crate::base::{lock, setting::ConfigError};
 
 const TICK: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MOST_HOLDS: usize = 256;
 
-const CAUSES: [Cause; 3] = [Cause::Failing, Cause::Limited, Cause::Spent];
+const CAUSES: [HoldCause; 3] = [HoldCause::Failing, HoldCause::Limited, HoldCause::Spent];
 
 /// An endpoint, a key there, and the cause.
-type HoldId = (u64, u64, Cause);
+type HoldId = (u64, u64, HoldCause);
 
 /// Writes the holds in `ARGV`, and returns all that still run, each with its milliseconds left.
 /// They are a sorted set, scored by their end on the store's clock, so no two clocks need agree.
@@ -67,7 +67,7 @@ impl Health {
         let (endpoint, now) = (self.endpoint(endpoint), Instant::now());
         let mut state = lock(&endpoint.state);
         let hold = match cause {
-            Cause::Failing => &mut state.hold,
+            HoldCause::Failing => &mut state.hold,
             _ => &mut state.key(key, now).1.hold,
         };
         if hold.learn(cause, now, until) {

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 /// Whether an entry has a hold or a pace to remember, and when it was last used.
-pub(super) type Worth = (bool, Option<Instant>);
+pub(super) type KeepOrder = (bool, Option<Instant>);
 
 /// Forgets the entries of least worth once there are `most`. One that is in use has none given, and
 /// stays.
 pub(super) fn make_room<V>(
     map: &mut BTreeMap<u64, V>,
     most: usize,
-    worth: impl Fn(&V) -> Option<Worth>,
+    worth: impl Fn(&V) -> Option<KeepOrder>,
 ) {
     let batch = most / 4;
     if map.len() < most || !map.len().is_multiple_of(batch) {

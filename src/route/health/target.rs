@@ -7,8 +7,8 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     Permit, Rules,
     endpoint::TargetRef,
-    hold::Cause,
-    queue::{GRACE, Seniority},
+    hold::HoldCause,
+    queue::{GRACE, QueueOrder},
 };
 use crate::base::lock;
 
@@ -17,7 +17,7 @@ use crate::base::lock;
 pub(crate) enum Claim {
     /// It can be done without, so it starts only where all is well.
     Spare,
-    /// It can go elsewhere, so a hold turns it away.
+    /// It can go elsewhere, so a hold refuses it.
     HasChoice,
     /// It waits only for an outage, a pace or a ceiling.
     NoChoice,
@@ -57,15 +57,15 @@ impl TargetRef {
         endpoint.is_on_trial() || key.hold.is_on_trial()
     }
 
-    /// Has a call `woken` when a hold begins or an outage ends, and for its turn if it `queues`.
-    pub(crate) fn watch(&self, call: Seniority, woken: &Arc<Notify>, queues: bool) {
+    /// Has a call `woken` when a hold begins or an outage ends, and when it is first if it `queues`.
+    pub(crate) fn watch(&self, call: QueueOrder, woken: &Arc<Notify>, queues: bool) {
         let mut state = lock(&self.endpoint.state);
         state.waiters.entry(call).or_insert_with(|| woken.clone());
         let queue = &mut state.key(self.key, Instant::now()).1.queue;
         if queues { queue.join(call, woken) } else { queue.leave(call) }
     }
 
-    pub(crate) fn unwatch(&self, call: Seniority) {
+    pub(crate) fn unwatch(&self, call: QueueOrder) {
         let mut state = lock(&self.endpoint.state);
         state.waiters.remove(&call);
         state.key(self.key, Instant::now()).1.queue.leave(call);
@@ -75,7 +75,7 @@ impl TargetRef {
     pub(crate) fn try_start(
         &self,
         rules: &Rules,
-        call: Seniority,
+        call: QueueOrder,
         attempts: u32,
         claim: Claim,
     ) -> Result<Permit, Blocked> {
@@ -96,11 +96,12 @@ impl TargetRef {
         if let Some((cause, until)) =
             holds.into_iter().flatten().max().filter(|_| claim < Claim::NoChoice)
         {
-            let obstacle = if cause == Cause::Spent { Obstacle::SpentKey } else { Obstacle::Hold };
+            let obstacle =
+                if cause == HoldCause::Spent { Obstacle::SpentKey } else { Obstacle::Hold };
             return blocked(obstacle, cause.as_str(), Some(until), false);
         } else if let Some(probe) = probe.filter(|probe| now < *probe) {
             let until = next_acceptance.map_or(probe, |next| next.min(probe));
-            return blocked(Obstacle::Outage, Cause::Failing.as_str(), Some(until), false);
+            return blocked(Obstacle::Outage, HoldCause::Failing.as_str(), Some(until), false);
         } else if is_paced && paced.is_some() || claim == Claim::Spare && is_unwell {
             return blocked(pace, "calls are paced for a rate limit", paced, is_behind);
         } else if key.in_flight >= rules.max_concurrency {

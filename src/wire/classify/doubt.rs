@@ -1,7 +1,7 @@
 //! Failures whose status says one thing, and whose body another. A needless retry of a refusal costs
 //! seconds, and a missed one costs the call. The lists are in [`Words::has`]'s form.
 
-use super::{rules, voice::Voice};
+use super::{own_words::OwnWords, rules};
 use crate::wire::words::Words;
 
 const LATER: &str = "again later|try later|retry later|again in$|again after|again shortly|again soon|\
@@ -31,10 +31,10 @@ const PLAN: &str = "extra usage|not included in|not available on your|not availa
     requires a paid|only available to|only available on|only available for";
 
 /// Whether a 4xx has the body of a failure that passes. `named` is a status in that body.
-pub(super) fn passes(voice: &Voice, named: Option<u16>) -> bool {
-    let says = |terms| voice.sentences.iter().any(|words| words.has(terms));
-    let both = |one, other| voice.sentences.iter().any(|words| words.has(one) && words.has(other));
-    let (codes, message) = voice.sentences.split_at(voice.codes);
+pub(super) fn passes(own: &OwnWords, named: Option<u16>) -> bool {
+    let says = |terms| own.sentences.iter().any(|words| words.has(terms));
+    let both = |one, other| own.sentences.iter().any(|words| words.has(one) && words.has(other));
+    let (codes, message) = own.sentences.split_at(own.codes);
     let is_a_mistake =
         |words: &Words| words.has(MISTAKE) && !words.has("invalid response|unknown error");
     let names_a_mistake = message.iter().any(is_a_mistake)
@@ -50,7 +50,7 @@ pub(super) fn passes(voice: &Voice, named: Option<u16>) -> bool {
 }
 
 /// Whether a 5xx or a 429 says that this model cannot serve this request.
-pub(super) fn is_the_models_own(voice: &Voice) -> bool {
-    let says = |terms| voice.sentences.iter().any(|words| words.has(terms));
-    [TEMPLATE, MEMORY, PLAN].into_iter().any(says) || rules::is_model_gone(voice)
+pub(super) fn is_the_models_own(own: &OwnWords) -> bool {
+    let says = |terms| own.sentences.iter().any(|words| words.has(terms));
+    [TEMPLATE, MEMORY, PLAN].into_iter().any(says) || rules::is_model_gone(own)
 }

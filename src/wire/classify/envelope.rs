@@ -58,7 +58,7 @@ pub(super) fn message(object: Json<'_>) -> Option<Json<'_>> {
 
 /// Whether the value of an `error` key is one. Some servers send a blank in healthy frames.
 #[inline(always)]
-pub(in crate::wire) fn holds_error(error: Json<'_>) -> bool {
+pub(in crate::wire) fn has_error(error: Json<'_>) -> bool {
     error.is_set() && (!error.is_object() || error.members().any(|(_, value)| value.is_set()))
 }
 
@@ -96,7 +96,7 @@ pub(super) fn error_in(root: Json<'_>) -> Json<'_> {
 /// answer.
 pub(in crate::wire) fn is_error(json: Json<'_>, whole_body: bool, hollow: bool) -> bool {
     let [error, kind, object, detail] = json.pick(["error", "type", "object", "detail"]);
-    if holds_error(error) || [kind, object].iter().any(|name| name.name() == b"error") {
+    if has_error(error) || [kind, object].iter().any(|name| name.name() == b"error") {
         return true;
     }
     let has_payload = !hollow

@@ -9,24 +9,24 @@ mod envelope;
 mod hint;
 mod kind;
 mod overflow;
+mod own_words;
 mod refusal;
 mod report;
 mod rules;
 mod transport;
-mod voice;
 
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
 
-pub(super) use self::envelope::{holds_error, is_error};
+pub(super) use self::envelope::{has_error, is_error};
 pub use self::kind::ErrorKind;
 pub(crate) use self::{
     overflow::Overflow,
     refusal::Refusal,
     transport::{causes, transport},
 };
-use self::{report::Report, voice::Voice};
+use self::{own_words::OwnWords, report::Report};
 use super::json::Json;
 use crate::base::text;
 
@@ -47,7 +47,7 @@ pub(crate) struct Failure {
     /// The model is retired or unknown at this target, or cannot serve this request.
     pub(crate) needs_another_model: bool,
     /// For the user's rules, after which it is dropped.
-    pub(crate) source: Option<Box<Source>>,
+    pub(crate) source: Option<Box<FullText>>,
     /// What it names that a repair may cure.
     pub(crate) refusal: Option<Refusal>,
     /// The request alone is larger than the limit that it hit.
@@ -60,7 +60,7 @@ pub(crate) struct Failure {
 
 /// All that a provider's error says, of which a [`Failure`] keeps one code and one line.
 #[derive(Clone, Debug)]
-pub(crate) struct Source {
+pub(crate) struct FullText {
     pub(crate) codes: Vec<String>,
     /// Its message, and what a router passed on.
     pub(crate) said: String,
@@ -144,42 +144,42 @@ fn judge(
     now: SystemTime,
 ) -> Failure {
     use ErrorKind::{Auth, InvalidRequest, Overload, Quota, RateLimit, Server};
-    let voice = Voice::new(&report, request);
+    let own = OwnWords::new(&report, request);
     let by_status = report.status.map(|status| match status {
         500.. if report.kind == "invalid_request_error" => InvalidRequest,
         _ => codes::by_status(status),
     });
     let mut kind = codes::marked(&report.message)
-        .unwrap_or_else(|| rules::refine(codes::listed(&report.codes).or(by_status), &voice));
+        .unwrap_or_else(|| rules::refine(codes::listed(&report.codes).or(by_status), &own));
     let said =
         [&report.message, &report.upstream].map(|said| text::truncate(said, 4096)).join("\n");
     let refusal = matches!(kind, InvalidRequest | Server)
-        .then(|| refusal::named(&[&*voice.cased, &report.codes.join(" ")].join(" "), &said))
+        .then(|| refusal::named(&[&*own.as_written, &report.codes.join(" ")].join(" "), &said))
         .flatten();
     let may_pass = match kind {
         InvalidRequest => refusal.is_none() && report.status != Some(413),
         Auth => {
             codes::listed(&report.codes).is_none()
                 && report.status == Some(403)
-                && !rules::is_bad_key(&voice)
+                && !rules::is_bad_key(&own)
         }
         _ => false,
     };
     if may_pass
         && matches!(report.status, Some(400..500))
-        && doubt::passes(&voice, report.named_status)
+        && doubt::passes(&own, report.named_status)
     {
         kind = Server;
-    } else if kind == Quota && report.status >= Some(500) && voice.code_has("capacity") {
+    } else if kind == Quota && report.status >= Some(500) && own.code_has("capacity") {
         // Under a 429 it is the account's share that is spent.
         kind = Overload;
     }
     // A 413 is Groq's way to say it.
     let never_fits = matches!(kind, Quota | RateLimit)
-        && (report.status == Some(413) || rules::never_fits(&voice));
+        && (report.status == Some(413) || rules::never_fits(&own));
 
     let in_message =
-        (kind.is_transient() || kind == Quota).then(|| hint::in_message(&voice.text)).flatten();
+        (kind.is_transient() || kind == Quota).then(|| hint::in_message(&own.text)).flatten();
     // `RetryInfo` may be the message's figure, rounded down.
     let rounded = |wait: Duration| {
         in_message
@@ -197,19 +197,19 @@ fn judge(
 
     let is_limit = wait.is_none() && report.status == Some(429);
     let Report { message, codes, should_retry, headers, status, .. } = report;
-    let names_model = status == Some(404) && voice.text.starts_with("model:");
+    let names_model = status == Some(404) && own.text.starts_with("model:");
     let message = if message.is_empty() { "the provider gave no details".into() } else { message };
     Failure {
         code: codes.first().cloned(),
-        source: Some(Box::new(Source { codes, said })),
+        source: Some(Box::new(FullText { codes, said })),
         should_retry,
         wait,
         never_fits,
         refusal,
         refill: is_limit.then(|| hint::refill(&headers, now)).flatten(),
         needs_another_model: match kind {
-            InvalidRequest => names_model || rules::is_model_gone(&voice),
-            _ => kind.is_transient() && doubt::is_the_models_own(&voice),
+            InvalidRequest => names_model || rules::is_model_gone(&own),
+            _ => kind.is_transient() && doubt::is_the_models_own(&own),
         },
         ..Failure::new(kind, message)
     }

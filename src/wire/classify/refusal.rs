@@ -36,7 +36,7 @@ const TABLE: &[(&[&str], Refusal)] = &[
     (&["max tokens|max completion tokens", UNKNOWN], Refusal::TokenLimitName),
 ];
 
-/// `said` is in the server's own voice, with its codes. `whole` may also quote the request.
+/// `said` is in the server's own words, with its codes. `whole` may also quote the request.
 pub(super) fn named(said: &str, whole: &str) -> Option<Refusal> {
     let (words, all_words) = (Words::new(said), Words::new(whole));
     let row = TABLE.iter().find(|(lists, _)| lists.iter().all(|list| words.has(list)));

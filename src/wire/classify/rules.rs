@@ -1,6 +1,6 @@
 //! The class of an error by the combination of its words. The lists are in [`Words::has`]'s form.
 
-use super::{ErrorKind, ErrorKind::*, envelope::NO_DETAILS, voice::Voice};
+use super::{ErrorKind, ErrorKind::*, envelope::NO_DETAILS, own_words::OwnWords};
 use crate::wire::words::Words;
 
 const MONEY: &str = "balance$|credit$|credits$|billing$|budget$|spend|funds$|payment$|prepay|prepaid|wallet|\
@@ -47,23 +47,23 @@ const GONE: &str = "not found|not exist|no such|unknown model|invalid model|deco
 
 /// What the words make of a failure that its status or code puts in `kind`. `None` is a failure
 /// that has neither.
-pub(super) fn refine(kind: Option<ErrorKind>, voice: &Voice) -> ErrorKind {
+pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
     let is = |kinds: &[ErrorKind]| kinds.contains(&kind.unwrap_or(Server));
-    let says = |terms| voice.sentences.iter().any(|sentence| sentence.has(terms));
-    let clause = |rule: &dyn Fn(&Words) -> bool| voice.clauses.iter().any(rule);
-    let bad_key = is_bad_key(voice);
+    let says = |terms| own.sentences.iter().any(|sentence| sentence.has(terms));
+    let clause = |rule: &dyn Fn(&Words) -> bool| own.clauses.iter().any(rule);
+    let bad_key = is_bad_key(own);
     let throttled = says(THROTTLED)
         || clause(&|words| words.has(RATE) && (kind.is_none() || words.has(REACHED)));
     match kind.unwrap_or(Server) {
         InvalidRequest | Auth | Quota if says(NO_DETAILS) => Server,
         InvalidRequest if says(MISTAKE) => InvalidRequest,
         _ if is(&[InvalidRequest, Server, Overload, Auth])
-            && voice.sentences.iter().any(|words| is_overflow(words, kind)) =>
+            && own.sentences.iter().any(|words| is_overflow(words, kind)) =>
         {
             ContextOverflow
         }
         Auth if bad_key => Auth,
-        RateLimit if never_fits(voice) => Quota,
+        RateLimit if never_fits(own) => Quota,
         _ if is(&[InvalidRequest, Server, Auth, RateLimit]) && clause(&is_quota) => Quota,
         InvalidRequest | Server | Auth
             if says(FILTERED) && !says("unavailable|timeout|timed out") =>
@@ -79,9 +79,9 @@ pub(super) fn refine(kind: Option<ErrorKind>, voice: &Voice) -> ErrorKind {
         InvalidRequest if bad_key => Auth,
         _ if kind.is_none() && bad_key => Auth,
         _ if kind.is_none()
-            && (voice.code_has(FAULTY)
+            && (own.code_has(FAULTY)
                 || says(MALFORMED) && !says("upstream|response|internal")
-                || is_model_gone(voice)) =>
+                || is_model_gone(own)) =>
         {
             InvalidRequest
         }
@@ -89,9 +89,9 @@ pub(super) fn refine(kind: Option<ErrorKind>, voice: &Voice) -> ErrorKind {
     }
 }
 
-pub(super) fn is_bad_key(voice: &Voice) -> bool {
-    voice.sentences.iter().any(|words| words.has(UNAUTHORIZED))
-        || voice.clauses.iter().any(|words| words.has(KEY) && words.has(BAD))
+pub(super) fn is_bad_key(own: &OwnWords) -> bool {
+    own.sentences.iter().any(|words| words.has(UNAUTHORIZED))
+        || own.clauses.iter().any(|words| words.has(KEY) && words.has(BAD))
 }
 
 /// Money or a long period, with "used up".
@@ -124,19 +124,18 @@ fn is_overflow(words: &Words, kind: Option<ErrorKind>) -> bool {
 }
 
 /// The request is larger than the whole limit, so no wait can help, whatever the server says.
-pub(super) fn never_fits(voice: &Voice) -> bool {
+pub(super) fn never_fits(own: &OwnWords) -> bool {
     let is_zero = |after: &str| {
         !after.strip_prefix('.').unwrap_or(after).starts_with(|c: char| c.is_ascii_digit())
     };
-    voice.text.contains("request too large for")
-        || voice.text.split("limit: 0").skip(1).any(is_zero)
+    own.text.contains("request too large for") || own.text.split("limit: 0").skip(1).any(is_zero)
 }
 
 /// The model is retired, or unknown here.
-pub(super) fn is_model_gone(voice: &Voice) -> bool {
+pub(super) fn is_model_gone(own: &OwnWords) -> bool {
     let of_a_field =
         "for this model|with this model|by this model|parameter|file|previous response";
-    voice.sentences.iter().any(|words| {
+    own.sentences.iter().any(|words| {
         words.has("model|deployment|engine|endpoints|模型")
             && words.has(GONE)
             && !words.has(of_a_field)

@@ -32,14 +32,14 @@ pub(crate) struct Nodes(Vec<Node>);
 /// The positions of the values in one text. Reusing it for the next text avoids allocating.
 pub(crate) struct Index {
     pub(super) nodes: Vec<Node>,
-    /// Beyond this many nodes, `overflow` applies.
+    /// Beyond this many nodes, `when_full` applies.
     max_nodes: usize,
-    overflow: Overflow,
+    when_full: WhenFull,
 }
 
 /// What becomes of a text with very many values. A list that is thinned keeps its start and its end.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Overflow {
+enum WhenFull {
     Refuse,
     /// Nothing looks at each number or string of a long list.
     ThinScalars,
@@ -48,19 +48,23 @@ enum Overflow {
 
 impl Default for Index {
     fn default() -> Self {
-        Self { nodes: Vec::new(), max_nodes: LONG_LIST, overflow: Overflow::ThinScalars }
+        Self { nodes: Vec::new(), max_nodes: LONG_LIST, when_full: WhenFull::ThinScalars }
     }
 }
 
 impl Index {
     /// An index that refuses a text for which it would take more than `bytes`.
     pub(crate) fn within(bytes: usize) -> Self {
-        Self { nodes: Vec::new(), max_nodes: bytes / size_of::<Node>(), overflow: Overflow::Refuse }
+        Self {
+            nodes: Vec::new(),
+            max_nodes: bytes / size_of::<Node>(),
+            when_full: WhenFull::Refuse,
+        }
     }
 
     /// An index of bounded size, for reading a few members of a text of any size.
     pub(crate) fn outline() -> Self {
-        Self { overflow: Overflow::ThinAll, ..Self::default() }
+        Self { when_full: WhenFull::ThinAll, ..Self::default() }
     }
 
     #[inline]
@@ -82,10 +86,10 @@ impl Index {
     #[cold]
     fn make_room(&mut self, open: usize, last: usize) -> Result<(), Invalid> {
         let in_array = self.nodes[open].first == b'[';
-        let may_go = match self.overflow {
-            Overflow::Refuse => return Err(Invalid::TooLarge),
-            Overflow::ThinScalars => in_array && !matches!(self.nodes[last].first, b'{' | b'['),
-            Overflow::ThinAll => true,
+        let may_go = match self.when_full {
+            WhenFull::Refuse => return Err(Invalid::TooLarge),
+            WhenFull::ThinScalars => in_array && !matches!(self.nodes[last].first, b'{' | b'['),
+            WhenFull::ThinAll => true,
         };
         // An object's members stay longer, since a few long lists among them must not oust the rest.
         if may_go && last - open > if in_array { LONG_LIST } else { 8 * LONG_LIST } {

@@ -52,16 +52,16 @@ struct Continuation {
     seam: Seam,
     /// The model reasoning its way back in. It is passed on only with a tool call, which may
     /// need its signature.
-    reasoning: Vec<Held>,
+    reasoning: Vec<HeldFrame>,
     /// Everything from the first tool call or ending on.
-    tail: Vec<Held>,
+    tail: Vec<HeldFrame>,
     has_tool: bool,
     /// An earlier attempt had begun a tool call.
     was_in_tool: bool,
     size: usize,
 }
 
-struct Held {
+struct HeldFrame {
     json: Vec<u8>,
     events: Vec<Event>,
 }
@@ -192,8 +192,8 @@ impl Splicer {
         state.has_tool |= marks.tool;
         let mut hold = |events: Vec<Event>| {
             state.size +=
-                json.bytes().len() + size_of::<Held>() + events.len() * Answer::EVENT_SIZE;
-            Held { json: json.bytes().to_vec(), events }
+                json.bytes().len() + size_of::<HeldFrame>() + events.len() * Answer::EVENT_SIZE;
+            HeldFrame { json: json.bytes().to_vec(), events }
         };
         if marks.tool || marks.other || marks.ending || !state.tail.is_empty() {
             state.tail.push(hold(events.to_vec()));
@@ -252,7 +252,7 @@ impl Splicer {
         self.emit(text, ready);
 
         let mut index = Index::default();
-        for Held { json, events } in reasoning.into_iter().chain(tail) {
+        for HeldFrame { json, events } in reasoning.into_iter().chain(tail) {
             let has_tool = events.iter().any(|event| matches!(event, Event::ToolCall(_)));
             for event in events {
                 match event {

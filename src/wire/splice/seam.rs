@@ -38,8 +38,8 @@ pub(super) enum State {
     Lost,
 }
 
-/// What the continuation so far shows.
-enum Sign {
+/// Where the new text begins, as far as the continuation shows.
+enum Position {
     /// The new text begins at this place in it.
     At(usize),
     /// The same, inside a fence of the model's own.
@@ -109,60 +109,63 @@ impl Seam {
 
     /// `seen` bytes were there the last time. With `last`, no more are waited for.
     fn seek(&mut self, turn: &str, seen: usize, last: bool) {
-        let sign = match &self.anchor {
-            _ if self.space == self.held.len() && last => Sign::At(0),
-            _ if self.space == self.held.len() => Sign::NotYet,
+        let position = match &self.anchor {
+            _ if self.space == self.held.len() && last => Position::At(0),
+            _ if self.space == self.held.len() => Position::NotYet,
             Some(anchor) => self.after_user_turn(turn, anchor, seen, last),
             None => self.after_prefill(turn, seen, last),
         };
-        self.state = match sign {
-            Sign::At(at) | Sign::Fenced(at) => {
+        self.state = match position {
+            Position::At(at) | Position::Fenced(at) => {
                 self.held.drain(..at);
-                self.fenced = matches!(sign, Sign::Fenced(_));
+                self.fenced = matches!(position, Position::Fenced(_));
                 State::Found
             }
-            Sign::NotYet => State::Seeking,
-            Sign::Lost => State::Lost,
+            Position::NotYet => State::Seeking,
+            Position::Lost => State::Lost,
         };
     }
 
-    fn after_user_turn(&self, turn: &str, anchor: &Anchor, seen: usize, last: bool) -> Sign {
+    fn after_user_turn(&self, turn: &str, anchor: &Anchor, seen: usize, last: bool) -> Position {
         let (known, written) = (turn.trim_end(), &self.held[self.space..]);
         if written.starts_with(&anchor.text) {
-            return Sign::At(self.space + anchor.text.len());
+            return Position::At(self.space + anchor.text.len());
         } else if written.len() < 4 && written.starts_with('.') && !last {
             // It may be an ellipsis.
-            return Sign::NotYet;
+            return Position::NotYet;
         }
-        let (is_next, opening) =
-            (*self.is_next.get_or_init(|| is_plainly_next(turn, &self.held)), opening(written));
+        let (is_next, its_start) =
+            (*self.is_next.get_or_init(|| is_plainly_next(turn, &self.held)), start_of(written));
         // After a space, a capital or a sign may still begin a preface.
         let is_plain = self.space == 0
             || written.starts_with(|c: char| c.is_lowercase() || c.is_ascii_digit());
-        if is_next && is_plain && seen < self.space + opening.len() + 4 && !known.contains(opening)
+        if is_next
+            && is_plain
+            && seen < self.space + its_start.len() + 4
+            && !known.contains(its_start)
         {
-            return Sign::At(0);
+            return Position::At(0);
         }
         let too_late = self.space + MAX_PREFACE + anchor.quote.len();
         let last = last
-            || is_next && (seen..self.held.len()).contains(&too_late) && !known.contains(opening);
+            || is_next && (seen..self.held.len()).contains(&too_late) && !known.contains(its_start);
 
         let from = seen.saturating_sub(anchor.text.len());
         let found = memmem::find(&self.held.as_bytes()[from..], anchor.text.as_bytes());
         match found.map(|at| self.at_anchor(known, anchor, from + at + anchor.text.len())) {
-            None if !last => Sign::NotYet,
+            None if !last => Position::NotYet,
             // It used a phrase again, unless that was the answer's beginning or all that it wrote.
-            None | Some(Sign::Lost) if is_next => {
-                let begins = self.beginnings(turn).iter().any(|text| text.starts_with(opening));
-                let repeats = is_long(opening) && (begins || known.contains(written.trim_end()));
-                if repeats { Sign::Lost } else { Sign::At(0) }
+            None | Some(Position::Lost) if is_next => {
+                let begins = self.beginnings(turn).iter().any(|text| text.starts_with(its_start));
+                let repeats = is_long(its_start) && (begins || known.contains(written.trim_end()));
+                if repeats { Position::Lost } else { Position::At(0) }
             }
-            sign => sign.unwrap_or(Sign::Lost),
+            position => position.unwrap_or(Position::Lost),
         }
     }
 
     /// The anchor ends at `end`. Only delivered text may come before it, after a preface at most.
-    fn at_anchor(&self, known: &str, anchor: &Anchor, end: usize) -> Sign {
+    fn at_anchor(&self, known: &str, anchor: &Anchor, end: usize) -> Position {
         let written = &self.held[..end];
         let same = written.bytes().rev().zip(known.bytes().rev()).take_while(|(a, b)| a == b);
         let room = if is_long(&anchor.text) { MAX_PREFACE } else { 0 };
@@ -172,21 +175,21 @@ impl Seam {
             let preface = written.get(self.space.min(start)..start);
             preface.is_some_and(|preface| is_preface(preface, end - start >= anchor.quote.len()))
         };
-        let Some(start) = starts.find(fits) else { return Sign::Lost };
+        let Some(start) = starts.find(fits) else { return Position::Lost };
         let was_open = has_open_fence(&known[..known.len() - (end - start)]);
         if has_open_fence(&written[..start]) && !was_open {
-            Sign::Fenced(end)
+            Position::Fenced(end)
         } else {
-            Sign::At(end)
+            Position::At(end)
         }
     }
 
-    fn after_prefill(&self, turn: &str, seen: usize, last: bool) -> Sign {
+    fn after_prefill(&self, turn: &str, seen: usize, last: bool) -> Position {
         let (space, written) = self.held.split_at(self.space);
         let trailing = &turn[turn.trim_end().len()..];
         let (from, new_line) =
             (seen.saturating_sub(self.space), [space, trailing].concat().contains('\n'));
-        let mut sign = Sign::At(0);
+        let mut position = Position::At(0);
         for text in self.beginnings(turn).into_iter().filter(|text| is_long(text)) {
             // Where the text repeats itself, more of the same is no sign of starting over.
             let recurs = |part: &[u8]| memmem::find(&text.as_bytes()[1..], part).is_some();
@@ -196,23 +199,23 @@ impl Seam {
                 .is_some_and(|rest| rest.starts_with(&written.as_bytes()[from..]));
             if written.len() < text.len()
                 && still_matches
-                && text.starts_with(opening(written))
+                && text.starts_with(start_of(written))
                 && !last
             {
-                return Sign::NotYet;
+                return Position::NotYet;
             } else if written.starts_with(text) {
                 let goes_on = !space.is_empty() && space == trailing;
                 if !goes_on && !recurs(&text.as_bytes()[..text.len() / 2]) {
-                    return Sign::At(self.space + text.len());
+                    return Position::At(self.space + text.len());
                 }
-            } else if written.starts_with(opening(text))
+            } else if written.starts_with(start_of(text))
                 && !new_line
-                && !recurs(opening(text).as_bytes())
+                && !recurs(start_of(text).as_bytes())
             {
-                sign = Sign::Lost;
+                position = Position::Lost;
             }
         }
-        sign
+        position
     }
 
     /// What a model that starts over would write: the whole turn, or the answer alone.
@@ -261,7 +264,7 @@ fn repeats_itself(text: &str) -> bool {
     3 * longest_border(text.as_bytes()) >= text.len()
 }
 
-fn opening(text: &str) -> &str {
+fn start_of(text: &str) -> &str {
     text.char_indices().nth(MIN_CHARS).map_or(text, |(end, _)| &text[..end])
 }
 

@@ -139,10 +139,10 @@ impl Reader {
                 ready!(self.poll_input(cx));
             }
         }
-        if let Some(((_, trail), usage)) =
-            self.exchange().trail.as_ref().zip(self.parser.answer.usage)
+        if let Some(((_, facts), usage)) =
+            self.exchange().facts.as_ref().zip(self.parser.answer.usage)
         {
-            trail.early_usage.get_or_init(|| Box::new(usage));
+            facts.early_usage.get_or_init(|| Box::new(usage));
         }
         Poll::Ready(self.end.is_none())
     }

@@ -18,7 +18,7 @@ use super::{
 use crate::wire::{
     Reply,
     answer::{Answer, Fragment, Part},
-    classify::holds_error,
+    classify::has_error,
     json::Json,
     splice::Splice,
     url,
@@ -87,9 +87,9 @@ impl ReadAnswer for Chat {
         if usage.or(groq_usage).exists() {
             count(usage.or(groq_usage), answer);
         }
-        if holds_error(error) {
+        if has_error(error) {
             return Decoded::Error(json);
-        } else if holds_error(groq_error) {
+        } else if has_error(groq_error) {
             return Decoded::Error(groq);
         } else if !choices.is_array()
             && !json.get("object").name().starts_with(b"chat.completion")
@@ -107,7 +107,7 @@ impl ReadAnswer for Chat {
                 "native_finish_reason",
                 "error",
             ]);
-            if holds_error(error) {
+            if has_error(error) {
                 return Decoded::Error(choice);
             }
             answer.choose(index.u64().unwrap_or(place as u64));

@@ -4,7 +4,7 @@ use super::Interactions;
 use crate::wire::{
     FinishReason,
     answer::{Answer, Block, Fragment, Part, total},
-    classify::holds_error,
+    classify::has_error,
     dialect::jobs::{Decoded, ReadAnswer},
     json::Json,
 };
@@ -14,7 +14,7 @@ impl ReadAnswer for Interactions {
         let [kind, index, delta] = json.pick(["event_type", "index", "delta"]);
         match kind.name() {
             b"step.delta" | b"content.delta" => read(delta, index.u64(), answer),
-            b"step.start" if holds_error(json.at(&["step", "error"])) => {
+            b"step.start" if has_error(json.at(&["step", "error"])) => {
                 return Decoded::Error(json.get("step"));
             }
             b"step.start" => read(json.get("step"), index.u64(), answer),
@@ -60,7 +60,7 @@ pub(super) fn steps(interaction: Json<'_>) -> Json<'_> {
 
 /// Reads a plain body, or the interaction in a stream's last event.
 fn read_whole<'a>(interaction: Json<'a>, answer: &mut Answer) -> Decoded<'a> {
-    if let Some(failed) = steps(interaction).items().find(|step| holds_error(step.get("error"))) {
+    if let Some(failed) = steps(interaction).items().find(|step| has_error(step.get("error"))) {
         return Decoded::Error(failed);
     } else if !answer.has_output() {
         for (index, step) in steps(interaction).items().enumerate() {

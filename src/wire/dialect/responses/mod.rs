@@ -14,7 +14,7 @@ use super::{
 use crate::wire::{
     FinishReason, Reply, Role,
     answer::{Answer, Fragment, Part},
-    classify::holds_error,
+    classify::has_error,
     json::{Json, quote},
     late_error::LateError,
     splice::{Output, Splice},
@@ -189,7 +189,7 @@ fn is_reasoning_part(json: Json<'_>) -> bool {
 fn read_response<'a>(response: Json<'a>, answer: &mut Answer) -> Decoded<'a> {
     let [status, error, output] = response.pick(["status", "error", "output"]);
     count(response, answer);
-    if holds_error(error) || status.name() == b"failed" {
+    if has_error(error) || status.name() == b"failed" {
         return Decoded::Error(response);
     }
     // What the stream did not bring is news, and a tool call's final form always is.

@@ -1,4 +1,4 @@
-//! What a server says in its own voice. A validation error may quote the request, and a link may
+//! What a server says in its own words. A validation error may quote the request, and a link may
 //! name anything, so neither counts.
 
 use memchr::memmem;
@@ -9,11 +9,11 @@ use crate::{base::text, wire::words::Words};
 /// The most that is judged of a message.
 const JUDGED: usize = 4096;
 
-pub(super) struct Voice {
+pub(super) struct OwnWords {
     /// The message, in lower case.
     pub(super) text: String,
     /// The same as it was written.
-    pub(super) cased: String,
+    pub(super) as_written: String,
     /// The codes, and then the message's sentences.
     pub(super) sentences: Vec<Words>,
     /// The same, split at commas and brackets too.
@@ -22,7 +22,7 @@ pub(super) struct Voice {
     pub(super) codes: usize,
 }
 
-impl Voice {
+impl OwnWords {
     pub(super) fn new(report: &Report, request: &[u8]) -> Self {
         // An error without a message is shown as its source, which only repeats the codes.
         let is_source = report.message.starts_with('{')
@@ -46,7 +46,7 @@ impl Voice {
         let (sentences, clauses) = (split("\n。"), split("\n。,，;；()（）!！"));
         Self {
             text: text.to_lowercase(),
-            cased: text,
+            as_written: text,
             sentences,
             clauses,
             codes: report.codes.len(),
@@ -60,7 +60,7 @@ impl Voice {
 
 /// Leaves out quoted phrases, but keeps quoted names.
 fn without_quotes(text: &str) -> String {
-    // A router may wrap the upstream's JSON, whose message is the server's own voice.
+    // A router may wrap the upstream's JSON, whose message is in the server's own words.
     let keys = ["\"message\":\"", "\"message\": \"", "'message': '", "'message': \""];
     if let Some((before, inner)) = keys.iter().find_map(|key| text.rsplit_once(key)) {
         return format!(

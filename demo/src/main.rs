@@ -1,0 +1,54 @@
+//! One answer streams through a 503, a stall, an empty reply and a cut.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use http_body_util::Full;
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use tower::{BoxError, Layer, ServiceExt};
+use tower_retry_hook::{
+    Delivery, Dialect, Event, ModelRetryLayer,
+    testing::{Provider, Turn},
+};
+
+const FIRST: &str = "The keeper climbed the stairs at dusk,";
+const REST: &str = " lit the lamp, and every ship came home.";
+
+fn main() -> Result<(), BoxError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(ask())
+}
+
+async fn ask() -> Result<(), BoxError> {
+    let script = [
+        Turn::status(503),
+        Turn::answer(FIRST).stall_after(0),
+        Turn::answer(""),
+        Turn::answer([FIRST, REST].concat()).cut_after(7),
+        Turn::answer(REST),
+    ];
+    let ms = Duration::from_millis;
+    let server = Provider::new(script.map(|turn| turn.pace(ms(60)))).serve().await?;
+
+    let model = ModelRetryLayer::new()
+        .stall_timeout(ms(700))
+        .backoff(ms(200))
+        .delivery(Delivery::Resume)
+        .layer(Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>());
+
+    let mut events = model.oneshot(server.request(Dialect::Chat, true).into()).await?.into_events();
+    while let Some(event) = events.try_next().await? {
+        if let Event::Text(text) = event {
+            print!("{text}");
+            io::stdout().flush()?;
+        }
+    }
+    println!("\n");
+    for attempt in events.history().records() {
+        println!("attempt {}: {}", attempt.number(), attempt.reason().unwrap_or("accepted"));
+    }
+    Ok(())
+}
