@@ -61,7 +61,7 @@ impl Patient {
         let left = self.limit.saturating_sub(attempt.elapsed());
         match attempt.verdict() {
             Verdict::Stop => return Verdict::Pass,
-            _ if !failure.is_transient() && !(goes_round && is_the_targets_own(failure)) => {
+            _ if !(failure.is_transient() || goes_round && is_the_targets_own(failure)) => {
                 return Verdict::Pass;
             }
             // A round that it began ends with its time.
