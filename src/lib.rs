@@ -112,6 +112,7 @@ pub use self::{
 /// Compiles and runs the manual's snippets.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/agents.md")]
 #[doc = include_str!("../docs/clients.md")]
 #[doc = include_str!("../docs/configuration.md")]
 #[doc = include_str!("../docs/health.md")]

@@ -7,9 +7,10 @@ use std::{
 use tower::Service;
 
 use super::{Chain, ResponseFuture};
+use crate::base::is_service::IsService;
 
 /// The service that [`RetryHookLayer`](super::RetryHookLayer) makes.
-pub struct RetryHook<S: Service<Req>, Req> {
+pub struct RetryHook<S: IsService<Req>, Req> {
     pub(super) inner: S,
     pub(super) chain: Arc<Chain<Req, S::Response, S::Error>>,
 }

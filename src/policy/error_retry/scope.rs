@@ -5,7 +5,8 @@ use crate::{base::lock, model::ModelRequest};
 /// The calls of one agent turn, which share the count of [`error_retry`](super::error_retry).
 ///
 /// Add a clone to each request with [`ModelRequest::with_extension`]. A new scope starts from
-/// zero, and a success does not reset it.
+/// zero, and a success does not reset it. It is meant for calls that follow one another: of calls
+/// that fail at the same moment, each may take the scope's last retry.
 #[derive(Clone, Debug, Default)]
 pub struct Scope(Arc<Mutex<State>>);
 
