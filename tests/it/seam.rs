@@ -198,6 +198,20 @@ async fn the_quote_again_after_the_seam_is_a_bad_sample_unless_the_text_repeats_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_row_that_equals_the_last_is_no_loop_at_any_cut_or_width() {
+    for width in 1..16 {
+        let row = |cell: &str| format!("  [7, {}7],\n", cell.repeat(width));
+        let table = format!("walls = [\n{}{}]", row("5, "), row("2, ").repeat(3));
+        for cut in (20..table.len() - 1).filter(|&cut| !table[..cut].ends_with([' ', '\n'])) {
+            let whole = table.clone();
+            let obeys = move |before: &str| whole[before.len()..].into();
+            let answer = resume(Continuation::UserTurn, &table[..cut], obeys).await;
+            assert_eq!(answer.ok().as_ref(), Some(&table), "{:?}", &table[..cut]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_prefill_a_new_start_that_differs_is_refused_unless_it_begins_a_line() {
     let (first, next) = ("INSERT INTO orders VALUES (1);", "INSERT INTO orders VALUES (2);");
     assert!(resume(Continuation::Prefill, first, |_| next.into()).await.is_err());

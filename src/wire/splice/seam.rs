@@ -71,11 +71,16 @@ impl Seam {
         }
         let may_close = |c: char| c.is_whitespace() || self.fenced && c == '`';
         let (solid, kept) = (!piece.chars().all(may_close), self.fenced);
+        // A long run of signs, such as a table's rule, is not held back for a word that may follow.
+        let may_loop = |end: &str| {
+            self.held.len() < MAX_PREFACE + end.len()
+                && end.starts_with(from_first_word(&self.held))
+        };
         let may_echo = self.anchor.is_some()
             && self.state == State::Found
             && solid
             && (AFTER_QUOTE.starts_with(self.held.trim_start())
-                || self.quoted_ends().any(|end| end.starts_with(self.first_words())));
+                || self.quoted_ends().any(may_loop));
         if self.state == State::Found && solid && !may_echo && !self.held.trim_start().is_empty() {
             self.join(turn);
         }
@@ -223,17 +228,16 @@ impl Seam {
         [turn.trim(), turn[self.start..].trim()]
     }
 
-    /// The forms of the quote that a model may write again, straight after the seam.
+    /// What a model that loops writes straight after the seam: the quote, or an end of it from
+    /// within a line. Any other end may well be the next row of a table, and the text has already
+    /// repeated one that is shorter than the anchor.
     fn quoted_ends(&self) -> impl Iterator<Item = &str> {
         self.anchor.iter().flat_map(|Anchor { quote, text }| {
-            let ends = quote.char_indices().map(|(at, _)| &quote[at..]);
+            let line = from_first_word(quote.rsplit('\n').next().unwrap_or_default());
+            let within = line.char_indices().skip(1).map(|(at, _)| &line[at..]);
+            let ends = [from_first_word(quote)].into_iter().chain(within);
             ends.take_while(|end| end.len() >= text.len() && is_long(end))
         })
-    }
-
-    /// What has followed the seam, from its first letter or digit on.
-    fn first_words(&self) -> &str {
-        self.held.trim_start_matches(|c: char| !c.is_alphanumeric())
     }
 
     /// Drops the whitespace that the caller has already.
@@ -246,13 +250,19 @@ impl Seam {
             && !trailing.is_empty()
             && self.held.starts_with(char::is_alphanumeric);
         let echoes = self.anchor.is_some() && self.held.trim_start().starts_with(AFTER_QUOTE);
-        let loops = |end: &str| self.first_words().starts_with(end) && !repeats_itself(end);
+        let loops =
+            |end: &str| from_first_word(&self.held).starts_with(end) && !repeats_itself(end);
         let echoes = echoes || self.quoted_ends().any(loops);
         self.held.drain(..same.map(|(c, _)| c.len_utf8()).sum::<usize>());
         if !self.held.trim_start().is_empty() {
             self.state = if splits || echoes { State::Lost } else { State::Joined };
         }
     }
+}
+
+/// `text` from its first letter or digit on.
+fn from_first_word(text: &str) -> &str {
+    text.trim_start_matches(|c: char| !c.is_alphanumeric())
 }
 
 fn is_long(text: &str) -> bool {
