@@ -295,3 +295,24 @@ async fn health_is_no_worse_than_none_in_random_worlds() {
     }
     assert_eq!(missed, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pace_gives_up_on_refusals_that_come_in_spells_at_any_rate() {
+    for (down, calls_a_second) in [(0.5, 10.0), (0.5, 1e6), (1.0, 50.0)] {
+        let world = World {
+            trouble: Trouble::Flapping { down, period: 2.0 * down },
+            failure: Failure::Status(429),
+            refusal_time: 0.02,
+            hint: Some(1),
+            answer_time: 15.0,
+            streams: false,
+            fallback: Fallback::None,
+            calls: 150,
+            calls_a_second,
+            buffered: None,
+        };
+        let (without, with) = (world.mean(false, 4).await, world.mean(true, 4).await);
+        let is_close = with.harm(&without)[0] <= 1.0 && with.p90 < 2.0 * without.p90;
+        assert!(is_close, "{world:?}: {without:?} without, {with:?} with");
+    }
+}

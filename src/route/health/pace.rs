@@ -10,6 +10,8 @@ const SECOND: Duration = Duration::from_secs(1);
 const REMEMBERED: Duration = Duration::from_secs(10);
 /// After this many accepted attempts in a row, the limit seems to be far off.
 const CLEAR: u32 = 20;
+/// After this many cuts in a row that did not help, the refusals are not about the rate.
+const FUTILE: u32 = 2;
 const SLOWEST: f64 = 1.0 / 60.0;
 const FASTEST: f64 = 1e6;
 
@@ -39,6 +41,8 @@ pub(super) struct Pace {
     /// All refusals so far. It wraps.
     pub(super) refused: u32,
     paced: Option<Paced>,
+    /// No pace begins before this, since the last one did not help.
+    off_until: Option<Instant>,
 }
 
 /// The older attempts that are neither accepted nor refused. They count as accepted.
@@ -59,6 +63,9 @@ struct Paced {
     /// An attempt has been accepted at this rate.
     tested: bool,
     accepted_in_a_row: u32,
+    /// The rate before it grew.
+    first_rate: f64,
+    futile_cuts: u32,
 }
 
 impl Pace {
@@ -112,6 +119,7 @@ impl Pace {
     ) {
         self.refused = self.refused.wrapping_add(1);
         match &mut self.paced {
+            None if self.off_until > Some(now) => return,
             Some(paced) if began < paced.since => return,
             Some(paced) if paced.tested => paced.accepted_in_a_row = 0,
             _ => {}
@@ -130,6 +138,19 @@ impl Pace {
         if refused < enough {
             return;
         }
+        let futile_cuts = match &self.paced {
+            Some(paced) if !paced.tested => paced.futile_cuts,
+            // After a cut, a real limit lets the rate grow back, unless it refuses nearly all.
+            Some(paced) if paced.rate < 1.25 * paced.first_rate => {
+                paced.futile_cuts + u32::from(4 * refused <= 3 * seen)
+            }
+            _ => 0,
+        };
+        if futile_cuts == FUTILE {
+            (self.paced, self.off_until) = (None, Some(now + REMEMBERED));
+            (self.refusals, self.seen) = (0, 0);
+            return;
+        }
         self.accepted.retain(|(since, _)| now - *since < REMEMBERED);
         let span = self.accepted.front().map_or(SECOND, |(since, _)| (now - *since).max(SECOND));
         let count = self.accepted.iter().fold(undecided, |sum, (_, n)| sum.saturating_add(*n));
@@ -141,14 +162,22 @@ impl Pace {
             Some(paced) if !paced.tested => (paced.rate, paced.accepted_in_a_row),
             // Nor is one at which all were accepted and then none: that provider comes and goes.
             Some(paced) if self.refusals.trailing_ones() == refused && seen >= refused + 2 => {
-                (paced.rate.min(3.0 * recent), 0)
+                ((3.0 * recent).clamp(paced.rate / 2.0, paced.rate), 0)
             }
             Some(paced) => (0.8 * recent.clamp(paced.rate / 2.0, paced.rate), 0),
         };
         let (rate, wanted) = (rate.clamp(SLOWEST, FASTEST), now + hint);
         let spacing = Spacing(Some(wanted));
-        self.paced =
-            Some(Paced { rate, spacing, since: now, wanted, tested: false, accepted_in_a_row });
+        self.paced = Some(Paced {
+            rate,
+            spacing,
+            since: now,
+            wanted,
+            tested: false,
+            accepted_in_a_row,
+            first_rate: rate,
+            futile_cuts,
+        });
         (self.refusals, self.seen) = (0, 0);
     }
 }
