@@ -29,7 +29,8 @@ const MIB: f64 = (1 << 20) as f64;
 pub async fn report() {
     let gateway = Gateway::start("unlimited", "", 8).await;
     let statuses = gateway.send(2000, padded(400_000)).await;
-    assert!(statuses.iter().all(|status| *status == Some(200)));
+    let failed: Vec<_> = statuses.iter().filter(|status| **status != Some(200)).collect();
+    assert!(failed.is_empty(), "{failed:?}");
     row("gateway, 2,000 waiting calls of 400 KB, peak MiB", gateway.mebibytes("VmHWM"), None, None);
     sleep(Duration::from_secs(30)).await;
     let left = gateway.mebibytes("VmRSS");

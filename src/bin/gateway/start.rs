@@ -4,7 +4,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::{Stream, stream};
 use serde::de::IgnoredAny;
-use tokio::{net::TcpListener, runtime::Handle};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    runtime::Handle,
+};
 use tower::BoxError;
 use tower_retry_hook::{
     CallEvent, Config, Health, ModelRetryLayer, PolicyExt, client::HttpClient, policy,
@@ -25,6 +28,8 @@ use super::{
 };
 
 const ADMIN_CONNECTIONS: usize = 32;
+/// Clients that may wait to be accepted. It is the most that Linux allows by default.
+const BACKLOG: u32 = 4096;
 
 /// The settings in which a gateway differs from the library.
 pub fn defaults() -> Config {
@@ -89,9 +94,9 @@ impl Gateway {
             Ok((machine::worker()?, move |request| proxy.clone().respond(request)))
         };
         let workers = proxies.into_iter().map(worker).collect::<Result<_, BoxError>>()?;
-        let listener = bind(address).await?;
+        let listener = bind(address)?;
         let admin = match admin {
-            Some((address, admin)) => Some((bind(address).await?, admin)),
+            Some((address, admin)) => Some((bind(address)?, admin)),
             None => None,
         };
         let address = listener.local_addr()?;
@@ -113,8 +118,15 @@ impl Gateway {
     }
 }
 
-async fn bind(address: SocketAddr) -> Result<TcpListener, String> {
-    TcpListener::bind(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))
+/// `TcpListener::bind` has a short queue, and a burst of clients that overflows it is reset.
+fn bind(address: SocketAddr) -> Result<TcpListener, String> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().map_err(|error| format!("cannot listen on {address}: {error}"))
 }
 
 #[cfg(not(feature = "redis"))]
