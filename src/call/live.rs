@@ -21,13 +21,14 @@ use crate::{
 
 /// Sends the first attempt at once if it is admitted, and runs the call up to its release.
 pub(super) fn start(mut call: Call) -> impl Future<Output = Outcome> {
-    let first = call.admit_at_once().ok().map(|permit| call.send(permit, &Recovery::None, None));
+    let mut first =
+        call.admit_at_once().ok().map(|permit| call.send(permit, &Recovery::None, None));
     if first.is_none() {
         // The client that was readied may hold a permit, which a call that waits must not.
         call.client = call.client.clone_box();
     }
     async move {
-        match call.run(first, &Recovery::None).await {
+        match call.run(&mut first, &Recovery::None).await {
             Exit::Live(response, reader) => Ok(response.with_body(LiveCall::Reading(call, reader))),
             Exit::Over(outcome) => outcome,
         }
@@ -71,8 +72,8 @@ async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall
         _ => Recovery::Impossible(None),
     };
 
-    let (outcome, reader) = match call.run(Some(ready(Progress::Ended(received))), &recovery).await
-    {
+    let sent = &mut Some(ready(Progress::Ended(received)));
+    let (outcome, reader) = match call.run(sent, &recovery).await {
         Exit::Live(response, reader) => (Ok(response), Some(reader)),
         Exit::Over(outcome) => (outcome, None),
     };

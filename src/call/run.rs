@@ -33,17 +33,18 @@ enum Decided {
 }
 
 impl Call {
-    /// Runs the loop, from the open attempt if one was `sent`.
+    /// Runs the loop, from the open attempt if one was `sent`. That is taken only where it is read,
+    /// since every future that it passed through would keep room for it.
     pub(super) async fn run(
         &mut self,
-        sent: Option<impl Future<Output = Progress>>,
+        sent: &mut Option<impl Future<Output = Progress>>,
         recovery: &Recovery,
     ) -> Exit {
         let (deadline, span) = (self.deadline, self.span.clone());
         // In a block of its own, so that what it holds is dropped at the deadline.
         let ended = {
             let attempts = pin!(async {
-                let mut received = match sent {
+                let mut received = match sent.take() {
                     Some(sent) => self.receive(sent, recovery).await,
                     None => Box::pin(self.attempt(Duration::ZERO, recovery, None)).await?,
                 };
