@@ -59,18 +59,65 @@ pub(crate) enum Purpose {
 }
 
 /// Ends of paths at which a `POST` only computes: first an answer, and then anything else.
-const GENERATES: &str = "/completions /completion /infill /v1/chat /v2/chat \
-    /invoke /invoke-with-response-stream :generateContent :streamGenerateContent \
-    :predict /interactions :rawPredict :streamRawPredict";
-const COMPUTES: &str = "/embeddings /embedding /embed /rerank /reranking /moderations \
-    /count_tokens /count-tokens /input_tokens /tokenize /detokenize /audio/speech \
-    /audio/transcriptions /audio/translations /images/generations /images/edits /images/variations /ocr \
-    /responses/compact :countTokens :computeTokens \
-    :embedContent :batchEmbedContents";
+const GENERATES: &[&str] = &[
+    "/completions",
+    "/completion",
+    "/infill",
+    "/v1/chat",
+    "/v2/chat",
+    "/invoke",
+    "/invoke-with-response-stream",
+    ":generateContent",
+    ":streamGenerateContent",
+    ":predict",
+    "/interactions",
+    ":rawPredict",
+    ":streamRawPredict",
+];
+const COMPUTES: &[&str] = &[
+    "/embeddings",
+    "/embedding",
+    "/embed",
+    "/rerank",
+    "/reranking",
+    "/moderations",
+    "/count_tokens",
+    "/count-tokens",
+    "/input_tokens",
+    "/tokenize",
+    "/detokenize",
+    "/audio/speech",
+    "/audio/transcriptions",
+    "/audio/translations",
+    "/images/generations",
+    "/images/edits",
+    "/images/variations",
+    "/ocr",
+    "/responses/compact",
+    ":countTokens",
+    ":computeTokens",
+    ":embedContent",
+    ":batchEmbedContents",
+];
 /// Steps of paths at which a `POST` changes what the provider keeps.
-const MANAGES: &str = "files uploads batches cancel jobs fine_tuning vector_stores conversations \
-    containers cachedContents fileSearchStores batchGenerateContent batchPredictionJobs tuningJobs \
-    model-invocation-job async-invoke";
+const MANAGES: &[&str] = &[
+    "files",
+    "uploads",
+    "batches",
+    "cancel",
+    "jobs",
+    "fine_tuning",
+    "vector_stores",
+    "conversations",
+    "containers",
+    "cachedContents",
+    "fileSearchStores",
+    "batchGenerateContent",
+    "batchPredictionJobs",
+    "tuningJobs",
+    "model-invocation-job",
+    "async-invoke",
+];
 
 impl Profile {
     pub(crate) fn read(method: &Method, uri: &Uri, body: &[u8], chosen: Option<Dialect>) -> Self {
@@ -85,7 +132,7 @@ impl Profile {
         let dialect = chosen.or_else(|| find(&|d| readable && d.wire().serves(&path, body)));
         let shape = dialect.or_else(|| find(&|d| body.get(d.wire().turns_key()).is_array()));
         let background = body.get("background").bool() == Some(true);
-        let is_at = |ends: &str| ends.split(' ').any(|end| path.ends_with(end));
+        let is_at = |ends: &[&str]| ends.iter().any(|end| path.ends_with(end));
         // A body that is compressed cannot be read, but its path still says what it is for.
         let at_a_model =
             method == Method::POST && find(&|d| d.wire().serves(&path, body)).is_some();
@@ -99,9 +146,7 @@ impl Profile {
                 true => Purpose::Generate,
                 false => Purpose::Unknown,
             },
-            true if !path.split(['/', ':']).any(|step| MANAGES.split(' ').any(|m| m == step)) => {
-                Purpose::Unknown
-            }
+            true if !path.split(['/', ':']).any(|step| MANAGES.contains(&step)) => Purpose::Unknown,
             _ => Purpose::Manage,
         };
         // Most APIs that we do not know have their tools as Chat does.

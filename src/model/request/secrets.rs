@@ -28,11 +28,23 @@ pub(super) fn is_harmless_parameter(name: &str) -> bool {
 
 /// Whether a header or a query parameter of this name proves who the caller is.
 pub(crate) fn is_credential(name: &str) -> bool {
-    const ENDS: &str =
-        "authorization cookie credential credentials key password secret sig signature token";
-    let name = name.to_ascii_lowercase();
-    (ENDS.split(' ').any(|end| name.ends_with(end)) || name.split(['-', '_']).any(|w| w == "auth"))
-        && !name.contains("idempotency")
+    const ENDS: &[&str] = &[
+        "authorization",
+        "cookie",
+        "credential",
+        "credentials",
+        "key",
+        "password",
+        "secret",
+        "sig",
+        "signature",
+        "token",
+    ];
+    let is = |part: &[u8], word: &str| part.eq_ignore_ascii_case(word.as_bytes());
+    let name = name.as_bytes();
+    (ENDS.iter().any(|end| is(&name[name.len().saturating_sub(end.len())..], end))
+        || name.split(|c| b"-_".contains(c)).any(|word| is(word, "auth")))
+        && !name.windows("idempotency".len()).any(|part| is(part, "idempotency"))
 }
 
 /// Whether a header is a credential for the provider, or names the account that goes with one.
@@ -51,7 +63,9 @@ pub(super) fn account<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> impl Iterator
     // Cookies and signatures differ for each request, as an AWS signature does after its first comma.
     let lasts = |name: &HeaderName| name != "cookie" && !name.as_str().ends_with("signature");
     let in_headers = headers.iter().filter(move |(name, value)| {
-        (is_credential(name.as_str()) || is_of_the_account(name, value)) && lasts(name)
+        !is_harmless_header(name, value)
+            && (is_credential(name.as_str()) || is_of_the_account(name, value))
+            && lasts(name)
     });
     let in_headers = in_headers.map(|(_, value)| value.as_bytes());
     let in_headers = in_headers.map(|key| &key[..memchr::memchr(b',', key).unwrap_or(key.len())]);
