@@ -24,7 +24,21 @@ pub struct Gateway {
     pub address: String,
 }
 
+/// A child inherits a signal that is ignored, as under `nohup` or `&`, but not one that is handled.
+#[cfg(unix)]
+fn handle_signals() {
+    use signal_hook::{consts, flag};
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        flag::register(consts::SIGHUP, Default::default()).unwrap();
+        flag::register_conditional_default(consts::SIGINT, std::sync::Arc::new(true.into()))
+            .unwrap();
+    });
+}
+
 pub fn program(flags: &str) -> Command {
+    #[cfg(unix)]
+    handle_signals();
     let mut command = Command::new(env!("CARGO_BIN_EXE_retry-gateway"));
     command.env_clear().stdout(Stdio::null()).kill_on_drop(true).args(flags.split_whitespace());
     command
