@@ -1,14 +1,13 @@
-//! The two plain layers in a stack built by hand, over a `Service<ModelRequest>` of your own.
+//! The two layers over a `Service<ModelRequest>` of your own, which adds a key and calls hyper.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_retry_hook::{
-    Backoff, Dialect, ModelError, ModelRequest, ModelResponse, ReadReplyLayer, RetryHookLayer,
-    StallTimeoutLayer,
+    Dialect, ModelRequest, RetryHookLayer, StallTimeoutLayer,
+    client::hyper_client,
     testing::{Provider, Turn},
 };
 
@@ -22,20 +21,12 @@ async fn main() -> Result<(), BoxError> {
     ];
     let server = Provider::new(script).serve().await?;
 
-    let retry = RetryHookLayer::<ModelRequest, ModelResponse, ModelError>::new()
-        // `failure` covers error statuses, errors inside a 200, stalls and broken connections.
-        .retry_if(|a| a.failure().is_some_and(|error| error.kind().is_transient()))
-        .times(3)
-        .with_backoff(Backoff::exponential(Duration::from_millis(100)))
-        // This holds a stream back until it is whole, which `retry_if` cannot.
-        .retry_if_reply(|reply| reply.text().len() < 10)
-        .times(2);
-
-    let client = Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>();
+    let client = hyper_client();
     let model = ServiceBuilder::new()
-        .layer(retry)
-        // Reads the provider's format, so that the closures see failures and answers.
-        .layer(ReadReplyLayer::new())
+        // The 503 and the stall are retried by default.
+        .layer(
+            RetryHookLayer::for_models().retry_if_reply(|reply| reply.text().len() < 10).times(2),
+        )
         .layer(StallTimeoutLayer::new(Duration::from_millis(500)))
         // With nothing to add, write `.layer(TransportLayer::new()).service(client)` instead.
         .service_fn(move |request: ModelRequest| {

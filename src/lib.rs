@@ -2,13 +2,18 @@
 //! that says why.
 //!
 //! ```
+//! use std::time::Duration;
 //! use serde_json::json;
 //! use tower::{BoxError, ServiceBuilder, ServiceExt};
-//! use tower_retry_hook::{ModelRequest, ModelRetryLayer, client::hyper_client};
+//! use tower_retry_hook::{
+//!     ModelRequest, RetryHookLayer, StallTimeoutLayer, TransportLayer, client::hyper_client,
+//! };
 //!
 //! async fn ask(url: &str, key: &str) -> Result<String, BoxError> {
 //!     let model = ServiceBuilder::new()
-//!         .layer(ModelRetryLayer::new().retry_if_reply(|reply| reply.text().len() < 10).times(2))
+//!         .layer(RetryHookLayer::for_models().retry_if_reply(|reply| reply.text().len() < 10).times(2))
+//!         .layer(StallTimeoutLayer::new(Duration::from_secs(90)))
+//!         .layer(TransportLayer::new())
 //!         .service(hyper_client());
 //!
 //!     let body = json!({"model": "small", "messages": [{"role": "user", "content": "Hello"}]});
@@ -25,7 +30,8 @@
 //!
 //! | to | start at |
 //! |---|---|
-//! | call a provider over HTTP | [`ModelRetryLayer`], [`ModelRequest`], [`ModelResponse`] |
+//! | call a model through any service | [`RetryHookLayer::for_models`], [`ModelRequest`], [`ModelResponse`] |
+//! | call it through an HTTP client | [`ModelRetryLayer`] |
 //! | do so in a proxy, or under an SDK | [`HttpRetryLayer`] |
 //! | retry any other service | [`hook`] |
 //! | fail a body or stream that goes silent | [`stall`] |
@@ -42,11 +48,12 @@
 //!
 //! None is on by default.
 //!
+//! - `async-openai`: `ModelRetryLayer::for_async_openai`.
 //! - `gateway`: the `retry-gateway` program.
-//! - `hyper`: `client::HttpClient` and `client::hyper_client`, for HTTP/1, HTTP/2 and TLS through
-//!   rustls.
+//! - `hyper`: `client::hyper_client`, for HTTP/1, HTTP/2 and TLS through rustls.
 //! - `json-schema`: [`policy::valid_tool_calls`] checks arguments against their schema.
 //! - `reqwest`: `client::ReqwestClient`, an adapter.
+//! - `reqwest-middleware`: `ModelRetryLayer::for_reqwest_middleware`, which also serves rig.
 //! - `redis`: `Health::with_redis`, which shares holds between processes.
 //! - `test-util`: the scripted provider in `testing`.
 
@@ -93,8 +100,8 @@ mod common_types {
         },
         model::{
             Continuation, Delivery, Dialect, EditError, ErrorKind, Event, EventStream,
-            FinishReason, ModelBody, ModelError, ModelRequest, ModelResponse, ReadReply,
-            ReadReplyLayer, Reply, Role, ToolCall, Usage,
+            FinishReason, ModelBody, ModelError, ModelRequest, ModelResponse, Reply, Role,
+            ToolCall, Usage,
         },
         stall::StallTimeout,
     };

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use http_body_util::Full;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use tower::{BoxError, Layer, ServiceExt};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_retry_hook::{
-    Delivery, Dialect, Event, ModelRetryLayer,
+    Delivery, Dialect, Event, RetryHookLayer, StallTimeoutLayer, TransportLayer,
     testing::{Provider, Turn},
 };
 
@@ -33,11 +33,16 @@ async fn ask() -> Result<(), BoxError> {
     let ms = Duration::from_millis;
     let server = Provider::new(script.map(|turn| turn.pace(ms(60)))).serve().await?;
 
-    let model = ModelRetryLayer::new()
-        .stall_timeout(ms(700))
+    let retry = RetryHookLayer::for_models()
+        .retry_if_reply(|reply| reply.text().len() < 10)
+        .times(2)
         .backoff(ms(200))
-        .delivery(Delivery::Resume)
-        .layer(Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>());
+        .delivery(Delivery::Resume);
+    let model = ServiceBuilder::new()
+        .layer(retry)
+        .layer(StallTimeoutLayer::new(ms(700)))
+        .layer(TransportLayer::new())
+        .service(Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>());
 
     let mut events = model.oneshot(server.request(Dialect::Chat, true).into()).await?.into_events();
     while let Some(event) = events.try_next().await? {

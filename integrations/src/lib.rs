@@ -1,6 +1,3 @@
-//! Adapters that put an SDK on top of `tower-retry-hook`. Copy the one that you need.
+//! The AWS SDK on top of `tower-retry-hook`, as an example of a signer below the layer.
 
-pub mod async_openai;
 pub mod aws;
-pub mod reqwest_middleware;
-pub mod rig;

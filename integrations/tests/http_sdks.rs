@@ -1,96 +1,124 @@
-//! Each adapter outlasts a 503, and makes an error of a rejected answer.
+//! Each SDK outlasts a 503, gets an error for a rejected answer, and is told why a stream broke.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
+use async_openai::config::OpenAIConfig;
+use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tower_retry_hook::{
     ModelRetryLayer,
     testing::{Provider, Server, Turn},
 };
-use tower_retry_hook_integrations as adapters;
 
-async fn server() -> Server {
-    Provider::new([Turn::status(503), Turn::answer("Hello"), Turn::answer("No.")])
-        .serve()
-        .await
-        .unwrap()
+async fn serve(script: impl IntoIterator<Item = Turn>) -> Server {
+    Provider::new(script).serve().await.unwrap()
+}
+
+async fn flaky() -> Server {
+    serve([Turn::status(503), Turn::answer("Hello"), Turn::answer("No.")]).await
+}
+
+fn late_faults() -> [(Turn, &'static str); 2] {
+    let answer = || Turn::answer("Hello there");
+    [(answer().stall_after(1), "stall: no chunk"), (answer().cut_after(1), "cut: ")]
 }
 
 fn layer<B>() -> ModelRetryLayer<B> {
-    ModelRetryLayer::new()
-        .backoff(Duration::ZERO)
-        .retry_if_reply(|reply| reply.text() == "No.")
-        .times(1)
+    ModelRetryLayer::new().backoff(Duration::ZERO).gap_timeout(Duration::from_millis(300))
 }
 
-fn check(first: String, second: impl std::fmt::Debug) {
-    assert!(first.contains("Hello"), "{first}");
-    assert!(format!("{second:?}").contains("the answer was not accepted"), "{second:?}");
+fn judged<B>() -> ModelRetryLayer<B> {
+    layer().retry_if_reply(|reply| reply.text() == "No.").times(1)
+}
+
+fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().build().unwrap()
+}
+
+#[track_caller]
+fn assert_says(text: impl Display, part: &str) {
+    assert!(text.to_string().contains(part), "{text}");
+}
+
+fn openai(
+    server: &Server,
+    layer: ModelRetryLayer<reqwest::Body>,
+) -> async_openai::Client<OpenAIConfig> {
+    let config = OpenAIConfig::new().with_api_base(server.url()).with_api_key("dummy");
+    async_openai::Client::with_config(config).with_http_service(layer.for_async_openai(http()))
 }
 
 #[tokio::test]
-async fn async_openai() {
-    let server = server().await;
-    let config =
-        async_openai::config::OpenAIConfig::new().with_api_base(server.url()).with_api_key("dummy");
-    let client = adapters::async_openai::client(config, layer());
+async fn async_openai_gets_the_answer_or_the_rejection() {
+    let server = flaky().await;
+    let client = openai(&server, judged());
     let request = || serde_json::from_value(json!({"model": "m", "messages": []})).unwrap();
-    let first = client.chat().create(request()).await.unwrap();
-    check(format!("{first:?}"), client.chat().create(request()).await.unwrap_err());
+    assert_says(format!("{:?}", client.chat().create(request()).await.unwrap()), "Hello");
+    assert_says(client.chat().create(request()).await.unwrap_err(), "was not accepted");
 }
 
 #[tokio::test]
-async fn reqwest_middleware() {
-    let server = server().await;
-    let client = adapters::reqwest_middleware::client(
-        layer(),
-        reqwest::Client::builder().no_proxy().build().unwrap(),
-    );
-    let post = || {
-        client.post(format!("{}/chat/completions", server.url())).body(r#"{"stream":true}"#).send()
-    };
-    check(post().await.unwrap().text().await.unwrap(), post().await.unwrap_err());
-}
-
-#[tokio::test]
-async fn rig() {
-    use futures::TryStreamExt;
-    use rig_core::{
-        completion::CompletionRequest, http_client::HttpClientExt, providers::openai::OpenAIConfig,
-    };
-    let server = server().await;
-    let config = OpenAIConfig::new("dummy").with_base_url(server.url());
-    let model = config.connect(adapters::rig::Retrying::new(layer())).chat("m");
-    let first = model.call(CompletionRequest::new("Hi")).await.unwrap();
-    check(format!("{first:?}"), model.call(CompletionRequest::new("Hi")).await.unwrap_err());
-
-    let request = server.request(tower_retry_hook::Dialect::Chat, true);
-    let stream =
-        adapters::rig::Retrying::new(ModelRetryLayer::new()).send_streaming(request).await.unwrap();
-    assert!(
-        stream.into_body().try_collect::<Vec<_>>().await.unwrap().concat().ends_with(b"[DONE]\n\n")
-    );
-}
-
-#[tokio::test]
-async fn async_openai_recovers_and_keeps_its_own_types() {
-    use futures::TryStreamExt;
-    let script = [
-        Turn::reset(),
-        Turn::status(503),
-        Turn::answer("No").cut_after(0),
-        Turn::answer("Hello there"),
-    ];
-    let server = Provider::new(script).serve().await.unwrap();
-    let config =
-        async_openai::config::OpenAIConfig::new().with_api_base(server.url()).with_api_key("dummy");
-    let client =
-        adapters::async_openai::client(config, ModelRetryLayer::new().backoff(Duration::ZERO));
-    let chunks = client.chat().create_stream(Default::default()).await.unwrap();
+async fn async_openai_streams_its_own_types_after_a_recovery() {
+    let server =
+        serve([Turn::reset(), Turn::answer("No").cut_after(0), Turn::answer("Hello there")]).await;
+    let chunks = openai(&server, layer()).chat().create_stream(Default::default()).await.unwrap();
     let chunks: Vec<_> = chunks.try_collect().await.unwrap();
     let choices = chunks.into_iter().flat_map(|chunk| chunk.choices);
     assert_eq!(
         choices.filter_map(|choice| choice.delta.content).collect::<String>(),
         "Hello there"
     );
+}
+
+#[tokio::test]
+async fn async_openai_says_why_a_stream_broke() {
+    for (turn, why) in late_faults() {
+        let server = serve([turn]).await;
+        let chunks =
+            openai(&server, layer()).chat().create_stream(Default::default()).await.unwrap();
+        assert_says(chunks.try_collect::<Vec<_>>().await.unwrap_err(), why);
+    }
+}
+
+#[tokio::test]
+async fn reqwest_middleware_gets_the_answer_or_the_rejection() {
+    let server = flaky().await;
+    let client = judged().for_reqwest_middleware(http());
+    let url = format!("{}/chat/completions", server.url());
+    let post = || client.post(&url).body(r#"{"stream":true}"#).send();
+    let response = post().await.unwrap();
+    assert_eq!(response.url().as_str(), url);
+    assert_says(response.text().await.unwrap(), "Hello");
+    assert_says(post().await.unwrap_err(), "was not accepted");
+}
+
+#[tokio::test]
+async fn an_upload_that_streams_is_sent_as_it_comes() {
+    let provider = Provider::new([Turn::raw(200, ["{}"])]);
+    let server = provider.serve().await.unwrap();
+    let client = layer().max_request_bytes(4).for_reqwest_middleware(http());
+    let body = reqwest::Body::wrap_stream(futures::stream::iter([Ok::<_, String>("a large file")]));
+    client.post(format!("{}/files", server.url())).body(body).send().await.unwrap();
+    assert_eq!(provider.requests()[0].body(), "a large file");
+}
+
+#[tokio::test]
+async fn rig_gets_the_answer_the_rejection_or_why_a_stream_broke() {
+    use rig_core::{completion::CompletionRequest, providers::openai::OpenAIConfig};
+    let model = |server: &Server, layer: ModelRetryLayer<_>| {
+        let client =
+            rig_reqwest::ReqwestMiddlewareClient::from(layer.for_reqwest_middleware(http()));
+        OpenAIConfig::new("dummy").with_base_url(server.url()).connect(client).chat("m")
+    };
+    let server = flaky().await;
+    let ask = async || model(&server, judged()).call(CompletionRequest::new("Hi")).await;
+    assert_says(format!("{:?}", ask().await.unwrap()), "Hello");
+    assert_says(ask().await.unwrap_err(), "was not accepted");
+
+    for (turn, why) in late_faults() {
+        let server = serve([turn]).await;
+        let stream = model(&server, layer()).stream(CompletionRequest::new("Hi")).unwrap();
+        let items: Vec<_> = stream.collect().await;
+        assert_says(items.into_iter().find_map(Result::err).unwrap(), why);
+    }
 }

@@ -46,6 +46,11 @@ impl History {
         self.stop
     }
 
+    /// What a policy held against the last outcome of a call that has given up.
+    pub(crate) fn objection(&self) -> Option<&str> {
+        self.stop.and(self.records().next_back()?.reason())
+    }
+
     /// Puts the time that was really waited in place of the planned one.
     pub(crate) fn end_wait(&mut self, waited: Duration) {
         let last = self.recent.as_mut().and_then(|records| Arc::make_mut(records).last_mut());
@@ -118,8 +123,7 @@ impl Record {
         self.duration
     }
 
-    /// The model that was asked for. Only [`ModelRetryLayer`](crate::ModelRetryLayer) knows this and
-    /// the next three.
+    /// The model that was asked for. Only a model call has this and the next three.
     pub fn model(&self) -> Option<&str> {
         self.facts.as_ref()?.model.as_deref()
     }
@@ -184,6 +188,8 @@ pub enum StopReason {
     Delivered,
     /// The inner service failed while getting ready for the next attempt.
     NotReady,
+    /// The request may have taken effect, so it is not sent again.
+    MayHaveActed,
 }
 
 impl fmt::Display for StopReason {
@@ -199,6 +205,7 @@ impl fmt::Display for StopReason {
             Self::Budget => "the retry `budget` is empty",
             Self::Delivered => "output was already delivered (see `delivery`)",
             Self::NotReady => "the inner service failed to get ready",
+            Self::MayHaveActed => "the request may have taken effect (see `repeat_if`)",
         })
     }
 }

@@ -14,6 +14,11 @@ impl Usage {
     pub(crate) const ZERO: Self =
         Self { input: 0, output: 0, cached: 0, cache_write: 0, reasoning: 0 };
 
+    /// These counts, for a service that does not speak HTTP.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input: input_tokens, output: output_tokens, ..Self::ZERO }
+    }
+
     /// Tokens of the prompt, cached ones included.
     pub fn input_tokens(&self) -> u64 {
         self.input

@@ -1,12 +1,12 @@
 //! The end of a call: its history, its span, and a job that it leaves behind.
 
-use super::Call;
+use super::{Call, Entry};
 use crate::{
     base::history::StopReason,
     hook::OutcomeFacts,
     model::{
         ModelError, ModelResponse, Outcome,
-        read::{Received, Running, naming},
+        read::{Received, naming},
     },
     wire::{ErrorKind, Failure},
 };
@@ -30,12 +30,35 @@ impl Call {
     }
 
     /// What the caller gets of a call that is over.
-    pub(super) fn end(&mut self, mut received: Received) -> Outcome {
-        self.write_history(&mut received.outcome);
+    pub(super) fn end(&mut self, received: Received) -> Outcome {
+        let was_refused = received.job().is_some_and(|job| !job.can_rejoin());
+        let mut outcome = received.outcome.map(|response| self.reject_if_objected_to(response));
+        self.write_history(&mut outcome);
         match self.job.take() {
-            Some(job) => lose(job, received),
-            None => received.into_outcome(),
+            Some(job) => outcome
+                .and_then(ModelResponse::into_result)
+                .map_err(|error| lose(job, error, was_refused)),
+            None => outcome,
         }
+    }
+
+    fn reject_if_objected_to(&self, response: ModelResponse) -> ModelResponse {
+        let history = self.state.history();
+        let Some(reason) = history.objection().filter(|_| response.error().is_none()) else {
+            return response;
+        };
+        if matches!(self.entry, Entry::Forwarded { pass_bad_samples: true, .. })
+            && !self.may_be_judged()
+            && history
+                .records()
+                .next_back()
+                .is_some_and(|last| last.setting == Some("max_resamples"))
+        {
+            return response;
+        }
+        let mut error = ModelError::new(ErrorKind::Rejected, reason);
+        error.0.history.clone_from(history);
+        response.into_rejected(error)
     }
 
     fn write_history(&self, outcome: &mut Outcome) {
@@ -51,7 +74,6 @@ impl Call {
             error.0.history.clone_from(history);
             error.kind()
         });
-        let kind = kind.or(history.stop_reason().map(|_| ErrorKind::Rejected));
         let (resends, usage) = (history.attempts().saturating_sub(1), history.usage());
         self.span
             .record("http.request.resend_count", (resends > 0).then_some(naming::count(resends)));
@@ -72,26 +94,16 @@ impl Drop for Call {
     }
 }
 
-/// The end of a call that has lost touch with its job.
-fn lose(job: String, received: Received) -> Outcome {
-    let was_refused =
-        matches!(&received.running, Running::Answer(job) | Running::Job(job) if !job.can_rejoin());
-    let mut error = match received.into_outcome().and_then(ModelResponse::into_result) {
-        Ok(response) => return Ok(response),
-        Err(error)
-            if was_refused
-                || matches!(error.kind(), ErrorKind::CallTimeout | ErrorKind::Rejected) =>
-        {
-            error
-        }
-        Err(error) => {
-            let message =
-                format!("the job was not rejoined ({}: {})", error.kind(), error.message());
-            error.cannot_resume(message)
-        }
-    };
+/// The error of a call that has lost touch with its job, which a watcher may have `refused`.
+fn lose(job: String, mut error: ModelError, refused: bool) -> ModelError {
+    if !refused && !matches!(error.kind(), ErrorKind::CallTimeout | ErrorKind::Rejected) {
+        let message = format!("the job was not rejoined ({}: {})", error.kind(), error.message());
+        error = error.cannot_resume(message);
+    }
     error.0.job = Some(job);
-    Err(error)
+    // A retry from above would start a second job.
+    error.0.failure.should_retry = Some(false);
+    error
 }
 
 pub(super) fn report(outcome: &Outcome) -> OutcomeFacts {

@@ -27,13 +27,13 @@ const OVERTAKEN: OutcomeFacts = OutcomeFacts { outcome: "overtaken", stop: None,
 
 impl Call {
     pub(super) fn may_hedge(&self, recovery: &Recovery) -> bool {
-        let (request, profile) = (&self.state.request, self.state.request.profile());
+        let profile = self.state.request.profile();
         self.resolved.hedge_after != NEVER
             // A continuation is read only once it has been joined to its answer.
             && !matches!(recovery, Recovery::Resume(_))
             && profile.repeatable
             && profile.may_generate
-            && !(request.needs().only_if_unsent || profile.stateful || profile.server_tools)
+            && !(profile.stateful || profile.server_tools)
     }
 
     /// Whichever attempt has output first, or `first` if both fail.

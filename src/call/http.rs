@@ -16,7 +16,7 @@ use tower::Service;
 use tower_layer::Layer;
 
 use super::{
-    Call, ModelRetry, ModelRetryLayer,
+    Call, Entry, ModelRetry, ModelRetryLayer,
     keep_alive::{self, Released},
     live,
 };
@@ -35,7 +35,7 @@ type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 /// [`ModelRetryLayer`] for a stack that speaks [`http::Request`], such as a proxy.
 ///
 /// It buffers each request's body once, up to `max_request_bytes`. The response is that of
-/// [`into_http`](crate::ModelResponse::into_http).
+/// [`into_http`](crate::ModelResponse::into_http), but an answer that a policy rejected is an `Err`.
 ///
 /// Model calls, embeddings, token counts and idempotent methods are retried as usual. Any other
 /// request, such as an upload or a new batch, is retried only if it
@@ -65,6 +65,7 @@ struct Options {
     repeat_if: Option<Predicate>,
     fail_on_rejection: bool,
     error_events: bool,
+    pass_bad_samples: bool,
 }
 
 impl<B> ModelRetryLayer<B> {
@@ -75,11 +76,19 @@ impl<B> ModelRetryLayer<B> {
 }
 
 impl<B> HttpRetryLayer<B> {
-    /// Returns an `Err` in place of a 200 whose answer was rejected, or that reports an error.
+    /// Returns an `Err` in place of a 200 in which the provider reports an error, as for an answer
+    /// that a policy rejected.
     ///
-    /// Otherwise such a response is handed over, with the [`ModelError`] among its extensions.
+    /// Otherwise such a 200 is handed over as it came, with the [`ModelError`] among its extensions.
     pub fn fail_on_rejection(mut self) -> Self {
         self.options.fail_on_rejection = true;
+        self
+    }
+
+    /// Hands over an answer that is still empty or malformed after `max_resamples`, as the client
+    /// would get it without a proxy. It changes nothing for a call that has a judge or a closure.
+    pub fn pass_bad_samples(mut self) -> Self {
+        self.options.pass_bad_samples = true;
         self
     }
 
@@ -141,20 +150,24 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let Options { ref repeat_if, fail_on_rejection, error_events } = self.options;
-        let allowed = repeat_if.as_ref().is_some_and(|repeat_if| repeat_if(&head));
+        let Options { ref repeat_if, fail_on_rejection, error_events, pass_bad_samples } =
+            self.options;
+        let repeat = repeat_if.as_ref().is_some_and(|repeat_if| repeat_if(&head));
         let resolved = self.inner.resolved.for_call(&head.extensions);
         let (ready, started) = (self.inner.client.take_ready(), Instant::now());
         async move {
             let resolved = resolved?;
             let body = resolved.deadline(started).guard(pin!(buffer(body, &resolved))).await;
             let body = body.map_err(|late| unreadable(ModelError::raw(late).into()))??;
-            let mut request = ModelRequest::from(Request::from_parts(head, body));
-            let only_if_unsent = !allowed && !request.profile().repeatable;
-            let needs = request.needs_mut();
-            (needs.only_if_unsent, needs.forwarded) = (only_if_unsent, true);
+            let request = ModelRequest::from(Request::from_parts(head, body));
             let keep_alive = if request.profile().stream { resolved.keep_alive } else { NEVER };
-            let call = Call::new(resolved, ready, request, started);
+            let call = Call::new(
+                resolved,
+                ready,
+                request,
+                Entry::Forwarded { repeat, pass_bad_samples },
+                started,
+            );
             let mut response = match keep_alive {
                 NEVER => Box::pin(live::start(call)).await?,
                 _ => match keep_alive::run(call, started).await {
@@ -162,7 +175,8 @@ where
                     Released::HeadOnly(response) => return Ok(response),
                 },
             };
-            if fail_on_rejection && response.status().is_success() {
+            let is_rejected = response.error().is_some_and(|e| e.kind() == ErrorKind::Rejected);
+            if is_rejected || fail_on_rejection && response.status().is_success() {
                 response = response.into_result()?;
             }
             Ok(response.into_http_with((error_events || keep_alive != NEVER).then_some(keep_alive)))

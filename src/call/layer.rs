@@ -3,30 +3,34 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
-use tower::Service;
+use tower::{Service, ServiceExt};
 use tower_layer::Layer;
 
 use super::ModelRetry;
 use crate::{
-    base::{BoxError, setting::ConfigError},
+    base::{BoxError, is_service::IsService, setting::ConfigError},
     client::transport::TransportLayer,
     config::{Config, ModelChain, Resolved, Setup, with_keys},
-    hook::chain_methods,
-    model::{Continuation, Delivery, ModelError, ModelRequest, ModelResponse, read::SyncErased},
+    hook::{RetryHookLayer, chain_methods},
+    model::{
+        Continuation, Delivery, ModelError, ModelRequest, ModelResponse,
+        read::{Form, ModelAnswer, SyncErased},
+    },
     policy,
     route::Health,
     wire::{ErrorKind, Reply},
 };
 
-/// Retries, stall timeouts and the reading of replies, with good defaults, over any HTTP client.
+/// The loop of a model call, with good defaults: it reads each answer, asks the policies, and
+/// recovers, also after output has begun.
 ///
-/// It does the work of [`RetryHookLayer`](crate::RetryHookLayer), [`ReadReplyLayer`](crate::ReadReplyLayer),
-/// [`StallTimeoutLayer`](crate::StallTimeoutLayer) and [`TransportLayer`], and adds recovery after
-/// output has begun. Your policies outrank the defaults, which are [`policy::transient`],
-/// [`policy::bad_sample`], [`policy::server_wait`] and [`policy::failure_backoff`].
+/// [`RetryHookLayer::for_models`] makes one for any `Service<ModelRequest>`. [`new`](Self::new) makes
+/// the same layer for an HTTP client, with a [`TransportLayer`] below it. Your policies outrank the
+/// defaults, which are [`policy::transient`], [`policy::bad_sample`], [`policy::server_wait`] and
+/// [`policy::failure_backoff`].
 ///
-/// `B` is the client's request body. It is inferred where the layer meets the client, so a
-/// function that only builds the layer is written `fn layer<B>() -> ModelRetryLayer<B>`.
+/// `B` is the client's request body, or else [`Models`]. It is inferred where the layer meets its
+/// service, so a function that only builds the layer is written `fn layer<B>() -> ModelRetryLayer<B>`.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};
@@ -46,6 +50,44 @@ use crate::{
 pub struct ModelRetryLayer<B> {
     setup: Setup,
     body: PhantomData<fn() -> B>,
+}
+
+/// Marks a [`ModelRetryLayer`] whose service takes a [`ModelRequest`]. `Via` is inferred.
+#[derive(Debug)]
+pub struct Models<Via = ()>(PhantomData<Via>);
+
+impl RetryHookLayer<ModelRequest, ModelResponse, ModelError> {
+    /// The layer for calls to a model, over any `Service<ModelRequest>`. It has all the methods and
+    /// defaults of [`ModelRetryLayer`].
+    ///
+    /// The service may answer with an [`http::Response`], a [`Reply`], or a `Stream` of text or of
+    /// [`Event`](crate::Event)s, each of which may be in a `Result`. A stream of text is whole where
+    /// it ends, and one of events at its `Finish`. The service's errors are read by their words,
+    /// unless they are [`ModelError`]s.
+    ///
+    /// A [`StallTimeoutLayer`](crate::StallTimeoutLayer) below takes the place of the default limits
+    /// on silence.
+    ///
+    /// ```
+    /// use serde_json::json;
+    /// use tower::{BoxError, ServiceBuilder, ServiceExt};
+    /// use tower_retry_hook::{ModelRequest, Reply, RetryHookLayer};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), BoxError> {
+    /// let model = ServiceBuilder::new()
+    ///     .layer(RetryHookLayer::for_models().retry_if_reply(|reply| reply.text().len() < 5).times(2))
+    ///     .service_fn(async |request: ModelRequest| {
+    ///         Ok::<_, BoxError>(Reply::from(request.messages()[0].text().to_uppercase()))
+    ///     });
+    ///
+    /// let request = ModelRequest::chat(&json!({"messages": [{"role": "user", "content": "Hello"}]}))?;
+    /// assert_eq!(model.oneshot(request).await?.into_reply().await?.text(), "HELLO");
+    /// # Ok(()) }
+    /// ```
+    pub fn for_models<Via>() -> ModelRetryLayer<Models<Via>> {
+        ModelRetryLayer::new()
+    }
 }
 
 impl<B> ModelRetryLayer<B> {
@@ -154,7 +196,23 @@ where
 
     fn layer(&self, client: S) -> ModelRetry {
         let client = SyncErased::new(TransportLayer::new().layer(client));
-        ModelRetry { client, resolved: Resolved::new(self.setup.clone()) }
+        ModelRetry { client, resolved: Resolved::new(self.setup.clone(), Form::Http) }
+    }
+}
+
+impl<S, Via> Layer<S> for ModelRetryLayer<Models<Via>>
+where
+    S: IsService<ModelRequest> + Clone + Send + 'static,
+    S::Future: Send + 'static,
+    S::Ok: ModelAnswer<Via>,
+    S::Err: Into<BoxError>,
+    Via: 'static,
+{
+    type Service = ModelRetry;
+
+    fn layer(&self, service: S) -> ModelRetry {
+        let client = SyncErased::new(service.map_response(S::Ok::into_response));
+        ModelRetry { client, resolved: Resolved::new(self.setup.clone(), S::Ok::FORM) }
     }
 }
 

@@ -10,7 +10,7 @@ use futures::{FutureExt, future::BoxFuture};
 
 use super::{Call, Recovery, run::Exit};
 use crate::{
-    base::history::{History, Record},
+    base::history::{History, Record, StopReason},
     model::{
         Continuation, Delivery, ModelRequest, ModelResponse, NextPiece, Outcome, Piece, Pieces,
         View,
@@ -21,13 +21,18 @@ use crate::{
 
 /// Sends the first attempt at once if it is admitted, and runs the call up to its release.
 pub(super) fn start(mut call: Call) -> impl Future<Output = Outcome> {
-    let mut first =
-        call.admit_at_once().ok().map(|permit| call.send(permit, &Recovery::None, None));
+    let refused = call.check_readable().err();
+    let permit = if refused.is_some() { None } else { call.admit_at_once().ok() };
+    let mut first = permit.map(|permit| call.send(permit, &Recovery::None, None));
     if first.is_none() {
         // The client that was readied may hold a permit, which a call that waits must not.
         call.client = call.client.clone_box();
     }
     async move {
+        if let Some(error) = refused {
+            call.state.finish(Some(StopReason::NotRetryable));
+            return Err(error);
+        }
         match call.run(&mut first, &Recovery::None).await {
             Exit::Live(response, reader) => Ok(response.with_body(LiveCall::Reading(call, reader))),
             Exit::Over(outcome) => outcome,
@@ -49,7 +54,7 @@ async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall
         let last = call.state.history().records().next_back().map(Record::number);
         call.open.as_ref().map(|open| open.ticket.number).or(last).unwrap_or_default()
     };
-    let chosen = call.state.request.needs().delivery.or(call.resolved.reading.delivery);
+    let chosen = call.plan.delivery;
     let unseen = chosen.is_none() && view == View::Reply;
     let (ended, delivered) = (number(&call), if unseen { 0 } else { reader.delivered() });
     let (mut received, carry) = match reader.break_off() {

@@ -20,6 +20,8 @@ mod layer;
 mod live;
 mod recovery;
 mod run;
+#[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]
+mod sdk;
 mod service;
 mod state;
 mod unjudged;
@@ -27,7 +29,10 @@ mod unread;
 
 pub use self::{
     http::{HttpRetry, HttpRetryLayer},
-    layer::ModelRetryLayer,
+    layer::{ModelRetryLayer, Models},
     service::ModelRetry,
 };
-use self::{recovery::Recovery, state::Call};
+use self::{
+    recovery::Recovery,
+    state::{Call, Entry},
+};

@@ -7,14 +7,14 @@ use tracing::Instrument;
 use super::{Call, Recovery, end::report, state::OpenAttempt, unread};
 use crate::{
     base::history::{AttemptFacts, StopReason},
-    hook::{CallEvent, Ticket},
+    hook::{CallEvent, Move, Next, Ticket},
     model::{
         ModelError, ModelRequest, ModelResponse, Outcome,
         read::{self, Erased, Exchange, Progress, Reader, Received, Running},
-        request::Move,
     },
     route::{Cause, Permit},
     stall::Stalled,
+    wire::Background,
 };
 
 /// How the loop ends.
@@ -122,7 +122,12 @@ impl Call {
         self.state.set_target(|_| request.target_name());
         let facts = Arc::new(AttemptFacts::new(request.profile().model.clone(), request.uri()));
         let ticket @ Ticket { number: attempt, .. } = self.state.open(Some(facts.clone()));
-        let mut exchange = Exchange::new(request.clone(), self.resolved.reading.clone(), attempt);
+        let mut exchange = Exchange::new(
+            request.clone(),
+            self.plan.clone(),
+            self.resolved.reading.clone(),
+            attempt,
+        );
         (exchange.deadline, exchange.stalls) = (self.deadline, self.route.stalls());
         exchange.facts = Some((ticket.sent, facts));
         exchange.first_head = self.first_head.clone();
@@ -169,17 +174,20 @@ impl Call {
         self.job = received.job().and_then(Reader::job).map(str::to_owned);
         self.route.pinned = self.job.is_some();
         let mut vote = self.state.vote_on(ticket);
-        poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &received.outcome, &self.route)).await;
+        poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &received.outcome, Some(&self.route)))
+            .await;
         if !vote.has_objection() {
-            self.leave_no_check_undone(received);
+            self.fail_if_unjudged(received);
             if received.is_live() {
                 return Decided::Release;
             }
         }
         self.open = None;
         let (outcome, before) = (&received.outcome, self.state.request.clone());
-        let may_retry = received.job().map_or(recovery.is_possible(), Reader::can_rejoin);
-        let Some(wait) = self.state.settle(vote, outcome, &report(outcome), may_retry) else {
+        let obstacle = self.obstacle(received, recovery);
+        let Some(Next { wait, moves }) =
+            self.state.settle(vote, outcome, &report(outcome), obstacle)
+        else {
             return Decided::Stop;
         };
 
@@ -187,10 +195,11 @@ impl Call {
         if failure.is_some_and(|error| error.downcast_ref::<Stalled>().is_some()) {
             self.route.note_stall();
         }
-        let rebuilt = self.state.request.reclaim(&before);
+        let rebuilt = self.state.request.inherit(&before);
+        self.plan.drain(&mut self.state.request);
         self.route.follow_edit(&before, &mut self.state.request, rebuilt);
-        match self.state.request.proposed_move.take() {
-            Some(Move::To(target)) => _ = self.move_to(target as usize, Cause::after(failure)),
+        match moves {
+            Some(Move::To(target)) => _ = self.move_to(target, Cause::after(failure)),
             Some(Move::NextRound) => {
                 let (request, counts) = self.state.request_and_counts();
                 self.route.begin_round(Cause::after(failure), request, counts);
@@ -198,5 +207,19 @@ impl Call {
             None => {}
         }
         Decided::RetryAfter(wait)
+    }
+
+    /// What rules out a retry, whatever the policies say.
+    fn obstacle(&self, received: &Received, recovery: &Recovery) -> Option<StopReason> {
+        let outcome = &received.outcome;
+        let failure = outcome.as_ref().map_or_else(Some, ModelResponse::error);
+        let status = outcome.as_ref().map(|response| response.status().as_u16());
+        let may_have_begun = self.state.request.profile().background == Background::NotRejoined
+            && !matches!(status, Ok(400..500 | 503 | 529));
+        if (!self.repeatable || may_have_begun) && !failure.is_some_and(ModelError::is_unsent) {
+            return Some(StopReason::MayHaveActed);
+        }
+        let can_recover = received.job().map_or(recovery.is_possible(), Reader::can_rejoin);
+        (!can_recover).then_some(StopReason::Delivered)
     }
 }

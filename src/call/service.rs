@@ -8,15 +8,16 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 use tower::Service;
 
-use super::{Call, live};
+use super::{Call, Entry, live};
 use crate::{
     config::Resolved,
     model::{ModelError, ModelRequest, ModelResponse, read::SyncErased},
 };
 
-/// The service that [`ModelRetryLayer`](super::ModelRetryLayer) makes.
+/// The service that [`RetryHookLayer::for_models`](crate::RetryHookLayer::for_models) and
+/// [`ModelRetryLayer`](super::ModelRetryLayer) make.
 ///
-/// It is not generic over the client, so it is easy to name in a struct. Dropping a response
+/// It is not generic over the service below, so it is easy to name in a struct. Dropping a response
 /// future or a body ends its call at once.
 #[derive(Clone)]
 pub struct ModelRetry {
@@ -40,7 +41,8 @@ impl Service<ModelRequest> for ModelRetry {
         let ready = self.client.take_ready();
         match self.resolved.for_call(request.extensions()) {
             Ok(resolved) => {
-                live::start(Call::new(resolved, ready, request, Instant::now())).boxed()
+                live::start(Call::new(resolved, ready, request, Entry::Chosen, Instant::now()))
+                    .boxed()
             }
             Err(error) => std::future::ready(Err(error)).boxed(),
         }

@@ -18,6 +18,7 @@ use crate::{
     model::{
         Deadline, ModelError, ModelRequest, ModelResponse,
         read::{Erased, FirstHead, naming},
+        request::Plan,
     },
     route::{Cause, Permit, QueueOrder, Route},
 };
@@ -25,7 +26,11 @@ use crate::{
 /// One model call. It outlives the release of a live answer.
 pub(super) struct Call {
     pub(super) state: RetryState<ModelRequest, ModelResponse, ModelError>,
+    pub(super) entry: Entry,
+    pub(super) plan: Plan,
     pub(super) route: Route,
+    /// Sending the request twice does nothing that sending it once does not, but for the bill.
+    pub(super) repeatable: bool,
     pub(super) resolved: Arc<Resolved>,
     pub(super) client: Erased,
     pub(super) deadline: Deadline,
@@ -41,6 +46,15 @@ pub(super) struct Call {
     pub(super) waits_for: Option<&'static str>,
     pub(super) first_head: Weak<FirstHead>,
     pub(super) span: Span,
+}
+
+/// How a request came to the loop.
+#[derive(Clone, Copy)]
+pub(super) enum Entry {
+    /// The caller gave it to this layer.
+    Chosen,
+    /// It came through `for_http()`, which gets all of a client's traffic.
+    Forwarded { repeat: bool, pass_bad_samples: bool },
 }
 
 pub(super) struct OpenAttempt {
@@ -63,6 +77,7 @@ impl Call {
         resolved: Arc<Resolved>,
         client: Erased,
         mut request: ModelRequest,
+        entry: Entry,
         started: Instant,
     ) -> Self {
         let span = tracing::info_span!(
@@ -79,14 +94,20 @@ impl Call {
         if resolved.hedge_after != NEVER {
             resolved.setup.hedges.count_call();
         }
-        let route = span.in_scope(|| prepare(&resolved, &mut request));
+        let (plan, mut route) = span.in_scope(|| prepare(&resolved, &mut request));
+        route.forwarded = matches!(entry, Entry::Forwarded { .. });
+        let repeatable = request.profile().repeatable
+            || !matches!(entry, Entry::Forwarded { repeat: false, .. });
         let mut state = RetryState::begin(resolved.chain.clone(), request, started);
         state.introduce(ModelRequest::target_name);
         static CALLS: AtomicU64 = AtomicU64::new(0);
         let number = resolved.health.as_ref().map_or(0, |_| CALLS.fetch_add(1, Relaxed));
         Self {
             state,
+            entry,
+            plan,
             route,
+            repeatable,
             deadline: resolved.deadline(started),
             resolved,
             client,
@@ -108,16 +129,18 @@ impl Call {
     }
 }
 
-/// Lets the policies prepare `request`, and makes a route of the targets that they name.
-fn prepare(resolved: &Resolved, request: &mut ModelRequest) -> Route {
+/// Lets the policies prepare `request`, and takes from it what they ask of the call.
+fn prepare(resolved: &Resolved, request: &mut ModelRequest) -> (Plan, Route) {
     request.begin_call();
-    let (unprepared, mut route) = (request.clone(), Route::default());
+    let unprepared = request.clone();
+    let mut plan = Plan { delivery: resolved.setup.config.delivery, ..Plan::default() };
+    let mut route = Route::default();
+    plan.drain(request);
     resolved.chain.prepare(request, |place, request| {
-        if !request.needs().fallbacks.is_empty() {
-            route.add(&std::mem::take(&mut request.needs_mut().fallbacks), place);
-        }
+        route.add(&plan.drain(request), place);
     });
-    request.end_preparation(&unprepared);
+    request.inherit(&unprepared);
+    request.choices = unprepared.choices;
     route.start(request);
-    route
+    (plan, route)
 }

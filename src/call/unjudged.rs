@@ -1,37 +1,60 @@
-//! Makes sure that a policy which judges answers has had one to judge.
+//! Makes sure that no answer passes a judge that could not read it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Call;
-use crate::model::read::{Received, Running};
+use crate::{
+    model::{
+        ModelError,
+        read::{Form, Received},
+    },
+    wire::{Dialect, ErrorKind, request::Purpose},
+};
 
 impl Call {
-    /// A policy that looked for a reply and found none has passed without judging.
-    pub(super) fn leave_no_check_undone(&self, received: &mut Received) {
-        let Ok(response) = &received.outcome else { return };
-        let (needs, profile) = (response.request().needs(), response.request().profile());
-        let judged = needs.reply || response.0.reply_wanted.load(Relaxed);
-        if let (Running::Answer(reader), true) = (&mut received.running, judged) {
-            reader.keep_reply();
-        } else if let Some(error) = response.unjudged().filter(|_| judged) {
-            received.outcome = Err(error);
-        } else if response.is_unread()
-            && (judged || !needs.watchers.is_empty())
-            && profile.may_generate
-        {
-            self.warn_once(
-                "the response is in no known dialect (see `ModelRequest::with_dialect`)",
-            );
-        } else if judged && response.is_live() && response.0.reply.is_none() {
-            self.warn_once(
-                "it first asked for the reply when the stream had ended (see `retry_if_reply`)",
-            );
-        }
+    /// Why the call should not be made: its answer could not be read, or could not be judged.
+    pub(super) fn check_readable(&self) -> Result<(), ModelError> {
+        let profile = self.state.request.profile();
+        let forwarded = self.route.forwarded;
+        let is_chat = profile.dialect == Some(Dialect::Chat) && (profile.stream || !forwarded);
+        let is_unread = profile.dialect.is_none()
+            && matches!(profile.purpose, Purpose::Generate | Purpose::Unknown);
+        let message = if self.resolved.reading.form != Form::Http && !is_chat {
+            "a service that does not speak HTTP answers as a Chat stream does: make its request with \
+             `ModelRequest::chat`"
+        } else if is_unread && self.plan.reply && !forwarded {
+            "no policy can judge the answer, since the request is in no known dialect: name one with \
+             `ModelRequest::with_dialect`"
+        } else {
+            // A proxy's other traffic has to pass.
+            let is_checked = self.plan.reply || !self.plan.watchers.is_empty();
+            if is_unread
+                && is_checked
+                && profile.may_generate
+                && !self.resolved.setup.warned.swap(true, Relaxed)
+            {
+                tracing::warn!(
+                    "a policy that judges answers cannot run on a request in no known dialect"
+                );
+            }
+            return Ok(());
+        };
+        Err(ModelError::new(ErrorKind::InvalidRequest, message))
     }
 
-    fn warn_once(&self, why: &str) {
-        if !self.resolved.setup.warned.swap(true, Relaxed) {
-            tracing::warn!("a policy that judges answers cannot run, since {why}");
+    pub(super) fn may_be_judged(&self) -> bool {
+        self.plan.reply || self.resolved.chain.has_closures
+    }
+
+    /// Fails an answer that is not in its dialect, if a judge or a closure has passed it unseen.
+    pub(super) fn fail_if_unjudged(&self, received: &mut Received) {
+        let Ok(response) = &received.outcome else { return };
+        if self.may_be_judged() && response.is_unread() && response.request().dialect().is_some() {
+            let message =
+                "the answer is compressed or not in its dialect, so no policy could judge it";
+            let mut error = ModelError::new(ErrorKind::UnknownFormat, message);
+            error.0.status = Some(response.status());
+            received.outcome = Err(error);
         }
     }
 }

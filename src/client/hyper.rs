@@ -1,75 +1,133 @@
-use std::{sync::Arc, time::Duration};
+//! A client for networks with proxies, silent middleboxes and certificates of their own.
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{Request, Response, Uri};
+use http_body::Body;
 use http_body_util::Full;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper::body::Incoming;
 use hyper_util::{
-    client::legacy::{Builder, Client, connect::HttpConnector},
+    client::legacy::{Builder, Client, Error, ResponseFuture},
     rt::{TokioExecutor, TokioTimer},
 };
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{
+    ClientConfig,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tower::Service;
 
-/// The type of [`hyper_client`]. Needs the `hyper` feature.
-pub type HyperClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+use super::connect::{Connector, connector, system_roots, trusting};
+use crate::base::{BoxError, lock, setting::ConfigError};
 
-/// A client for HTTP/1 and HTTP/2, with or without TLS, that trusts the system's certificates.
-/// Needs the `hyper` feature.
-///
-/// It gives a connection 10 s to open. It pings HTTP/2 connections after 20 s of silence and drops
-/// one that does not answer in 10 s, so that a retry is not sent down the same dead connection.
-///
-/// [`HttpClient`](super::HttpClient) adds proxies, and copes with more faults of a network.
-///
-/// It reads the certificate store, so make it once and clone it.
+/// An [`HttpClient`] that trusts the system's certificates. Needs the `hyper` feature.
 pub fn hyper_client() -> HyperClient {
-    hyper_client_with_tls(trusting(system_roots()))
-}
-
-pub(super) fn system_roots() -> RootCertStore {
-    let found = rustls_native_certs::load_native_certs();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found.certs);
-    if roots.is_empty() {
-        tracing::warn!(errors = ?found.errors, "no root certificates: every HTTPS request will fail");
-    }
-    roots
-}
-
-pub(super) fn trusting(roots: RootCertStore) -> ClientConfig {
-    // Naming the provider keeps this working whichever others the program links.
-    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .expect("aws-lc-rs supports the default protocol versions")
-        .with_root_certificates(roots)
-        .with_no_client_auth()
+    HttpClient::new()
 }
 
 /// As [`hyper_client`], with your own roots or client certificate. It sets the ALPN protocols.
 /// Needs the `hyper` feature.
 pub fn hyper_client_with_tls(tls: ClientConfig) -> HyperClient {
-    builder().build(secured(tcp(), tls))
+    let connector = connector(tls);
+    let pool = Pool { client: builder().build(connector.clone()), signs_of_life: 0 };
+    HttpClient { connector, pool: Arc::new(Mutex::new(pool)) }
 }
 
-pub(super) fn tcp() -> HttpConnector {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-    // Keeps a NAT from forgetting a connection on which a model is thinking.
-    tcp.set_keepalive(Some(Duration::from_secs(30)));
-    tcp
+/// The type of [`hyper_client`]. Needs the `hyper` feature.
+pub type HyperClient = HttpClient;
+
+/// A hyper client for HTTP/1 and HTTP/2, with or without TLS. Needs the `hyper` feature.
+///
+/// - `https` requests go through the HTTP proxy in `HTTPS_PROXY`, unless `NO_PROXY` names their host.
+/// - A connection has 10 s to open, its tunnel and its TLS handshake included.
+/// - It pings an HTTP/2 connection after 20 s of silence, and drops one that does not answer in 10 s.
+/// - When a pooled connection turns out to be dead, the idle ones are all given up, so that the
+///   retry does not meet the next of them.
+///
+/// It reads the certificate store and the environment, so make it once and clone it.
+#[derive(Clone)]
+pub struct HttpClient {
+    connector: Connector,
+    pool: Arc<Mutex<Pool>>,
 }
 
-pub(super) fn secured<C>(tcp: C, mut tls: ClientConfig) -> HttpsConnector<C> {
-    tls.alpn_protocols.clear();
-    HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_all_versions()
-        .wrap_connector(tcp)
+struct Pool {
+    client: Client<Connector, Full<Bytes>>,
+    /// Counts responses, and renewals of the pool.
+    signs_of_life: u64,
 }
 
-pub(super) fn builder() -> Builder {
+impl HttpClient {
+    /// Trusts the system's certificates.
+    pub fn new() -> Self {
+        hyper_client_with_tls(trusting(system_roots()))
+    }
+
+    /// Also trusts the certificates in `pem`, such as a company's.
+    ///
+    /// # Errors
+    ///
+    /// If it has none, or one that is not valid.
+    pub fn with_root_certificates(pem: &[u8]) -> Result<Self, ConfigError> {
+        let invalid = || {
+            ConfigError::new(
+                "expected certificates in PEM, which begin `-----BEGIN CERTIFICATE-----`",
+            )
+        };
+        let given = CertificateDer::pem_slice_iter(pem)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|_| invalid())?;
+        let mut roots = system_roots();
+        match roots.add_parsable_certificates(given) {
+            (1.., 0) => Ok(hyper_client_with_tls(trusting(roots))),
+            _ => Err(invalid()),
+        }
+    }
+
+    /// Sends a request whose body streams, such as an upload that is too large to keep for a retry.
+    /// It gets a connection of its own.
+    pub fn send_streaming<B>(&self, request: Request<B>) -> ResponseFuture
+    where
+        B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        builder().build(self.connector.clone()).request(request)
+    }
+
+    /// Sends a `GET`.
+    pub fn get(&self, uri: Uri) -> BoxFuture<'static, Result<Response<Incoming>, Error>> {
+        let mut request = Request::default();
+        *request.uri_mut() = uri;
+        self.request(request)
+    }
+
+    /// Sends a request, as the client's `Service` does.
+    pub fn request(
+        &self,
+        request: Request<Full<Bytes>>,
+    ) -> BoxFuture<'static, Result<Response<Incoming>, Error>> {
+        let pool = lock(&self.pool);
+        let (response, signs_of_life) = (pool.client.request(request), pool.signs_of_life);
+        drop(pool);
+        let waiting = Unanswered { client: self.clone(), signs_of_life };
+        Box::pin(async move {
+            let response = response.await;
+            // A failure to connect says nothing against the connections that are open.
+            if !response.as_ref().is_err_and(|error| !error.is_connect()) {
+                lock(&waiting.client.pool).signs_of_life += 1;
+            }
+            drop(waiting);
+            response
+        })
+    }
+}
+
+fn builder() -> Builder {
     Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
@@ -77,4 +135,48 @@ pub(super) fn builder() -> Builder {
         .http2_keep_alive_timeout(Duration::from_secs(10))
         .http2_keep_alive_while_idle(true)
         .clone()
+}
+
+/// A request with no response yet. It ends so when its connection breaks, and also when a clock
+/// above gives up on a silent one.
+struct Unanswered {
+    client: HttpClient,
+    signs_of_life: u64,
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        let mut pool = lock(&self.client.pool);
+        // If others were answered meanwhile, the pool has live connections, and tries those first.
+        if pool.signs_of_life == self.signs_of_life {
+            pool.client = builder().build(self.client.connector.clone());
+            pool.signs_of_life += 1;
+        }
+    }
+}
+
+impl Service<Request<Full<Bytes>>> for HttpClient {
+    type Response = Response<Incoming>;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Response<Incoming>, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Full<Bytes>>) -> Self::Future {
+        self.request(request)
+    }
+}
+
+impl Default for HttpClient {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for HttpClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpClient").finish_non_exhaustive()
+    }
 }

@@ -5,18 +5,15 @@
 //! adapter.
 
 #[cfg(feature = "hyper")]
-mod hyper;
+mod connect;
 #[cfg(feature = "hyper")]
-mod network;
+mod hyper;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 pub(crate) mod transport;
 
+#[cfg(feature = "hyper")]
+pub use self::hyper::{HttpClient, HyperClient, hyper_client, hyper_client_with_tls};
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::ReqwestClient;
 pub use self::transport::{Transport, TransportLayer};
-#[cfg(feature = "hyper")]
-pub use self::{
-    hyper::{HyperClient, hyper_client, hyper_client_with_tls},
-    network::HttpClient,
-};

@@ -6,7 +6,7 @@ use super::{Fallback, Rule, value::*};
 use crate::{
     base::duration::NEVER,
     hook::Backoff,
-    model::{Continuation, Delivery, read::ReadSettings},
+    model::{Continuation, Delivery},
 };
 
 macro_rules! settings {
@@ -149,10 +149,10 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         thinking_gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(360));
         /// The wait for model output, which keep-alives do not end. The default is 600 s. Zero is no
         /// limit.
-        no_output_timeout: Duration, Timeout = ReadSettings::DEFAULT.no_output;
+        no_output_timeout: Duration, Timeout = secs(600);
         /// The wait for usage and the end marker after the finish reason. Then the answer is a
         /// success. The default is 2 s. Zero is no limit.
-        finish_timeout: Duration, Timeout = ReadSettings::DEFAULT.finish;
+        finish_timeout: Duration, Timeout = secs(2);
         /// A stream whose text comes more slowly than this has stalled. Reasoning and tool calls
         /// do not count. Zero, the default, is no floor.
         min_bytes_per_minute: usize, Size = 0;
@@ -174,9 +174,9 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// How [`Delivery::Resume`] asks the model to go on. The default is a user turn.
         continuation: Continuation, ContinuationName = Continuation::UserTurn;
         /// The largest event, or plain body. The default is 32 MiB.
-        max_event_bytes: usize, Size = ReadSettings::DEFAULT.max_event;
+        max_event_bytes: usize, Size = 32 << 20;
         /// The most that is held of one response. The default is 64 MiB.
-        max_held_bytes: usize, Size = ReadSettings::DEFAULT.max_held;
+        max_held_bytes: usize, Size = 64 << 20;
         /// The largest body that [`HttpRetryLayer`](crate::HttpRetryLayer) buffers. The default is
         /// 64 MiB.
         max_request_bytes: usize, Size = 64 << 20;

@@ -13,9 +13,9 @@ use crate::{
     hook::{Backoff, Chain, PolicyExt},
     model::{
         Continuation, Deadline, ModelError, ModelRequest, ModelResponse, Target,
-        read::{ReadSettings, Rule},
+        read::{Form, ReadSettings, Rule},
     },
-    policy::{self, OnlyIfUnsent, Patient, Repair},
+    policy::{self, Patient, Repair},
     route::{Health, HedgeBudget, Rules},
     wire::ErrorKind,
 };
@@ -78,7 +78,7 @@ pub(crate) struct Resolved {
 }
 
 impl Resolved {
-    pub(crate) fn new(setup: Setup) -> Arc<Self> {
+    pub(crate) fn new(setup: Setup, form: Form) -> Arc<Self> {
         let (config, mut chain) = (&setup.config, setup.chain.clone());
         if !setup.fallbacks.is_empty() {
             chain.add(policy::fallback(setup.fallbacks.clone()));
@@ -89,8 +89,6 @@ impl Resolved {
             chain.add(patient).setting = Some("patience");
             chain.entries.rotate_right(1);
         }
-        chain.add(OnlyIfUnsent).setting = Some("repeat_if");
-        chain.entries.rotate_right(1);
         if config.repair.unwrap_or(!setup.without_defaults) {
             chain.add(Repair { only_our_own_doing: config.repair.is_none() }).setting =
                 Some("repair");
@@ -111,7 +109,16 @@ impl Resolved {
         let from_the_file = config.rules.iter().cloned();
         let from_the_file =
             from_the_file.map(|rule| Arc::new(move |error: &_| rule.classify(error)) as Rule);
+        let silence_limits = [
+            config.stall_timeout,
+            config.first_response_timeout,
+            config.plain_response_timeout,
+            config.gap_timeout,
+            config.thinking_gap_timeout,
+        ];
         let reading = Arc::new(ReadSettings {
+            form,
+            yields_to_stall_timeout: silence_limits.iter().all(Option::is_none),
             first_response: in_force::first_response_timeout(config),
             plain_response: in_force::plain_response_timeout(config),
             gap: in_force::gap_timeout(config),
@@ -121,7 +128,6 @@ impl Resolved {
             min_bytes_per_minute: in_force::min_bytes_per_minute(config),
             max_event: in_force::max_event_bytes(config),
             max_held: in_force::max_held_bytes(config),
-            delivery: config.delivery,
             has_policies: !setup.chain.entries.is_empty(),
             rules: setup.rules.iter().cloned().chain(from_the_file).collect(),
         });
@@ -151,7 +157,7 @@ impl Resolved {
         let mut setup = self.setup.clone();
         let applied = setup.apply(config);
         applied.map_err(|error| ModelError::new(ErrorKind::InvalidRequest, error.to_string()))?;
-        Ok(Self::new(setup))
+        Ok(Self::new(setup, self.reading.form))
     }
 
     pub(crate) fn deadline(&self, started: Instant) -> Deadline {

@@ -1,11 +1,14 @@
-use std::{any::Any, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{Verdict, lazy_box::LazyBox, ledger::Ledger, limits::Limits, tally::Tally};
-use crate::base::{
-    count::Count,
-    history::{History, NO_HISTORY},
+use crate::{
+    base::{
+        count::Count,
+        history::{History, NO_HISTORY},
+    },
+    route::Route,
 };
 
 /// What an [`Attempt`] shows of its call.
@@ -25,7 +28,8 @@ pub struct Attempt<'a, Req, Res, E> {
     pub(super) voting: Option<(u32, &'a Tally<Req>)>,
     /// The place in the chain of the policy that is being asked.
     pub(super) policy: usize,
-    pub(super) lent: &'a dyn Any,
+    /// Only a model call has one.
+    pub(crate) route: Option<&'a Route>,
 }
 
 impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
@@ -99,11 +103,6 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
         T: Default + Send + 'static,
     {
         self.call.ledger().get_or_default().with_state(self.policy, f)
-    }
-
-    /// What the driver of the call has lent to this vote, if it is a `T`.
-    pub(crate) fn lent<T: 'static>(&self) -> Option<&'a T> {
-        self.lent.downcast_ref()
     }
 
     /// The longest wait that the layer's limits on time still allow.

@@ -1,8 +1,9 @@
 use std::{fmt, sync::Arc};
 
-use super::{Observer, RetryPolicy, Tuned, limits::Limits};
+use super::{Observer, RetryPolicy, limits::Limits};
 
 type Policy<Req, Res, E> = Arc<dyn RetryPolicy<Req, Res, E>>;
+type FailWith<Res, E> = Arc<dyn Fn(Res, &str) -> E + Send + Sync>;
 
 /// Everything that a layer's calls have in common.
 pub(crate) struct Chain<Req, Res, E> {
@@ -10,6 +11,8 @@ pub(crate) struct Chain<Req, Res, E> {
     pub(crate) entries: Vec<Entry<Req, Res, E>>,
     /// Some policy is more than a closure, and so may have a `prepare`.
     prepares: bool,
+    pub(crate) has_closures: bool,
+    pub(super) fail_with: Option<FailWith<Res, E>>,
     pub(crate) observers: Option<Arc<Vec<Observer>>>,
     pub(crate) limits: Limits,
 }
@@ -22,7 +25,14 @@ pub(crate) struct Entry<Req, Res, E> {
 
 impl<Req, Res, E> Chain<Req, Res, E> {
     pub(crate) fn new() -> Self {
-        Self { entries: Vec::new(), prepares: false, observers: None, limits: Limits::NONE }
+        Self {
+            entries: Vec::new(),
+            prepares: false,
+            has_closures: false,
+            fail_with: None,
+            observers: None,
+            limits: Limits::NONE,
+        }
     }
 
     pub(crate) fn add(
@@ -30,20 +40,19 @@ impl<Req, Res, E> Chain<Req, Res, E> {
         policy: impl RetryPolicy<Req, Res, E> + 'static,
     ) -> &mut Entry<Req, Res, E> {
         self.prepares = true;
-        self.add_closure(policy);
+        self.entries.push(Entry { policy: Arc::new(policy), setting: None });
         self.entries.last_mut().expect("added on the line above")
     }
 
     pub(crate) fn add_closure(&mut self, closure: impl RetryPolicy<Req, Res, E> + 'static) {
+        self.has_closures = true;
         self.entries.push(Entry { policy: Arc::new(closure), setting: None });
     }
 
     /// Adjusts the policy that was added last, if there is one.
-    pub(crate) fn tune_last(
-        &mut self,
-        tune: impl FnOnce(Policy<Req, Res, E>) -> Tuned<Policy<Req, Res, E>>,
-    ) where
-        Self: 'static,
+    pub(crate) fn tune_last<P>(&mut self, tune: impl FnOnce(Policy<Req, Res, E>) -> P)
+    where
+        P: RetryPolicy<Req, Res, E> + 'static,
     {
         match self.entries.last_mut() {
             Some(last) => last.policy = Arc::new(tune(last.policy.clone())),
@@ -70,8 +79,13 @@ impl<Req, Res, E> Chain<Req, Res, E> {
 impl<Req, Res, E> Clone for Chain<Req, Res, E> {
     fn clone(&self) -> Self {
         let entries = self.entries.iter().map(|e| Entry { policy: e.policy.clone(), ..*e });
-        let (observers, limits) = (self.observers.clone(), self.limits.clone());
-        Self { entries: entries.collect(), observers, limits, ..*self }
+        Self {
+            entries: entries.collect(),
+            fail_with: self.fail_with.clone(),
+            observers: self.observers.clone(),
+            limits: self.limits.clone(),
+            ..*self
+        }
     }
 }
 

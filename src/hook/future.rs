@@ -10,7 +10,9 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::Service;
 
-use super::{CallEvent, Chain, OutcomeFacts, RetryState, Ticket, Vote, lazy_box::LazyBox, pause};
+use super::{
+    CallEvent, Chain, Next, OutcomeFacts, RetryState, Ticket, Vote, lazy_box::LazyBox, pause,
+};
 use crate::base::history::StopReason;
 
 pin_project! {
@@ -81,7 +83,7 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                     Step::Voting(this.state.vote_on(*ticket), result)
                 }
                 Step::Voting(vote, result) => {
-                    ready!(this.state.poll_vote(cx, vote, result, &()));
+                    ready!(this.state.poll_vote(cx, vote, result, None));
                     let done = Step::Sent(this.state.first_ticket());
                     let Step::Voting(vote, result) = mem::replace(step, done) else {
                         unreachable!("matched above")
@@ -90,12 +92,12 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                     let report =
                         OutcomeFacts { outcome: stop.map_or("ok", |_| "error"), stop, usage: None };
                     // A rejected response may hold a connection, and is dropped before the wait.
-                    match this.state.settle(vote, &result, &report, true) {
-                        Some(wait) => {
+                    match this.state.settle(vote, &result, &report, None) {
+                        Some(Next { wait, .. }) => {
                             this.state.announce_retry(wait);
                             Step::Waiting(Box::pin(pause(wait)))
                         }
-                        None => return Poll::Ready(result),
+                        None => return Poll::Ready(last_outcome(this.state, result)),
                     }
                 }
                 Step::Waiting(pause) => {
@@ -113,6 +115,18 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                 }
             };
         }
+    }
+}
+
+/// What the caller gets of a call that is over.
+fn last_outcome<Req, Res, E>(
+    state: &RetryState<Req, Res, E>,
+    result: Result<Res, E>,
+) -> Result<Res, E> {
+    let response = result?;
+    match state.chain.fail_with.as_ref().zip(state.history().objection()) {
+        Some((fail_with, reason)) => Err(fail_with(response, reason)),
+        None => Ok(response),
     }
 }
 

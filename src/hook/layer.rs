@@ -1,21 +1,37 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{any::TypeId, fmt, sync::Arc, time::Duration};
 
 use tower_layer::Layer;
 
 use super::{Chain, RetryHook, chain_methods};
-use crate::base::is_service::IsService;
+use crate::{
+    base::is_service::IsService,
+    model::{ModelError, ModelRequest, ModelResponse},
+};
 
 /// Runs a chain of [`RetryPolicy`](super::RetryPolicy) values on every outcome of a service.
 ///
-/// Name the request, response and error types in `new`, and `|a|` needs no annotation.
-/// The [module's documentation](super) has an example.
+/// For calls to a model, start with [`for_models`](Self::for_models). For any other service, name the
+/// request, response and error types in `new`, and `|a|` needs no annotation. The
+/// [module's documentation](super) has an example.
 pub struct RetryHookLayer<Req, Res, E> {
     chain: Arc<Chain<Req, Res, E>>,
 }
 
 impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
     /// A layer with no policies, no limits and no delays.
+    ///
+    /// # Panics
+    ///
+    /// If the three types are `ModelRequest`, `ModelResponse` and `ModelError`. This layer cannot
+    /// see how a model's stream ends, so it would pass on answers that its policies never judged.
+    #[track_caller]
     pub fn new() -> Self {
+        assert!(
+            TypeId::of::<Self>()
+                != TypeId::of::<RetryHookLayer<ModelRequest, ModelResponse, ModelError>>(),
+            "policies on a `ModelResponse` need the model loop: write `RetryHookLayer::for_models()` \
+             in place of `RetryHookLayer::new()`, or add them to the model layer below"
+        );
         Self { chain: Arc::new(Chain::new()) }
     }
 
@@ -39,6 +55,28 @@ impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
     /// flight is not cut short.
     pub fn retry_for(mut self, limit: Duration) -> Self {
         self.chain_mut().limits.retry_for = limit;
+        self
+    }
+
+    /// Fails a call whose last response a policy still objects to, when no retry is left. `error` gets
+    /// that response and the policy's reason. Without this, the caller gets the response.
+    ///
+    /// ```
+    /// # use tower::{Layer, ServiceExt, service_fn};
+    /// # use tower_retry_hook::RetryHookLayer;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// let layer = RetryHookLayer::<(), u32, String>::new()
+    ///     .retry_if(|a| a.response() == Some(&0))
+    ///     .times(2)
+    ///     .fail_with(|hits, reason| format!("{hits} hits: {reason}"));
+    ///
+    /// let outcome = layer.layer(service_fn(async |()| Ok(0))).oneshot(()).await;
+    /// assert_eq!(outcome.unwrap_err(), "0 hits: the response was not accepted");
+    /// # }
+    /// ```
+    pub fn fail_with(mut self, error: impl Fn(Res, &str) -> E + Send + Sync + 'static) -> Self {
+        self.chain_mut().fail_with = Some(Arc::new(error));
         self
     }
 

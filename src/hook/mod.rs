@@ -1,7 +1,7 @@
 //! Middleware that asks a chain of policies about every outcome, and calls again if they say so.
 //!
-//! It knows nothing about models or HTTP: the request is any `Clone` type, and the response and
-//! the error are the inner service's own.
+//! [`RetryHookLayer::new`] is the chain alone: the request is any `Clone` type, and the response and
+//! the error are the inner service's own. For calls to a model, use [`RetryHookLayer::for_models`].
 //!
 //! # Example
 //!
@@ -44,7 +44,8 @@
 //!
 //! After every attempt, failed or not, every policy runs, the last one added first. As with
 //! tower's layers, the first one added is outermost: it sees the others' verdict and has the last
-//! word. Then the limits apply. Unless a retry survives both, the caller gets the outcome unchanged.
+//! word. Then the limits apply. Unless a retry survives both, the caller gets the outcome unchanged,
+//! or the error that [`fail_with`](RetryHookLayer::fail_with) makes of it.
 //!
 //! # Why `Clone`
 //!
@@ -88,7 +89,8 @@ pub(crate) use self::{
     chain::Chain,
     closure::{Decide, DecideAsync, RetryIf},
     notifier::Observer,
-    state::{OutcomeFacts, RetryState, Ticket, Vote, pause},
+    state::{Next, OutcomeFacts, RetryState, Ticket, Vote, pause},
+    verdict::Move,
 };
 pub use crate::base::{
     backoff::Backoff,

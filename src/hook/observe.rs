@@ -19,7 +19,7 @@ pub enum CallEvent<'a> {
         /// See [`target`](Self::target).
         target: &'a str,
     },
-    /// A response has arrived. Under [`ModelRetryLayer`](crate::ModelRetryLayer) it means model
+    /// A response has arrived. In a model call it means model
     /// output, held back or not, and repeats up to four times a second while that keeps coming.
     #[non_exhaustive]
     Receiving {
@@ -58,7 +58,7 @@ pub enum CallEvent<'a> {
         /// See [`target`](Self::target).
         target: &'a str,
     },
-    /// The call is over, for better or worse. Under [`ModelRetryLayer`](crate::ModelRetryLayer),
+    /// The call is over, for better or worse. In a model call,
     /// that is when its stream ends, or for a stream in an unknown format, when it is handed over.
     #[non_exhaustive]
     Finished {
@@ -138,7 +138,7 @@ impl<'a> CallEvent<'a> {
     }
 
     /// The model and the host, as in `small at api.example.com`: one bounded line, without
-    /// credentials. It is empty under [`RetryHookLayer`](super::RetryHookLayer).
+    /// credentials. It is empty unless this is a model call.
     pub fn target(&self) -> &'a str {
         self.subject().1
     }

@@ -1,5 +1,4 @@
 use std::{
-    any::Any,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -8,14 +7,17 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    Attempt, CallEvent, Chain, Decision, Verdict, attempt::CallFacts, lazy_box::LazyBox,
+    Attempt, CallEvent, Chain, Decision, Move, Verdict, attempt::CallFacts, lazy_box::LazyBox,
     ledger::Ledger, limits::Limits, notifier::Notifier, tally::Tally,
 };
-use crate::base::{
-    count::Count,
-    history::{AttemptFacts, History, Record, StopReason},
-    text,
-    usage::Usage,
+use crate::{
+    base::{
+        count::Count,
+        history::{AttemptFacts, History, Record, StopReason},
+        text,
+        usage::Usage,
+    },
+    route::Route,
 };
 
 /// The votes, counts and history of one call. Whoever drives it does the sending and the waiting.
@@ -62,6 +64,12 @@ pub(crate) struct OutcomeFacts {
     /// Why the call stops if no policy objects. `None` for a success.
     pub(crate) stop: Option<StopReason>,
     pub(crate) usage: Option<Usage>,
+}
+
+/// A retry that has won its vote and passed the limits.
+pub(crate) struct Next {
+    pub(crate) wait: Duration,
+    pub(crate) moves: Option<Move>,
 }
 
 impl<Req, Res, E> RetryState<Req, Res, E> {
@@ -138,7 +146,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     #[inline]
     pub(super) fn first_vote(&self, result: &Result<Res, E>) -> Option<(usize, Decision<Req>)> {
         for (policy, entry) in self.chain.entries.iter().enumerate().rev() {
-            let attempt = Attempt { call: self, result, voting: None, policy, lent: &() };
+            let attempt = Attempt { call: self, result, voting: None, policy, route: None };
             let decision = entry.policy.decide(&attempt);
             if !matches!(decision, Decision::Now(Verdict::Pass)) {
                 return Some((policy, decision));
@@ -153,13 +161,13 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         Vote::new(ticket, self.chain.entries.len())
     }
 
-    /// Asks each policy that has not voted yet. They may look at what is `lent`.
+    /// Asks each policy that has not voted yet.
     pub(crate) fn poll_vote(
         &mut self,
         cx: &mut Context<'_>,
         vote: &mut Vote<Req>,
         result: &Result<Res, E>,
-        lent: &dyn Any,
+        route: Option<&Route>,
     ) -> Poll<()> {
         loop {
             if let Some(Decision::Later(future)) = &mut vote.uncounted {
@@ -170,7 +178,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
             }
             let Some(policy) = vote.asked.checked_sub(1) else { return Poll::Ready(()) };
             let voting = Some((vote.ticket.number, &vote.tally));
-            let attempt = Attempt { call: self, result, voting, policy, lent };
+            let attempt = Attempt { call: self, result, voting, policy, route };
             vote.uncounted = Some(self.chain.entries[policy].policy.decide(&attempt));
             vote.asked = policy;
         }
@@ -187,19 +195,20 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         }
     }
 
-    /// Acts on a finished vote. Returns the wait before the next attempt, or else ends the call.
+    /// Acts on a finished vote. Returns the retry, or else ends the call. The driver may know of
+    /// an `obstacle` that rules out any retry.
     pub(crate) fn settle(
         &mut self,
         vote: Vote<Req>,
         result: &Result<Res, E>,
         report: &OutcomeFacts,
-        may_retry: bool,
-    ) -> Option<Duration> {
+        obstacle: Option<StopReason>,
+    ) -> Option<Next> {
         let Vote { ticket, ended, tally, .. } = vote;
         let (wait, mut record) = (tally.wait(), self.record(ticket, report, ended));
         let stop = match (&tally.verdict, &tally.objection) {
             (_, None) => report.stop,
-            (Verdict::Retry(_), _) if !may_retry => Some(StopReason::Delivered),
+            (Verdict::Retry(_), _) if obstacle.is_some() => obstacle,
             (Verdict::Retry(retry), _) => {
                 let attempts = self.ledger.get_or_default().opened.max(ticket.number);
                 self.chain
@@ -221,15 +230,21 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
             return None;
         }
         record.wait = Some(wait);
+        let moves = if let Verdict::Retry(retry) = &tally.verdict { retry.moves } else { None };
         self.schedule(result, tally, record);
-        Some(wait)
+        Some(Next { wait, moves })
     }
 
     fn schedule(&mut self, result: &Result<Res, E>, tally: Tally<Req>, record: Record) {
         let attempt = record.number;
         for &policy in &tally.retriers {
-            let attempt =
-                Attempt { call: self, result, voting: Some((attempt, &tally)), policy, lent: &() };
+            let attempt = Attempt {
+                call: self,
+                result,
+                voting: Some((attempt, &tally)),
+                policy,
+                route: None,
+            };
             self.chain.entries[policy].policy.on_retry(&attempt);
         }
         let ledger = self.ledger.get_mut_or_default();

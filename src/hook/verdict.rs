@@ -32,11 +32,21 @@ pub enum Decision<Req> {
 
 type Edit<Req> = Box<dyn FnOnce(&mut Req) + Send>;
 
+/// Where a model call's next attempt goes.
+#[derive(Clone, Copy)]
+pub(crate) enum Move {
+    /// To the target at this place in its route.
+    To(usize),
+    /// To the first target that it left for a failure that passes.
+    NextRound,
+}
+
 /// A request for another attempt.
 pub struct Retry<Req> {
     pub(super) reason: Cow<'static, str>,
     pub(super) delay: Option<Duration>,
     pub(super) edit: Option<Edit<Req>>,
+    pub(super) moves: Option<Move>,
     pub(super) fresh: bool,
     pub(super) beyond_max_wait: bool,
 }
@@ -48,6 +58,7 @@ impl<Req> Retry<Req> {
             reason: reason.into(),
             delay: None,
             edit: None,
+            moves: None,
             fresh: false,
             beyond_max_wait: false,
         }
@@ -70,8 +81,12 @@ impl<Req> Retry<Req> {
         self
     }
 
-    pub(crate) fn has_edit(&self) -> bool {
-        self.edit.is_some()
+    pub(crate) fn moving(self, to: Move) -> Self {
+        Self { moves: Some(to), ..self }
+    }
+
+    pub(crate) fn changes_the_request(&self) -> bool {
+        self.edit.is_some() || self.moves.is_some()
     }
 
     /// Starts over, as a fallback does: the counts and waits of the policies added after this one

@@ -32,9 +32,15 @@ pub(crate) struct Details {
 }
 
 impl ModelError {
-    /// An error of your own, for a watcher or a layer below. Such an error keeps its kind.
+    /// An error of your own, for a watcher or a service below. Such an error keeps its kind.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         Self::raw(Failure::new(kind, text::printable(message.as_ref())))
+    }
+
+    /// Asks for this wait before a retry, as a server does with `Retry-After`.
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.failure.wait = Some(wait);
+        self
     }
 
     /// With the failure's texts as they are. Foreign ones must go through `ReadSettings::clean_and_classify`.
@@ -126,8 +132,7 @@ impl ModelError {
         self.0.reply.as_ref()
     }
 
-    /// The call's attempts, and why it gave up. [`ModelRetryLayer`](crate::ModelRetryLayer) fills
-    /// it in when the call ends.
+    /// The call's attempts, and why it gave up.
     pub fn history(&self) -> &History {
         &self.0.history
     }

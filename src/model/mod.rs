@@ -38,12 +38,11 @@ pub use self::{
     delivery::{Continuation, Delivery},
     error::ModelError,
     events::EventStream,
-    read::{ReadReply, ReadReplyLayer},
     request::ModelRequest,
     response::ModelResponse,
     target::Target,
 };
 pub use crate::{
     base::usage::Usage,
-    wire::{Dialect, EditError, ErrorKind, Event, FinishReason, Reply, Role, ToolCall},
+    wire::{Dialect, EditError, ErrorKind, Event, FinishReason, Message, Reply, Role, ToolCall},
 };

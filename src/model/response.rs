@@ -1,19 +1,18 @@
-use std::{
-    fmt,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{fmt, time::Duration};
 
+use bytes::Bytes;
 use futures::TryStreamExt;
-use http::{HeaderMap, Response, StatusCode, header, response::Parts};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header, response::Parts};
+use serde_json::json;
 use sync_wrapper::SyncWrapper;
 
 use super::{
-    Additions, EventStream, ModelBody, ModelError, ModelRequest, Pieces, View, read::Exchange,
+    Additions, EventStream, ModelBody, ModelError, ModelRequest, Pieces, View,
+    read::{Exchange, Remainder},
 };
 use crate::{
     base::{history::History, usage::Usage},
-    wire::{ErrorKind, Failure, OwnEvents, Reply},
+    wire::{Failure, OwnEvents, Reply},
 };
 
 pub(crate) type Outcome = Result<ModelResponse, ModelError>;
@@ -23,7 +22,10 @@ pub(crate) type Outcome = Result<ModelResponse, ModelError>;
 /// Read it in one of three ways: [`into_reply`](Self::into_reply) for the whole answer,
 /// [`into_events`](Self::into_events) for typed events as they come, or
 /// [`into_http`](Self::into_http) for the provider's own bytes. The first two fail if the response
-/// was an error or was rejected. The third hands it over as it is.
+/// was an error. The third hands it over as it is.
+///
+/// An answer that a policy rejected is an error like any other. Its status is 502, and
+/// [`ModelError::reply`] has the answer.
 pub struct ModelResponse(pub(crate) Box<Content>);
 
 pub(crate) struct Content {
@@ -31,14 +33,10 @@ pub(crate) struct Content {
     pub(crate) request: ModelRequest,
     body: SyncWrapper<Box<dyn Pieces>>,
     pub(crate) reply: Option<Reply>,
-    /// Someone has looked for the reply, whether or not it was there.
-    pub(crate) reply_wanted: AtomicBool,
     pub(crate) error: Option<ModelError>,
     pub(crate) usage: Option<Usage>,
     pub(crate) history: History,
     pub(super) live: bool,
-    /// It is live, and no call will show its end to the policies.
-    pub(crate) has_no_later_vote: bool,
     /// For a live answer.
     pub(super) own_events: Option<OwnEvents>,
     pub(super) max_held: usize,
@@ -47,24 +45,35 @@ pub(crate) struct Content {
 impl ModelResponse {
     /// A response whose body is yet to be given.
     pub(super) fn new(head: Parts, exchange: &Exchange) -> Self {
-        let (request, max_held) = (exchange.request.clone(), exchange.settings.max_held);
-        let body = SyncWrapper::new(Box::new(()) as _);
-        let (reply, reply_wanted, error, usage, history, live) = Default::default();
-        let content = Content {
+        Self(Box::new(Content {
             head,
-            request,
-            body,
-            reply,
-            reply_wanted,
-            error,
-            usage,
-            history,
-            live,
-            has_no_later_vote: false,
+            request: exchange.request.clone(),
+            body: SyncWrapper::new(Box::new(())),
+            reply: None,
+            error: None,
+            usage: None,
+            history: History::default(),
+            live: false,
             own_events: None,
-            max_held,
-        };
-        Self(Box::new(content))
+            max_held: exchange.settings.max_held,
+        }))
+    }
+
+    /// This answer as a failure, so that nobody can read it as a success. `error` gets the reply.
+    pub(crate) fn into_rejected(mut self, mut error: ModelError) -> Self {
+        let content = &mut *self.0;
+        error.0.status = Some(content.head.status);
+        error.0.reply = content.reply.take();
+        content.head.status = StatusCode::BAD_GATEWAY;
+        let headers = &mut content.head.headers;
+        headers.remove(header::CONTENT_LENGTH);
+        headers.remove(header::CONTENT_ENCODING);
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        let body = json!({"error": {"type": error.kind().as_str(), "message": error.to_string()}});
+        content.error = Some(error);
+        content.own_events = None;
+        self.with_body(Remainder::of(Bytes::from(body.to_string())))
     }
 
     pub(crate) fn with_body(mut self, body: impl Pieces + 'static) -> Self {
@@ -87,15 +96,6 @@ impl ModelResponse {
         !self.0.live && self.0.reply.is_none() && self.0.error.is_none()
     }
 
-    /// The failure of an answer that should have been readable, for a call that judges answers.
-    pub(crate) fn unjudged(&self) -> Option<ModelError> {
-        self.request().dialect().filter(|_| self.is_unread())?;
-        let message = "the answer is compressed or not in its dialect, so no policy could judge it";
-        let mut error = ModelError::new(ErrorKind::UnknownFormat, message);
-        error.0.status = Some(self.status());
-        Some(error)
-    }
-
     /// The status.
     pub fn status(&self) -> StatusCode {
         self.0.head.status
@@ -115,11 +115,10 @@ impl ModelResponse {
 
     /// The answer, if it is whole and at hand: never that of a stream which is still live.
     pub fn reply(&self) -> Option<&Reply> {
-        self.0.reply_wanted.store(true, Relaxed);
         self.0.reply.as_ref()
     }
 
-    /// The failure that this response reports, by its status or inside a 200.
+    /// The failure that this response reports, by its status or inside a 200, or its rejection.
     pub fn error(&self) -> Option<&ModelError> {
         self.0.error.as_ref()
     }
@@ -130,7 +129,6 @@ impl ModelResponse {
     }
 
     /// The attempts that have ended, and why the call gave up if it did.
-    /// [`ModelRetryLayer`](crate::ModelRetryLayer) fills it in.
     ///
     /// A live answer has not ended. [`Reply::history`] and [`EventStream::history`] include it.
     pub fn history(&self) -> &History {
@@ -141,21 +139,9 @@ impl ModelResponse {
     ///
     /// # Errors
     ///
-    /// The [`error`](Self::error), or else [`ErrorKind::Rejected`].
+    /// The [`error`](Self::error).
     pub fn into_result(mut self) -> Result<Self, ModelError> {
-        self.take_failure().map_or(Ok(self), Err)
-    }
-
-    fn take_failure(&mut self) -> Option<ModelError> {
-        let Content { head, reply, error, history, .. } = &mut *self.0;
-        let rejection = history.stop_reason().map(|_| {
-            let reason = history.records().next_back().and_then(|last| last.reason());
-            ModelError::new(ErrorKind::Rejected, reason.unwrap_or_default())
-        });
-        let mut error = error.take().or(rejection)?;
-        (error.0.status, error.0.reply) = (Some(head.status), reply.take());
-        error.0.history.clone_from(history);
-        Some(error)
+        self.0.error.take().map_or(Ok(self), Err)
     }
 
     /// The whole answer, read to its end if it is still streaming.
@@ -194,7 +180,7 @@ impl ModelResponse {
         EventStream::new(pieces, history, request)
     }
 
-    /// The response as the provider sent it.
+    /// The response as the provider sent it, or a 502 that says why its answer was rejected.
     ///
     /// Its extensions hold the [`History`], the [`ModelRequest`] that got it, and a [`ModelError`]
     /// if it reports a failure or was rejected.
@@ -203,9 +189,8 @@ impl ModelResponse {
     }
 
     /// With a `keep_alive`, even one that never comes, a live answer gets [`Additions`].
-    pub(crate) fn into_http_with(mut self, keep_alive: Option<Duration>) -> Response<ModelBody> {
-        let error = self.take_failure();
-        let Content { mut head, body, history, request, own_events, .. } = *self.0;
+    pub(crate) fn into_http_with(self, keep_alive: Option<Duration>) -> Response<ModelBody> {
+        let Content { mut head, body, error, history, request, own_events, .. } = *self.0;
         let additions = own_events.zip(keep_alive);
         let additions =
             additions.map(|(events, every)| Additions::new(events, request.clone(), every));

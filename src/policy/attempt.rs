@@ -21,20 +21,10 @@ impl<'a> ModelAttempt<'a> {
 
     /// The answer, if it is whole.
     ///
-    /// At a live stream's first output there is none yet, and asking keeps it for the vote at the
-    /// end. To have the stream held back instead, use [`retry_if_reply`](super::retry_if_reply).
-    /// If the answer turns out to be unreadable, a call that asked for it fails.
-    ///
-    /// In a stack built by hand there is no vote at the end, so there this only logs a warning.
+    /// At a live stream's first output there is none yet: it comes with the vote at the end. To have
+    /// the stream held back until then, use [`retry_if_reply`](super::retry_if_reply).
     pub fn reply(&self) -> Option<&'a Reply> {
-        let response = self.response()?;
-        if response.0.has_no_later_vote {
-            tracing::warn!(
-                "a policy cannot judge a live answer in a stack built by hand: use `retry_if_reply`, \
-                and no live delivery"
-            );
-        }
-        response.reply()
+        self.response()?.reply()
     }
 
     /// The wait that the server named, or else the time until its empty bucket is full again.

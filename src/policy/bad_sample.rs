@@ -36,8 +36,7 @@ fn flaw(attempt: &ModelAttempt<'_>) -> Option<String> {
             failure.kind() == ErrorKind::BadSample && failure.should_retry() != Some(false);
         return worth_retrying.then(|| failure.to_string());
     }
-    // Asking with `reply()` would make an answer that cannot be read a failure.
-    let reply = attempt.response().filter(|response| !response.is_live())?.0.reply.as_ref()?;
+    let reply = attempt.response().filter(|response| !response.is_live())?.reply()?;
     let (request, reason) = (attempt.request().profile(), reply.finish_reason());
     let is_unknown = matches!(reason, FinishReason::Other(_));
     if request.wants_nothing

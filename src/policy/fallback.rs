@@ -1,11 +1,10 @@
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::ModelAttempt;
 use crate::{
-    base::lock,
-    hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse, Target, request::Move},
-    route::{Cause, Route},
+    hook::{Decision, Move, Retry, RetryPolicy, Verdict},
+    model::{ModelError, ModelRequest, ModelResponse, Target},
+    route::Cause,
     wire::ErrorKind,
 };
 
@@ -56,53 +55,23 @@ struct Fallback {
 }
 
 impl Fallback {
-    /// The place in `route` of the target to go to, and a retry that says so.
-    fn propose(
-        &self,
-        route: &Route,
-        attempt: &ModelAttempt<'_>,
-    ) -> Option<(usize, Retry<ModelRequest>)> {
+    fn propose(&self, attempt: &ModelAttempt<'_>) -> Option<Retry<ModelRequest>> {
         let why = reason_to_move(attempt)?;
         let cause = Cause::after(attempt.failure());
-        let (to, target) = route.next(&self.targets, cause, attempt.request())?;
-        Some((to, Retry::because(format!("falling back to {target}: {why}")).fresh()))
-    }
-
-    /// A stack built by hand has no route, so the policy keeps one, and moves the request itself.
-    fn move_alone(&self, attempt: &ModelAttempt<'_>) -> Option<Retry<ModelRequest>> {
-        let route = attempt.with_state(|kept: &mut Option<Arc<Mutex<Route>>>| {
-            let route = kept.get_or_insert_with(|| {
-                let mut route = Route::default();
-                route.add(&self.targets, 0);
-                route.start(attempt.request());
-                Arc::new(Mutex::new(route))
-            });
-            route.clone()
-        });
-        lock(&route).follow_move(attempt.request());
-        let (to, retry) = self.propose(&lock(&route), attempt)?;
-        let cause = Cause::after(attempt.failure());
-        Some(retry.edit(move |request| _ = lock(&route).move_to(to, cause, request, &mut vec![])))
+        let (to, target) = attempt.route?.next(&self.targets, cause, attempt.request())?;
+        Some(
+            Retry::because(format!("falling back to {target}: {why}")).fresh().moving(Move::To(to)),
+        )
     }
 }
 
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Fallback {
     fn prepare(&self, request: &mut ModelRequest) {
-        let named = &mut request.needs_mut().fallbacks;
-        named.retain(|other| !self.targets.iter().any(|own| Arc::ptr_eq(own, other)));
-        named.extend(self.targets.iter().cloned());
+        request.ask().fallbacks.extend(self.targets.iter().cloned());
     }
 
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
-        let retry = match attempt.lent::<Route>().filter(|route| route.has(&self.targets)) {
-            Some(route) => self.propose(route, attempt).map(|(to, retry)| {
-                retry.edit(move |request| {
-                    request.proposed_move = u32::try_from(to).ok().map(Move::To)
-                })
-            }),
-            None => self.move_alone(attempt),
-        };
-        retry.map_or(Verdict::Pass, Verdict::Retry).into()
+        self.propose(attempt).map_or(Verdict::Pass, Verdict::Retry).into()
     }
 
     fn name(&self) -> &'static str {
@@ -123,7 +92,7 @@ fn reason_to_move(attempt: &ModelAttempt<'_>) -> Option<String> {
         Verdict::Retry(retry) if attempt.wait() > attempt.longest_wait() => {
             Some(retry.reason().to_owned())
         }
-        Verdict::Retry(retry) if retry.has_edit() => None,
+        Verdict::Retry(retry) if retry.changes_the_request() => None,
         _ => attempt.failure().filter(hopeless).map(ModelError::to_string),
     }
 }

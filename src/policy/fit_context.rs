@@ -103,7 +103,7 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for FitContext {
         };
         let shortened = shorten(request.clone(), share).map(move |shorter| match shorter {
             Ok(mut shorter) if shorter.body().len() < size => {
-                shorter.needs_mut().was_shortened = true;
+                shorter.remember(|memory| memory.was_shortened = true);
                 send(shorter, "the context is full, so the conversation was shortened".into())
             }
             Ok(_) => Verdict::Exhausted("the closure did not shorten the request".into()),
@@ -145,7 +145,7 @@ fn drop_turns(mut request: ModelRequest, bytes: usize) -> Verdict<ModelRequest> 
         return Verdict::Exhausted("the context is full, and no turn can be dropped".into());
     };
     let reason = format!("the context is full, so the {} oldest turns were dropped", turns.len());
-    request.needs_mut().was_shortened = true;
+    request.remember(|memory| memory.was_shortened = true);
     request.extensions_mut().get_or_insert_default::<DroppedTurns>().0.extend(turns);
     send(request, reason)
 }

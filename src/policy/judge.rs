@@ -5,7 +5,7 @@ use futures::{FutureExt, future::BoxFuture};
 use super::ModelAttempt;
 use crate::{
     base::text,
-    hook::{Decision, Retry, RetryHookLayer, RetryPolicy, Verdict},
+    hook::{Decision, Retry, RetryPolicy, Verdict},
     model::{ModelError, ModelRequest, ModelResponse},
     wire::Reply,
 };
@@ -58,19 +58,6 @@ pub fn retry_if_reply(predicate: impl Fn(&Reply) -> bool + Send + Sync + 'static
                 .map(|_| "the answer was not accepted".into()),
         )
     })
-}
-
-impl RetryHookLayer<ModelRequest, ModelResponse, ModelError> {
-    /// Adds [`retry_if_reply`], which sees the whole answer even if it streams. It needs a
-    /// [`ReadReplyLayer`](crate::ReadReplyLayer) below.
-    ///
-    /// It has no limit unless [`times`](Self::times) follows.
-    pub fn retry_if_reply(
-        self,
-        predicate: impl Fn(&Reply) -> bool + Send + Sync + 'static,
-    ) -> Self {
-        self.policy(retry_if_reply(predicate))
-    }
 }
 
 /// Rejects an answer for which `check` returns why.

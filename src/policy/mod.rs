@@ -25,7 +25,6 @@ mod fallback;
 mod fit_context;
 mod judge;
 mod leaked_markup;
-mod only_if_unsent;
 mod parses_as;
 mod patient;
 mod raise_token_limit;
@@ -59,7 +58,7 @@ pub use self::{
     transient::transient,
     valid_tool_calls::valid_tool_calls,
 };
-pub(crate) use self::{only_if_unsent::OnlyIfUnsent, patient::Patient, repair::Repair};
+pub(crate) use self::{patient::Patient, repair::Repair};
 #[cfg(doc)]
 use crate::hook::RetryPolicy;
 pub use crate::model::Target;

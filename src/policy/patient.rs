@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use super::ModelAttempt;
 use crate::{
-    hook::{Backoff, Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse, request::Move},
+    hook::{Backoff, Decision, Move, Retry, RetryPolicy, Verdict},
+    model::{ModelError, ModelRequest, ModelResponse},
     route::Route,
     wire::ErrorKind,
 };
@@ -57,7 +57,7 @@ impl Patient {
         attempt: &ModelAttempt<'_>,
         failure: &ModelError,
     ) -> Verdict<ModelRequest> {
-        let goes_round = attempt.lent::<Route>().is_some_and(Route::has_next_round);
+        let goes_round = attempt.route.is_some_and(Route::has_next_round);
         let left = self.limit.saturating_sub(attempt.elapsed());
         match attempt.verdict() {
             Verdict::Stop => return Verdict::Pass,
@@ -76,9 +76,7 @@ impl Patient {
         let (retry, own) =
             (Retry::because(failure.to_string()), self.backoff.delay(attempt.retries()));
         let retry = if goes_round {
-            let propose =
-                |request: &mut ModelRequest| request.proposed_move = Some(Move::NextRound);
-            retry.fresh().after(own.min(left)).edit(propose)
+            retry.fresh().after(own.min(left)).moving(Move::NextRound)
         } else if attempt.wait().max(own) > left {
             // Only a fresh start is free of the other policies' backoff.
             retry.fresh().after(left)

@@ -46,8 +46,8 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Repair {
             return Verdict::Pass.into();
         };
         let mut request = attempt.request().clone();
-        let may_be_ours = request.needs().was_shortened
-            || attempt.lent::<Route>().is_some_and(Route::has_fallbacks);
+        let may_be_ours =
+            request.memory().was_shortened || attempt.route.is_some_and(Route::has_fallbacks);
         match (may_be_ours || !self.only_our_own_doing).then(|| request.repair(refusal)).flatten() {
             Some(done) => {
                 let reason = format!("the conversation was refused, so {done}");

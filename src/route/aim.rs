@@ -105,6 +105,6 @@ pub(super) fn aim(
         edit.repeat(&home.uri, &mut home.headers);
     }
     let moved = Moved { home, first_uri, target: target.clone(), aimed: request.address() };
-    request.set_moved(Some(Arc::new(moved)));
+    request.remember(|memory| memory.moved = Some(Arc::new(moved)));
     Ok(request)
 }

@@ -67,6 +67,8 @@ pub(crate) struct Route {
     stalls: u8,
     /// Only the current target can answer, since a job is running there.
     pub(crate) pinned: bool,
+    /// The request came through `for_http()`, so nobody chose it for these targets.
+    pub(crate) forwarded: bool,
 }
 
 struct Entry {
@@ -94,7 +96,9 @@ impl Route {
     /// Adds the `targets` of the policy at `place` in the chain. One that is added later votes
     /// earlier, so its targets come first.
     pub(crate) fn add(&mut self, targets: &[Arc<Target>], place: usize) {
-        if self.targets.is_empty() {
+        if targets.is_empty() {
+            return;
+        } else if self.targets.is_empty() {
             self.targets.push(Entry::new(Arc::new(Target::original())));
         }
         self.targets.splice(1..1, targets.iter().cloned().map(Entry::new));
@@ -104,7 +108,10 @@ impl Route {
     /// Starts where `request` is. If an earlier call moved it, its home is a target again, unless
     /// the user has given it another address since.
     pub(crate) fn start(&mut self, request: &ModelRequest) {
-        let Some(moved) = request.moved().filter(|_| !self.targets.is_empty()) else { return };
+        let Some(moved) = request.memory().moved.as_ref().filter(|_| !self.targets.is_empty())
+        else {
+            return;
+        };
         let mut moved = Moved::clone(moved);
         let (now, aimed) = (request.address(), &moved.aimed);
         let was_readdressed = (&now.uri, &now.model) != (&aimed.uri, &aimed.model);
@@ -122,11 +129,6 @@ impl Route {
 
     pub(crate) fn has_fallbacks(&self) -> bool {
         !self.targets.is_empty()
-    }
-
-    /// Whether it has all of `targets`.
-    pub(crate) fn has(&self, targets: &[Arc<Target>]) -> bool {
-        targets.iter().all(|target| self.targets.iter().any(|e| Arc::ptr_eq(&e.target, target)))
     }
 
     pub(crate) fn stalls(&self) -> u8 {
@@ -186,7 +188,7 @@ impl Route {
     ) -> bool {
         let Ok(aimed) = self.aimed_at(to, cause, request) else { return false };
         self.header_edits = self.header_edits(request);
-        self.moved = aimed.moved().cloned();
+        self.moved = aimed.memory().moved.clone();
         let left = mem::replace(request, aimed);
         self.outages.extend((cause == Cause::Outage).then(|| left.address()));
 
@@ -240,22 +242,12 @@ impl Route {
             let moved = Moved { home: request.address(), ..Moved::clone(moved) };
             let target = &self.targets[self.current].target;
             match aim(request, Some(&moved), target, &self.header_edits) {
-                Ok(aimed) => (self.moved, *request) = (aimed.moved().cloned(), aimed),
+                Ok(aimed) => (self.moved, *request) = (aimed.memory().moved.clone(), aimed),
                 Err(error) => tracing::warn!(%error, %target, "leaving a fallback"),
             }
         }
         if before.endpoint() != request.endpoint() {
             self.stalls = 0;
-        }
-    }
-
-    /// For a stack built by hand, where another fallback policy may have moved the request.
-    pub(crate) fn follow_move(&mut self, request: &ModelRequest) {
-        let is_news = |moved: &&Arc<Moved>| {
-            self.moved.as_ref().is_none_or(|own| !Arc::ptr_eq(&own.target, &moved.target))
-        };
-        if let Some(moved) = request.moved().filter(is_news) {
-            self.moved = Some(moved.clone());
         }
     }
 
@@ -268,7 +260,7 @@ impl Route {
         let entry =
             self.targets.get(to).filter(|entry| to != self.current && entry.given_up.is_none());
         let entry = entry
-            .filter(|_| !self.pinned && rules::may_move(request))
+            .filter(|_| !self.pinned && rules::may_move(request, self.forwarded))
             .ok_or(Forbidden::NotAllowed)?;
         let aimed = aim(request, self.moved.as_deref(), &entry.target, &self.header_edits(request))
             .map_err(Forbidden::DoesNotFit)?;

@@ -6,11 +6,11 @@ use crate::{
 };
 
 /// Whether `request` is known to mean the same at some other target.
-pub(super) fn may_move(request: &ModelRequest) -> bool {
+pub(super) fn may_move(request: &ModelRequest, forwarded: bool) -> bool {
     match request.profile().purpose {
         Purpose::Generate | Purpose::Compute => true,
         Purpose::Manage => false,
-        Purpose::Unknown => !request.needs().forwarded,
+        Purpose::Unknown => !forwarded,
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Stalled {
     pub(crate) limit: Duration,
     pub(crate) chunks: u64,
     pub(crate) bytes: u64,
+    /// The limit is that of a stall layer, and not a setting of a model call.
+    pub(crate) is_a_layers: bool,
 }
 
 impl Stalled {
@@ -49,7 +51,7 @@ impl Stalled {
 
 impl fmt::Display for Stalled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { clock, limit, chunks, bytes } = self;
+        let Self { clock, limit, chunks, bytes, .. } = self;
         let missing = match clock {
             Clock::FirstResponse => return write!(f, "no response for {limit:?}"),
             Clock::Gap | Clock::ThinkingGap => "chunk",

@@ -7,7 +7,7 @@ use std::{
 use http::Response;
 use pin_project_lite::pin_project;
 
-use super::{Bodies, StallBody, StallStream, Stalled, Streams, Watchdog, kind::IsResponse};
+use super::{Bodies, StallBody, StallStream, Stalled, Streams, Watchdog};
 use crate::base::BoxError;
 
 pin_project! {
@@ -39,20 +39,41 @@ impl<F: Future, Kind> ResponseFuture<F, Kind> {
     }
 }
 
+/// A response that the plain layer can watch. It cannot be named from outside. Its name has the cure,
+/// since that is all that the compiler shows when a method such as `oneshot` does not apply.
+#[diagnostic::on_unimplemented(
+    message = "`StallTimeoutLayer` cannot watch `{Self}`, which is not an `http::Response`",
+    note = "for a `Stream`, add `.for_streams()` to the layer",
+    note = "for a type of your own, wrap the stream inside it in `stall::StallStream::new`",
+    note = "for a response that comes whole, use `tower::timeout`"
+)]
+pub trait IsResponseOrNeedsForStreams {
+    type Watched;
+
+    fn watch(self, watchdog: Watchdog) -> Self::Watched;
+}
+
+pub(crate) use IsResponseOrNeedsForStreams as Watch;
+
+impl<B> Watch for Response<B> {
+    type Watched = Response<StallBody<B>>;
+
+    fn watch(self, watchdog: Watchdog) -> Self::Watched {
+        self.map(|body| StallBody::watched(body, watchdog))
+    }
+}
+
 impl<F, R, E> Future for ResponseFuture<F, Bodies>
 where
     F: Future<Output = Result<R, E>>,
-    R: IsResponse,
+    R: Watch,
     E: Into<BoxError>,
 {
-    type Output = Result<Response<StallBody<R::Body>>, BoxError>;
+    type Output = Result<R::Watched, BoxError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let (result, watchdog) = ready!(self.poll_head(cx))?;
-        Poll::Ready(Ok(result
-            .map_err(Into::into)?
-            .into_response()
-            .map(|body| StallBody::watched(body, watchdog))))
+        Poll::Ready(Ok(result.map_err(Into::into)?.watch(watchdog)))
     }
 }
 

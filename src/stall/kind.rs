@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 
 use futures::Stream;
-use http::Response;
 
 /// Marks a [`StallTimeoutLayer`](super::StallTimeoutLayer) for services that return an [`http::Response`].
 #[derive(Clone, Copy, Debug)]
@@ -20,27 +19,7 @@ pub struct Streams;
 #[derive(Clone, Copy, Debug)]
 pub struct Held<Kind, const OK: bool = false>(PhantomData<Kind>);
 
-// These two cannot be named from outside. They exist for their messages.
-
-#[diagnostic::on_unimplemented(
-    message = "`StallTimeoutLayer` cannot watch `{Self}`, which is not an `http::Response`",
-    note = "for a `Stream`, add `.for_streams()` to the layer",
-    note = "for a type of your own, wrap the stream inside it in `stall::StallStream::new`",
-    note = "for a response that comes whole, use `tower::timeout`"
-)]
-pub trait IsResponse {
-    type Body;
-
-    fn into_response(self) -> Response<Self::Body>;
-}
-
-impl<B> IsResponse for Response<B> {
-    type Body = B;
-
-    fn into_response(self) -> Self {
-        self
-    }
-}
+// These cannot be named from outside. They exist for their messages.
 
 #[diagnostic::on_unimplemented(
     message = "`StallTimeoutLayer` cannot watch `{Self}`, which is not a `Stream`",

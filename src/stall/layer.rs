@@ -47,9 +47,8 @@ impl<Kind> StallTimeoutLayer<Kind> {
     /// Holds each response back until its first chunk, or its end. A stall before that, or an error
     /// of the body, is then the service's error, which a retry layer above can see.
     ///
-    /// **Any chunk counts, and a model's first one often has no word in it.** Chat Completions opens
-    /// with an empty one. To retry a stall up to the first word, put a
-    /// [`ReadReplyLayer`](crate::ReadReplyLayer) above this layer instead, as its example shows.
+    /// Any chunk counts. [`RetryHookLayer::for_models`](crate::RetryHookLayer::for_models) needs no
+    /// such hold, since it waits for the model's first word by itself.
     ///
     /// For a stream of `Result`s, see [`hold_until_first_ok`](StallTimeoutLayer::hold_until_first_ok).
     pub const fn hold_until_first_chunk(self) -> StallTimeoutLayer<Held<Kind>> {

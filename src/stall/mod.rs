@@ -99,7 +99,12 @@ mod service;
 mod stream;
 mod watchdog;
 
-pub(crate) use self::{alarm::Alarm, env::VARIABLES, watchdog::Watchdog};
+pub(crate) use self::{
+    alarm::Alarm,
+    env::VARIABLES,
+    future::Watch,
+    watchdog::{Watchdog, forget_waiting, is_waiting_below},
+};
 pub use self::{
     body::StallBody,
     env::parse_timeout,

@@ -11,8 +11,7 @@ use tower::Service;
 
 use super::{
     Bodies, Held, HeldBody, HeldFuture, HeldStream, ResponseFuture, StallBody, StallStream,
-    Stalled, Streams, Watchdog,
-    kind::{IsResponse, IsStream},
+    Stalled, Streams, Watch, Watchdog, kind::IsStream,
 };
 use crate::base::{BoxError, is_service::IsService};
 
@@ -24,13 +23,40 @@ pub struct StallTimeout<S, Kind = Bodies> {
     pub(super) kind: PhantomData<Kind>,
 }
 
-/// Implements `Service` for one kind. `$finish` makes the future from that of the response's head.
+impl<S: IsService<Req>, Req: Timed<S, Kind>, Kind> Service<Req> for StallTimeout<S, Kind> {
+    type Response = Req::Response;
+    type Error = Req::Error;
+    type Future = Req::Future;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Req::poll_inner(&mut self.inner, cx)
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        request.send(&mut self.inner, self.limit)
+    }
+}
+
+/// A request whose response from `S` this `Kind` of layer can watch. It cannot be named from outside.
+///
+/// It lets one implementation of `Service` serve all kinds. With several, the compiler would not say
+/// which bound a stack fails to meet.
+pub trait Timed<S, Kind> {
+    type Response;
+    type Error;
+    type Future: Future<Output = Result<Self::Response, Self::Error>>;
+
+    fn poll_inner(inner: &mut S, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>>;
+    fn send(self, inner: &mut S, limit: Duration) -> Self::Future;
+}
+
+/// Implements `Timed` for one kind. `$finish` makes the future from that of the response's head.
 macro_rules! service {
     (
         <$($param:ident),*> $Kind:ty, where [$($bounds:tt)*]
         -> Result<$Response:ty, $Error:ty>, $Future:ty = |$head:ident| $finish:expr
     ) => {
-        impl<S: IsService<Req>, Req, $($param),*> Service<Req> for StallTimeout<S, $Kind>
+        impl<S: IsService<Req>, Req, $($param),*> Timed<S, $Kind> for Req
         where
             $($bounds)*
         {
@@ -38,12 +64,12 @@ macro_rules! service {
             type Error = $Error;
             type Future = $Future;
 
-            fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), $Error>> {
-                self.inner.poll_ready(cx).map_err(Into::into)
+            fn poll_inner(inner: &mut S, cx: &mut Context<'_>) -> Poll<Result<(), $Error>> {
+                inner.poll_ready(cx).map_err(Into::into)
             }
 
-            fn call(&mut self, request: Req) -> Self::Future {
-                let $head = ResponseFuture::new(self.inner.call(request), Watchdog::new(self.limit));
+            fn send(self, inner: &mut S, limit: Duration) -> Self::Future {
+                let $head = ResponseFuture::new(inner.call(self), Watchdog::new(limit));
                 $finish
             }
         }
@@ -51,8 +77,8 @@ macro_rules! service {
 }
 
 service! {
-    <B> Bodies, where [S::Ok: IsResponse<Body = B>, S::Err: Into<BoxError>]
-    -> Result<Response<StallBody<B>>, BoxError>, ResponseFuture<S::Future, Bodies> = |head| head
+    <> Bodies, where [S::Ok: Watch, S::Err: Into<BoxError>]
+    -> Result< <S::Ok as Watch>::Watched, BoxError>, ResponseFuture<S::Future, Bodies> = |head| head
 }
 
 service! {
@@ -67,7 +93,7 @@ type HeldStreams<F, S, E> =
 
 service! {
     <B> Held<Bodies>,
-    where [S::Ok: IsResponse<Body = B>, S::Err: Into<BoxError>, B: Body<Error: Into<BoxError>>]
+    where [S::Ok: Watch<Watched = Response<StallBody<B>>>, S::Err: Into<BoxError>, B: Body<Error: Into<BoxError>>]
     -> Result<Response<HeldBody<B>>, BoxError>, HeldBodies<S::Future, B>
     = |head| HeldFuture::new(head, HeldBody::hold, HeldBody::poll_first)
 }

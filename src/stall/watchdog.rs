@@ -1,4 +1,5 @@
 use std::{
+    cell::Cell,
     mem,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -10,9 +11,26 @@ use tokio::time::Instant;
 use super::{Alarm, Clock, Stalled};
 use crate::base::duration;
 
+thread_local! {
+    static IS_WAITING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Begins a poll that [`is_waiting_below`] will be asked about.
+#[inline]
+pub(crate) fn forget_waiting() {
+    IS_WAITING.set(false);
+}
+
+/// Whether a `StallTimeout` was timing the wait in the poll that has just returned. Layers between
+/// may box its types, or call it from another task, so only the poll can show that it is there.
+#[inline]
+pub(crate) fn is_waiting_below() -> bool {
+    IS_WAITING.get()
+}
+
 /// Times the silences of one response, from the request to the last chunk.
 #[derive(Debug, Default)]
-pub(crate) struct Watchdog {
+pub struct Watchdog {
     /// For the head and the first chunk together, and for each gap unless another limit is given.
     limit: Duration,
     /// Its owner may set it for an earlier time of its own.
@@ -31,16 +49,21 @@ impl Watchdog {
     }
 
     /// Waits for the response head. With it comes the watchdog for the body, its clock paused.
-    pub(crate) fn poll_head<F: Future>(
+    pub(super) fn poll_head<F: Future>(
         &mut self,
         cx: &mut Context<'_>,
         head: Pin<&mut F>,
     ) -> Poll<Result<(F::Output, Self), Stalled>> {
         let Poll::Ready(head) = head.poll(cx) else { return self.poll_stalled(cx).map(Err) };
+        Poll::Ready(Ok((head, self.for_the_body())))
+    }
+
+    /// For when the head has come.
+    pub(crate) fn for_the_body(&mut self) -> Self {
         let waited = self.silent_since.take().map_or(Duration::ZERO, |since| since.elapsed());
         // A head found only after the limit was found late by its consumer, who is not timed.
         self.spent_on_head = if waited < self.limit { waited } else { Duration::ZERO };
-        Poll::Ready(Ok((head, mem::take(self))))
+        mem::take(self)
     }
 
     #[inline]
@@ -53,14 +76,20 @@ impl Watchdog {
     /// To be called when the inner poll was pending, and only then.
     #[inline]
     pub(super) fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Poll<Stalled> {
-        let (clock, limit) = self.clock(Clock::Gap, self.limit);
+        IS_WAITING.set(true);
+        self.poll_silence(cx, self.limit).map(|stalled| Stalled { is_a_layers: true, ..stalled })
+    }
+
+    /// Waits until the present silence has lasted for `limit`.
+    #[inline]
+    pub(crate) fn poll_silence(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<Stalled> {
         if limit == duration::NEVER {
             return Poll::Pending;
         }
         let now = Instant::now();
         let at = self.stalls_at(now, limit);
         ready!(self.alarm.poll_until(cx, now, at));
-        Poll::Ready(self.stalled(clock, limit))
+        Poll::Ready(self.stalled(self.clock(Clock::Gap, limit).0, limit))
     }
 
     /// The clock that runs now: the one given, once there has been a chunk.
@@ -77,6 +106,6 @@ impl Watchdog {
     }
 
     pub(crate) fn stalled(&self, clock: Clock, limit: Duration) -> Stalled {
-        Stalled { clock, limit, chunks: self.chunks, bytes: self.bytes }
+        Stalled { clock, limit, chunks: self.chunks, bytes: self.bytes, is_a_layers: false }
     }
 }

@@ -47,6 +47,18 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    /// A call or a fragment of one, for a service that does not speak HTTP. `index` is the call's
+    /// place among the answer's calls, from 0.
+    pub fn new(index: usize, id: &str, name: &str, arguments: &str) -> Self {
+        Self {
+            index,
+            id: id.into(),
+            name: name.into(),
+            arguments: arguments.into(),
+            ..Self::default()
+        }
+    }
+
     /// The call's place among the answer's calls, from 0. Its fragments share it.
     pub fn index(&self) -> usize {
         self.index

@@ -1,6 +1,7 @@
 //! Bytes to events and back. No I/O and no clock.
 
 mod answer;
+pub(crate) mod as_chat;
 pub(crate) mod classify;
 mod dialect;
 pub(crate) mod edit;
@@ -9,6 +10,7 @@ mod framing;
 mod identity;
 mod json;
 mod late_error;
+mod message;
 pub(crate) mod model_in_url;
 mod own_events;
 mod parser;
@@ -39,6 +41,7 @@ pub use self::{
     dialect::Dialect,
     edit::EditError,
     event::{Event, FinishReason, ToolCall},
+    message::Message,
     reply::Reply,
     role::Role,
 };

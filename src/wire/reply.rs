@@ -100,6 +100,19 @@ impl Reply {
         serde_json::from_str(unfenced(&self.text).unwrap_or(&self.text))
     }
 
+    /// The events that [`push`](Self::push) would make this reply of.
+    pub(crate) fn into_events(self) -> Vec<Event> {
+        let mut events = vec![
+            Event::Reasoning(self.reasoning),
+            Event::Text(self.text),
+            Event::Refusal(self.refusal),
+        ];
+        events.extend(self.tool_calls.into_iter().map(Event::ToolCall));
+        events.extend(self.usage.map(Event::Usage));
+        events.push(Event::Finish(self.finish));
+        events
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.size
     }
@@ -139,6 +152,19 @@ impl Reply {
                 known.clone_from(given);
             }
         }
+    }
+}
+
+/// An answer that is this text. [`push`](Reply::push) adds anything else.
+impl From<String> for Reply {
+    fn from(text: String) -> Self {
+        Self { size: text.len(), text, ..Self::default() }
+    }
+}
+
+impl From<&str> for Reply {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
     }
 }
 

@@ -1,8 +1,8 @@
 //! No check is skipped without a word.
 
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use serde_json::json;
-use tower::{Layer, ServiceBuilder, ServiceExt};
+use tower::{Layer, ServiceExt};
 
 use crate::{support::*, traces::log};
 
@@ -75,8 +75,9 @@ async fn a_closure_that_asks_for_the_reply_gets_it_at_the_end_of_a_live_stream()
         assert_eq!((reply.unwrap().text(), sent), (TEXT, 2));
     }
     let at_once = sse(&[r#"{"choices":[{"delta":{"content":"bad"},"finish_reason":"stop"}]}"#]);
-    let (bytes, error) = bytes_of(call(by_closure(), chat(), [at_once]).await.0).await;
-    assert_eq!((bytes.len(), error.unwrap().kind()), (0, ErrorKind::Rejected));
+    let (events, _) =
+        events_of(call(by_closure(), chat(), [at_once, Turn::answer(TEXT)]).await.0).await;
+    assert_eq!(text_of(&events), TEXT);
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,32 +95,94 @@ async fn an_answer_that_no_judge_can_read_is_a_failure() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_layer_warns_once_that_its_judge_cannot_run_on_a_path_of_no_dialect() {
+async fn a_judge_refuses_a_request_of_no_dialect_before_it_is_sent() {
+    let judged = || Model::new().retry_if_reply(|_| true);
+    let post =
+        |path| ModelRequest::post(format!("http://h{path}"), &json!({"input": "Hi"})).unwrap();
+    for path in ["/generate", "/v1/completions"] {
+        let (outcome, provider) = call(judged(), post(path), [body(200, "{}")]).await;
+        assert!(outcome.unwrap_err().to_string().contains("with_dialect"));
+        assert_eq!(provider.requests().len(), 0);
+    }
+    for has_no_answer in ["/v1/embeddings", "/v1/batches"] {
+        let (outcome, _) = call(judged(), post(has_no_answer), [body(200, "{}")]).await;
+        assert_eq!(outcome.unwrap().into_result().unwrap().status(), 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proxy_passes_a_request_of_no_dialect_and_warns_once_that_its_judge_cannot_run() {
     let (log, provider) = (log(), Provider::new([body(200, "{}")]));
-    let model = Model::new().retry_if_reply(|_| true).layer(provider);
+    let proxy = Model::new().retry_if_reply(|_| true).for_http().layer(provider);
     let mut warnings = Vec::new();
     for path in ["/v1/embeddings", "/v1/batches", "/generate", "/generate"] {
-        let request = ModelRequest::post(format!("http://h{path}"), &json!({"input": "Hi"}));
-        model.clone().oneshot(request.unwrap()).await.unwrap().into_result().unwrap();
+        let request = http::Request::post(format!("http://h{path}")).body("{}".to_owned());
+        assert_eq!(proxy.clone().oneshot(request.unwrap()).await.unwrap().status(), 200);
         warnings.push(log.all().iter().filter(|line| line.contains("cannot run")).count());
     }
     assert_eq!(warnings, [0, 0, 1, 1]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn under_http_a_rejected_answer_has_its_error_or_becomes_one() {
-    let layer = Model::new().retry_if_reply(|_| true).times(0).for_http();
+async fn a_rejected_answer_is_no_success_however_it_is_read() {
+    let layer = Model::new().retry_if_reply(|_| true).times(0);
+    for (dialect, stream) in forms() {
+        let response = call(layer.clone(), request(dialect, stream), [Turn::answer(TEXT)]).await.0;
+        let response = response.unwrap();
+        assert!(response.reply().is_none() && response.status() == 502);
+        let (head, body) = response.into_http().into_parts();
+        let error = head.extensions.get::<ModelError>().unwrap();
+        assert_eq!((error.kind(), error.reply().unwrap().text()), (ErrorKind::Rejected, TEXT));
+        let body = json_of(&body.collect().await.unwrap().to_bytes());
+        assert_eq!((head.status.as_u16(), &body["error"]["type"]), (502, &json!("rejected")));
+
+        let proxy = layer.clone().for_http().layer(Provider::new([Turn::answer(TEXT)]));
+        let error =
+            proxy.oneshot(testing::request(dialect, stream).map(Full::new)).await.unwrap_err();
+        assert_eq!((error.kind(), error.reply().unwrap().text()), (ErrorKind::Rejected, TEXT));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_http_an_error_inside_a_200_can_be_made_an_err() {
     let send = async |layer: HttpRetryLayer<_>, turn| {
         let request = testing::request(Dialect::Chat, true).map(Full::new);
         layer.layer(Provider::new([turn])).oneshot(request).await
     };
-    let response = send(layer.clone(), Turn::answer(TEXT)).await.unwrap();
-    assert_eq!(response.extensions().get::<ModelError>().unwrap().kind(), ErrorKind::Rejected);
-
+    let (layer, overload) = (Model::new().for_http(), Turn::answer(TEXT).overload_after(0));
+    assert_eq!(send(layer.clone(), overload.clone()).await.unwrap().status(), 200);
     let strict = layer.fail_on_rejection();
-    let error = send(strict.clone(), Turn::answer(TEXT)).await.unwrap_err();
-    assert_eq!((error.kind(), error.reply().unwrap().text()), (ErrorKind::Rejected, TEXT));
+    assert_eq!(send(strict.clone(), overload).await.unwrap_err().kind(), ErrorKind::Overload);
     assert_eq!(send(strict, Turn::status(400)).await.unwrap().status(), 400);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proxy_may_pass_an_empty_answer_but_not_past_a_judge() {
+    let send = async |layer: HttpRetryLayer<_>| {
+        let request = testing::request(Dialect::Chat, true).map(Full::new);
+        let response = layer.layer(Provider::new([Turn::answer("")])).oneshot(request).await;
+        response.map(|response| response.status().as_u16()).map_err(|error| error.kind())
+    };
+    let judged = Model::new().policy(policy::parses_as::<u8>().times(1));
+    assert_eq!(send(Model::new().for_http()).await, Err(ErrorKind::Rejected));
+    assert_eq!(send(Model::new().for_http().pass_bad_samples()).await, Ok(200));
+    assert_eq!(send(judged.for_http().pass_bad_samples()).await, Err(ErrorKind::Rejected));
+}
+
+#[test]
+#[should_panic = "write `RetryHookLayer::for_models()`"]
+fn a_model_policy_in_a_plain_hook_fails_at_once_with_the_cure() {
+    RetryHookLayer::new().policy(policy::transient());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_sent_again_brings_its_callers_choices_and_nothing_of_its_policies() {
+    let strict = Model::new().policy(policy::repetition_guard()).retry_if_reply(|_| false);
+    let (first, _) = call(strict, chat().keep_turn(), [Turn::answer(TEXT)]).await;
+    let again = first.unwrap().request().clone();
+    let (outcome, _) = call(Model::new(), again, [Turn::answer("loop ".repeat(2000))]).await;
+    assert!(outcome.as_ref().unwrap().is_live());
+    assert!(reply_of(outcome).await.unwrap().turn().is_some());
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,38 +192,4 @@ async fn the_vote_at_the_end_of_a_stream_sees_its_headers() {
     let (outcome, provider) = call(layer, chat(), [Turn::answer(TEXT).header("x-id", "7")]).await;
     let (events, error) = events_of(outcome).await;
     assert!(error.is_none() && text_of(&events) == TEXT && provider.requests().len() == 1);
-}
-
-type Hook = RetryHookLayer<ModelRequest, ModelResponse, ModelError>;
-
-async fn by_hand(hook: Hook, script: [Turn; 2]) -> String {
-    let model = ServiceBuilder::new()
-        .layer(hook)
-        .layer(ReadReplyLayer::new())
-        .layer(StallTimeoutLayer::default())
-        .layer(TransportLayer::new())
-        .service(Provider::new(script));
-    model.oneshot(chat()).await.unwrap().into_reply().await.unwrap().text().into()
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_stack_built_by_hand_judges_a_stream_or_warns_that_it_cannot() {
-    let (log, script) = (log(), || [Turn::answer("bad"), Turn::answer(TEXT)]);
-    let warnings = || log.all().iter().filter(|line| line.contains("use `retry_if_reply`")).count();
-
-    let judged = Hook::new().retry_if_reply(|reply| reply.text() == "bad");
-    assert_eq!((by_hand(judged, script()).await, warnings()), (TEXT.into(), 0));
-    let defaults = Hook::new().policy(policy::transient()).policy(policy::bad_sample());
-    assert_eq!((by_hand(defaults, script()).await, warnings()), ("bad".into(), 0));
-    call(by_closure(), chat(), script()).await.0.unwrap().into_reply().await.unwrap();
-    assert_eq!(warnings(), 0);
-
-    let misspelt = Hook::new().retry_if(|a| a.reply().is_some_and(|reply| reply.text() == "bad"));
-    assert_eq!((by_hand(misspelt, script()).await, warnings()), ("bad".into(), 1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_stack_built_by_hand_retries_a_stall_after_an_opening_chunk_without_words() {
-    let script = [Turn::answer("Too late").stall_after(0), Turn::answer(TEXT)];
-    assert_eq!(by_hand(Hook::new().retry_if(|a| a.failure().is_some()), script).await, TEXT);
 }

@@ -60,6 +60,7 @@ async fn the_short_examples_run() {
         ),
         ("batch", "with Health: 0 of 500 calls failed"),
         ("extract", "Acme owes 1250 cents"),
+        ("local_model", "attempt 3: accepted\n[2, 3, 5]"),
         ("plain_layers", "Hello from a stack built by hand"),
         ("with_hyper", "Hello from hyper"),
         #[cfg(feature = "reqwest")]

@@ -218,3 +218,29 @@ async fn extreme_backoffs_do_not_overflow() {
     let forever = run(on_error().with_backoff(Backoff::constant(Duration::MAX)), [Err("down")]);
     assert!(tokio::time::timeout(secs(86_400), forever).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_is_still_objected_to_becomes_the_users_error_if_they_ask() {
+    let layer =
+        RetryHookLayer::<(), u32, String>::new().retry_if(|a| a.response() != Some(&1)).times(1);
+    let strict = layer.clone().fail_with(|response, reason| format!("{response}: {reason}"));
+    for (script, plain, failed) in [
+        ([Ok(0), Ok(2)], Ok(2), Err("2: the response was not accepted".to_owned())),
+        ([Ok(0), Ok(1)], Ok(1), Ok(1)),
+        ([Ok(0), Err("down".to_owned())], Err("down".to_owned()), Err("down".to_owned())),
+    ] {
+        assert_eq!(layer.layer(Script::new(script.clone())).oneshot(()).await, plain);
+        assert_eq!(strict.layer(Script::new(script)).oneshot(()).await, failed);
+    }
+}
+
+#[test]
+fn a_glob_import_leaves_a_users_own_times_alone() {
+    struct Bell;
+    impl Bell {
+        fn times(&self, count: usize) -> String {
+            "ding".repeat(count)
+        }
+    }
+    assert_eq!(Bell.times(2), "dingding");
+}

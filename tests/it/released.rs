@@ -104,8 +104,7 @@ async fn policies_see_the_request_as_it_went_to_a_fallback() {
 async fn a_fallback_works_in_a_stack_built_by_hand() {
     let provider = Provider::new([Turn::status(402), Turn::status(402), Turn::answer(TEXT)]);
     let stack = tower::ServiceBuilder::new()
-        .layer(RetryHookLayer::new().policy(policy::fallback(["b", "c"])))
-        .layer(ReadReplyLayer::new())
+        .layer(RetryHookLayer::for_models().policy(policy::fallback(["b", "c"])))
         .layer(TransportLayer::new())
         .service(provider);
     assert_eq!(stack.oneshot(chat()).await.unwrap().request().model(), Some("c"));

@@ -160,8 +160,7 @@ async fn an_unknown_request_moves_only_if_the_user_chose_it_for_this_layer() {
 
 fn by_hand(targets: Vec<Target>, provider: Provider) -> impl AsyncFn(ModelRequest) -> Outcome {
     let stack = tower::ServiceBuilder::new()
-        .layer(RetryHookLayer::new().policy(fallback(targets)))
-        .layer(ReadReplyLayer::new())
+        .layer(RetryHookLayer::for_models().policy(fallback(targets)))
         .layer(TransportLayer::new())
         .service(provider);
     async move |request| stack.clone().oneshot(request).await

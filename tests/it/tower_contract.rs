@@ -47,13 +47,27 @@ async fn a_service_that_is_not_clone_works_behind_a_buffer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_timeout_below_is_retried() {
+async fn a_timeout_below_is_a_stall_and_is_retried() {
     let provider = Provider::new([Turn::silence(), Turn::answer(TEXT)]);
-    assert_eq!(
-        text_from(ServiceBuilder::new().layer(Model::new()).timeout(secs(5)).service(provider))
-            .await,
-        TEXT
-    );
+    let model = ServiceBuilder::new().layer(Model::new()).timeout(secs(5)).service(provider);
+    let reply = reply_of(model.oneshot(chat()).await).await.unwrap();
+    assert_eq!(Vec::from_iter(reply.history().records().map(Record::outcome)), ["stall", "ok"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn shed_requests_say_nothing_against_the_provider() {
+    let held = Notes::new();
+    let notes = held.clone();
+    let layer = Model::new().health(true).max_retries(30).observe(move |event| {
+        if let CallEvent::Held { reason, .. } = event {
+            notes.push(reason.to_string());
+        }
+    });
+    let provider = Provider::new([Turn::answer(TEXT).delay(secs(2))]);
+    let model =
+        ServiceBuilder::new().layer(layer).load_shed().concurrency_limit(1).service(provider);
+    let texts = futures::future::join_all((0..12).map(|_| text_from(model.clone()))).await;
+    assert_eq!((texts, held.all()), (vec![TEXT.to_owned(); 12], vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -81,8 +95,7 @@ async fn a_box_error_service_can_be_called_inside_spawn() {
     assert_eq!(tokio::spawn(async move { stack.oneshot(()).await }).await.unwrap().unwrap(), 7);
 
     let by_hand = ServiceBuilder::new()
-        .layer(RetryHookLayer::new().policy(policy::transient()))
-        .layer(ReadReplyLayer::new())
+        .layer(RetryHookLayer::for_models())
         .layer(StallTimeoutLayer::default())
         .layer(TransportLayer::new())
         .service(BoxCloneService::new(flaky().map_err(BoxError::from)));

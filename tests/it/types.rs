@@ -19,9 +19,9 @@ macro_rules! pin {
 type NotClone = std::io::Error;
 
 pin!([Send + Sync + Clone + Debug + Unpin]:
-    RetryHookLayer<ModelRequest, NotClone, NotClone>, RetryHook<ReadReply, ModelRequest>,
+    RetryHookLayer<ModelRequest, NotClone, NotClone>, RetryHook<ModelRetry, ModelRequest>,
     ModelRetryLayer<NotClone>, ModelRetry, HttpRetryLayer<NotClone>, HttpRetry,
-    ReadReplyLayer, ReadReply, TransportLayer<NotClone>, Transport<Provider, NotClone>,
+    ModelRetryLayer<call::Models>, TransportLayer<NotClone>, Transport<Provider, NotClone>,
     StallTimeoutLayer, StallTimeoutLayer<Streams>, StallTimeout<Provider>,
     HyperClient, HttpClient, Health, Config, ModelRequest, Reply, Event, ToolCall, FinishReason,
     History, Record, Status, StatusWatch, Judge, hook::Tuned<Judge>, ErrorRetry<NotClone>,
@@ -37,5 +37,5 @@ pin!([Send + Sync + Clone + Error]: ModelError, ConfigError, EditError, Stalled)
 pin!([Send + Sync + Error]: Handled, Repairable);
 pin!([Send + Debug]:
     Verdict<ModelRequest>, Decision<ModelRequest>, Retry<ModelRequest>,
-    hook::ResponseFuture<ReadReply, ModelRequest>, stall::ResponseFuture<std::future::Ready<()>>,
+    hook::ResponseFuture<ModelRetry, ModelRequest>, stall::ResponseFuture<std::future::Ready<()>>,
 );

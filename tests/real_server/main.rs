@@ -84,6 +84,37 @@ async fn a_call_outlasts_a_sigstop_before_the_first_token() {
 
 #[tokio::test]
 #[ignore = "needs llama-server"]
+async fn the_two_layers_recover_an_answer_from_a_loading_and_then_a_frozen_server() {
+    let llama = Llama::start();
+    let (server, frozen) = (llama.clone(), AtomicBool::new(false));
+    let pause = Duration::from_millis(10);
+    let retry = RetryHookLayer::for_models()
+        .retry_if_reply(|reply| reply.text().len() < 10)
+        .times(2)
+        .backoff(pause)
+        .max_backoff(pause)
+        .max_retries(20_000)
+        .observe(move |event| match event {
+            CallEvent::Receiving { .. } if !frozen.swap(true, Relaxed) => server.signal("STOP"),
+            CallEvent::RetryScheduled { .. } => server.signal("CONT"),
+            _ => {}
+        });
+    let model = tower::ServiceBuilder::new()
+        .layer(retry)
+        .layer(StallTimeoutLayer::new(Duration::from_secs(4)))
+        .layer(TransportLayer::new())
+        .service(hyper_client());
+
+    let response = model.oneshot(llama.request(Dialect::Chat, true, STORY, 60)).await.unwrap();
+    let reply = response.into_reply().await.unwrap();
+    let (uncut, ..) = ask(layer(), llama.request(Dialect::Chat, false, STORY, 60)).await;
+    let outcomes = outcomes(reply.history());
+    assert!(outcomes.contains(&"overload") && outcomes.contains(&"stall"), "{outcomes:?}");
+    assert_eq!(reply.text(), uncut.text());
+}
+
+#[tokio::test]
+#[ignore = "needs llama-server"]
 async fn a_call_outlasts_a_kill_and_restart_in_the_middle_of_its_answer() {
     let llama = loaded().await;
     for dialect in DIALECTS {

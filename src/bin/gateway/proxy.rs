@@ -30,7 +30,6 @@ pub struct Proxy {
     pub providers: Vec<Provider>,
     pub budget: Arc<Budget>,
     pub shutdown: Arc<Shutdown>,
-    pub require_json: bool,
     pub client_timeout: Duration,
 }
 
@@ -51,7 +50,7 @@ impl Provider {
     ) -> Result<Self, BoxError> {
         let client = service_fn(move |request| outgoing::send(&mut client, request));
         Ok(Self {
-            service: layer.for_http().with_error_events().layer(client),
+            service: layer.for_http().with_error_events().pass_bad_samples().layer(client),
             prefix: if upstream.name.is_empty() {
                 String::new()
             } else {
@@ -147,12 +146,7 @@ impl Proxy {
         let sent = provider.service.clone().oneshot(Request::from_parts(head, Full::new(body)));
         let response = SERVING.scope(call.clone(), sent).await?;
         let (call, shutdown) = (call.clone(), self.shutdown.clone());
-        match response.extensions().get::<ModelError>() {
-            Some(error) if self.require_json && error.kind() == ErrorKind::Rejected => {
-                Err(error.clone())
-            }
-            _ => Ok(response.map(|body| Either::Right(Forwarded { body, call, shutdown }))),
-        }
+        Ok(response.map(|body| Either::Right(Forwarded { body, call, shutdown })))
     }
 }
 

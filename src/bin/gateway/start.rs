@@ -71,9 +71,8 @@ impl Gateway {
             let provider =
                 |(layer, upstream)| Provider::new(Clone::clone(layer), client.clone(), upstream);
             let providers = layers.iter().zip(upstreams).map(provider).collect::<Result<_, _>>()?;
-            let (budget, shutdown, require_json) =
-                (budget.clone(), shutdown.clone(), options.require_json);
-            Ok(Arc::new(Proxy { providers, budget, shutdown, require_json, client_timeout }))
+            let (budget, shutdown) = (budget.clone(), shutdown.clone());
+            Ok(Arc::new(Proxy { providers, budget, shutdown, client_timeout }))
         };
         let proxies = (0..workers).map(proxy).collect::<Result<_, BoxError>>()?;
         let admin =

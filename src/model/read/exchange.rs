@@ -7,10 +7,10 @@ use http::{HeaderName, StatusCode, response::Parts};
 use tokio::time::Instant;
 use tracing::{Span, field::Empty};
 
-use super::{ReadSettings, naming, settings::from_below};
+use super::{Form, ReadSettings, naming};
 use crate::{
     base::{BoxError, history::AttemptFacts, text, usage::Usage},
-    model::{Deadline, Delivery, ModelError, ModelRequest},
+    model::{Deadline, Delivery, ModelError, ModelRequest, request::Plan},
     wire::Failure,
 };
 
@@ -28,6 +28,7 @@ pub(crate) type FirstHead = OnceLock<(Parts, ModelRequest)>;
 #[derive(Clone)]
 pub(crate) struct Exchange {
     pub(crate) request: ModelRequest,
+    pub(crate) plan: Plan,
     pub(crate) settings: Arc<ReadSettings>,
     pub(crate) deadline: Deadline,
     /// How many earlier attempts at this target stalled.
@@ -46,7 +47,12 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
-    pub(crate) fn new(request: ModelRequest, settings: Arc<ReadSettings>, number: u32) -> Self {
+    pub(crate) fn new(
+        request: ModelRequest,
+        plan: Plan,
+        settings: Arc<ReadSettings>,
+        number: u32,
+    ) -> Self {
         let span = tracing::info_span!(
             target: "tower_retry_hook",
             "attempt",
@@ -67,6 +73,7 @@ impl Exchange {
         let (deadline, stalls, continuing, on_output, facts, status, reported) = Default::default();
         Self {
             request,
+            plan,
             settings,
             deadline,
             stalls,
@@ -81,7 +88,20 @@ impl Exchange {
     }
 
     pub(super) fn delivery(&self) -> Delivery {
-        self.request.delivery(self.settings.delivery)
+        match self.plan.delivery {
+            _ if !self.streams() => Delivery::Complete,
+            Some(chosen) => chosen,
+            None if self.plan.reply => Delivery::Complete,
+            None => Delivery::FirstOutput,
+        }
+    }
+
+    pub(super) fn streams(&self) -> bool {
+        match self.settings.form {
+            Form::Http => self.request.profile().stream,
+            Form::Whole => false,
+            Form::Stream => true,
+        }
     }
 
     /// Doubles `limit` for each stall so far, up to four times its value, so that a slow request
@@ -140,7 +160,7 @@ impl Exchange {
     }
 
     pub(super) fn fail_below(&self, error: BoxError) -> ModelError {
-        self.own_error(from_below(error, self.status.is_some()))
+        self.own_error(self.settings.error_from_below(error, self.status.is_some()))
     }
 
     /// Makes `error` this attempt's.

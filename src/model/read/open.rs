@@ -1,6 +1,6 @@
 //! Sends an attempt, and reads it up to the point where the policies should see it.
 
-use std::{future::poll_fn, pin::Pin, time::SystemTime};
+use std::{future::poll_fn, task::Poll, time::SystemTime};
 
 use bytes::Bytes;
 use http::{StatusCode, header, response::Parts};
@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::{Erased, Exchange, Reader, Remainder, remainder::Rest, source::Source};
 use crate::{
     model::{Delivery, ModelError, ModelRequest, ModelResponse, Outcome, Pieces},
-    stall::Watchdog,
+    stall::{self, Watchdog},
     wire::{Dialect, Failure, Reply, classify, request::Purpose},
 };
 
@@ -111,13 +111,22 @@ pub(crate) fn send(
     let attempt = async move {
         let head = async {
             let mut sent = sent.map_err(|error| exchange.own_error(error))?;
-            let (settings, streams) = (&exchange.settings, exchange.request.profile().stream);
-            let limit = if streams { settings.first_response } else { settings.plain_response };
-            let mut watchdog = Watchdog::new(exchange.stretch(limit));
-            let mut head = poll_fn(|cx| sent.as_mut().poll_head(cx));
-            let head = poll_fn(|cx| watchdog.poll_head(cx, Pin::new(&mut head))).await;
-            let (head, watchdog) = head.map_err(|stalled| exchange.fail_below(stalled.into()))?;
-            Ok((head.map_err(|error| exchange.fail_below(error))?, sent, watchdog))
+            let settings = &exchange.settings;
+            let limit =
+                if exchange.streams() { settings.first_response } else { settings.plain_response };
+            let limit = exchange.stretch(limit);
+            let mut watchdog = Watchdog::new(limit);
+            let head = poll_fn(|cx| {
+                stall::forget_waiting();
+                if let Poll::Ready(head) = sent.as_mut().poll_head(cx) {
+                    return Poll::Ready(head);
+                }
+                watchdog
+                    .poll_silence(cx, settings.silence_limit(limit))
+                    .map(|stalled| Err(stalled.into()))
+            });
+            let head = head.await.map_err(|error| exchange.fail_below(error))?;
+            Ok((head, sent, watchdog.for_the_body()))
         };
         let (head, body, watchdog) = match head.await {
             Ok(head) => head,
@@ -185,9 +194,6 @@ async fn read_other(head: Parts, mut source: Source, rejoining: bool) -> Outcome
 
 /// Gives a response that is not live its body, of which `enough` is held if it was not read.
 async fn complete(mut response: ModelResponse, mut rest: Remainder, enough: usize) -> Outcome {
-    if let Some(error) = response.unjudged().filter(|_| response.request().needs().reply) {
-        return Err(error);
-    }
     // The rest of a whole answer is read to free the connection. An error may be retried at once.
     let content = &mut *response.0;
     let enough = match (&content.reply, &content.error) {

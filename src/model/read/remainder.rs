@@ -59,7 +59,12 @@ impl Remainder {
         this
     }
 
-    /// Reads ahead until `enough` bytes are held, or the body stops. A failure is kept for whoever reads the body, and returned too.
+    pub(crate) fn of(bytes: Bytes) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+
+    /// Reads ahead until `enough` bytes are held, or the body stops. A failure is kept for whoever
+    /// reads the body, and returned too.
     pub(super) async fn fill(&mut self, enough: usize) -> Option<ModelError> {
         let mut more = BytesMut::new();
         while self.bytes.len() + more.len() < enough && self.source.is_some() {

@@ -11,7 +11,7 @@ use super::{Exchange, allowance::Allowance, erase::BoxTransfer};
 use crate::{
     base::{BoxError, duration::NEVER},
     model::ModelError,
-    stall::{Clock, Watchdog},
+    stall::{self, Clock, Watchdog},
     wire::{ErrorKind, Failure},
 };
 
@@ -122,6 +122,7 @@ impl Source {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
+            stall::forget_waiting();
             let Poll::Ready(next) = body.as_mut().poll_frame(cx) else {
                 self.streak = 0;
                 let (clock, limit) = match self.thinking {
@@ -129,6 +130,7 @@ impl Source {
                     false => (Clock::Gap, self.exchange.settings.gap),
                 };
                 let (clock, limit) = self.watchdog.clock(clock, self.exchange.stretch(limit));
+                let limit = self.exchange.settings.silence_limit(limit);
                 let now = Instant::now();
                 let stall = (limit != NEVER).then(|| self.watchdog.stalls_at(now, limit));
                 let first = earlier(earlier(stall, self.allowance.spent_at(now)), deadline.at);

@@ -1,7 +1,7 @@
 pub(crate) mod address;
 mod edit;
 mod moves;
-mod needs;
+mod plan;
 mod redact;
 pub(crate) mod secrets;
 mod tailoring;
@@ -16,13 +16,16 @@ use http::{
 use serde::Serialize;
 
 use self::address::Moved;
+pub(crate) use self::plan::Plan;
 use super::{Delivery, ModelError, Target};
-use crate::wire::{Dialect, ErrorKind, Event, OwnEvents, repair::Repairs, request::Profile};
+use crate::wire::{
+    Dialect, ErrorKind, Event, Message, OwnEvents, repair::Repairs, request::Profile,
+};
 
 pub(crate) type Watcher = Box<dyn FnMut(&Event) -> Result<(), ModelError> + Send>;
 type MakeWatcher = Arc<dyn Fn() -> Watcher + Send + Sync>;
 
-/// An HTTP request to a model, which can be sent many times.
+/// A request to a model, which can be sent many times.
 ///
 /// Cloning does not allocate, and every clone keeps the extensions. `Debug` shows no credentials
 /// and no prompt.
@@ -45,18 +48,11 @@ type MakeWatcher = Arc<dyn Fn() -> Watcher + Send + Sync>;
 #[derive(Clone)]
 pub struct ModelRequest {
     inner: Arc<Inner>,
-    /// The call that it belongs to, or zero.
-    call: u64,
-    pub(crate) proposed_move: Option<Move>,
-}
-
-/// What a policy asks of its call's route.
-#[derive(Clone, Copy)]
-pub(crate) enum Move {
-    /// The target at this place in it.
-    To(u32),
-    /// The first target that was left for a failure that passes.
-    NextRound,
+    pub(crate) choices: Choices,
+    /// Empty once its call has taken them.
+    asks: Option<Arc<Asks>>,
+    /// A call has begun with it, or with the request that it is a clone of.
+    was_sent: bool,
 }
 
 #[derive(Clone)]
@@ -65,38 +61,41 @@ struct Inner {
     body: Bytes,
     /// While `body` is tailored to its target: the one that it was made from.
     common_body: Option<Bytes>,
-    /// Those of each target that has refused it, by a hash of the target.
-    repairs: Vec<(u64, Arc<Repairs>)>,
     /// While the body carries feedback: the same one, with the same edits, without it.
     without_feedback: Option<Bytes>,
     dialect: Option<Dialect>,
-    moved: Option<Arc<Moved>>,
-    needs: Needs,
+    memory: Memory,
     /// A builder method was given a header that cannot be sent.
     defect: Option<ModelError>,
     /// Cleared by whatever changes the URI, the body or the dialect.
     profile: OnceLock<Profile>,
 }
 
-/// What the caller and the policies' `prepare` asked for.
+/// What a request remembers from one call to the next, for a caller that goes on from it.
 #[derive(Clone, Default)]
-pub(crate) struct Needs {
-    pub(crate) delivery: Option<Delivery>,
-    /// A policy needs the whole reply.
-    pub(crate) reply: bool,
-    /// The provider's own turn is wanted.
-    pub(crate) turn: bool,
-    pub(crate) watchers: Vec<MakeWatcher>,
-    /// Those of `watchers` that a call's policies added, and that end with it.
-    watchers_of_the_call: Vec<MakeWatcher>,
-    /// The targets that the policy which is being prepared has named.
-    pub(crate) fallbacks: Vec<Arc<Target>>,
-    /// It came through `for_http()`, so nobody chose it for this layer.
-    pub(crate) forwarded: bool,
-    /// A policy has shortened its conversation, in this call or an earlier one.
+pub(crate) struct Memory {
+    /// Its home, if it has left that.
+    pub(crate) moved: Option<Arc<Moved>>,
+    /// Those of each target that has refused it, by a hash of the target.
+    repairs: Vec<(u64, Arc<Repairs>)>,
+    /// A policy has shortened its conversation.
     pub(crate) was_shortened: bool,
-    /// The request is not safe to repeat.
-    pub(crate) only_if_unsent: bool,
+}
+
+/// What the caller chose, for every call that it makes with the request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Choices {
+    delivery: Option<Delivery>,
+    turn: bool,
+}
+
+/// What a policy's `prepare` asks of one call.
+#[derive(Clone, Default)]
+pub(crate) struct Asks {
+    reply: bool,
+    pub(crate) turn: bool,
+    watchers: Vec<MakeWatcher>,
+    pub(crate) fallbacks: Vec<Arc<Target>>,
 }
 
 impl ModelRequest {
@@ -115,6 +114,16 @@ impl ModelRequest {
         let body = serde_json::to_vec(body).map_err(|error| invalid("body", &error))?;
         let request = Request::post(url.as_ref()).header(header::CONTENT_TYPE, "application/json");
         request.body(body).map(Self::from).map_err(|error| invalid("URL", &error))
+    }
+
+    /// A request with no URL, for a service that does not speak HTTP. `body` has the form of Chat
+    /// Completions: a `model`, `messages`, and whatever else the service reads.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidRequest`] if the body does not serialise.
+    pub fn chat<T: Serialize + ?Sized>(body: &T) -> Result<Self, ModelError> {
+        Self::post("/v1/chat/completions", body)
     }
 
     /// Sets `Authorization: Bearer`, as [`with_header`](Self::with_header) would.
@@ -202,6 +211,15 @@ impl ModelRequest {
         self.profile().model.as_deref()
     }
 
+    /// The conversation as text, with any feedback that a policy has added. Attachments and tool
+    /// calls are only in the [`body`](Self::body).
+    pub fn messages(&self) -> Vec<Message> {
+        self.profile()
+            .shape
+            .map(|dialect| Message::all_in(self.body(), dialect))
+            .unwrap_or_default()
+    }
+
     /// The limit on output tokens, if the request sets one.
     pub fn token_limit(&self) -> Option<u64> {
         self.profile().token_limit
@@ -223,23 +241,42 @@ impl ModelRequest {
         OwnEvents::after_head(self.profile(), self.uri(), response)
     }
 
-    pub(crate) fn needs(&self) -> &Needs {
-        &self.inner.needs
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.inner.memory
     }
 
-    pub(crate) fn needs_mut(&mut self) -> &mut Needs {
-        &mut self.inner().needs
+    pub(crate) fn remember(&mut self, change: impl FnOnce(&mut Memory)) {
+        change(&mut self.inner().memory);
+        self.tailor();
     }
 
-    /// A copy with room for the headers that clients add.
-    fn to_http(&self) -> Request<Bytes> {
-        let (from, mut to) = (&self.inner.head, Request::new(self.body().clone()));
-        (*to.method_mut(), *to.uri_mut()) = (from.method.clone(), from.uri.clone());
-        (*to.version_mut(), *to.extensions_mut()) = (from.version, from.extensions.clone());
-        let headers = to.headers_mut();
-        let _or_else_it_grows = headers.try_reserve(from.headers.keys_len() + 2);
-        from.headers.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
-        to
+    /// Any feedback that an earlier call gave is now a part of the conversation.
+    pub(crate) fn begin_call(&mut self) {
+        self.was_sent = true;
+        self.tailor();
+        if self.inner.without_feedback.is_some() {
+            self.inner().without_feedback = None;
+        }
+    }
+
+    /// If a policy has built this request anew in place of `earlier`, gives it what the caller put in
+    /// that one beside its HTTP, and returns `true`.
+    pub(crate) fn inherit(&mut self, earlier: &Self) -> bool {
+        if std::mem::replace(&mut self.was_sent, true) {
+            return false;
+        }
+        if self.dialect().is_none() || self.uri().path() == earlier.uri().path() {
+            self.reshape().dialect = self.inner.dialect.or(earlier.inner.dialect);
+        }
+        let own = std::mem::replace(self.extensions_mut(), earlier.extensions().clone());
+        self.extensions_mut().extend(own);
+        self.choices.delivery = self.choices.delivery.or(earlier.choices.delivery);
+        self.choices.turn |= earlier.choices.turn;
+        self.remember(|memory| {
+            let was_shortened = memory.was_shortened || earlier.memory().was_shortened;
+            *memory = Memory { was_shortened, ..earlier.memory().clone() };
+        });
+        true
     }
 
     /// The request, unless it cannot be sent.
@@ -271,27 +308,32 @@ fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), St
 impl<B: Into<Bytes>> From<Request<B>> for ModelRequest {
     fn from(request: Request<B>) -> Self {
         let (head, body) = request.into_parts();
-        let (dialect, body) = (head.extensions.get().copied(), body.into());
-        let (common_body, repairs, without_feedback, moved, needs, defect, profile) =
-            Default::default();
         let inner = Inner {
+            dialect: head.extensions.get().copied(),
             head,
-            body,
-            common_body,
-            repairs,
-            without_feedback,
-            dialect,
-            moved,
-            needs,
-            defect,
-            profile,
+            body: body.into(),
+            common_body: None,
+            without_feedback: None,
+            memory: Memory::default(),
+            defect: None,
+            profile: OnceLock::new(),
         };
-        Self { inner: Arc::new(inner), call: 0, proposed_move: None }
+        Self { inner: Arc::new(inner), choices: Choices::default(), asks: None, was_sent: false }
     }
 }
 
 impl From<ModelRequest> for Request<Bytes> {
     fn from(request: ModelRequest) -> Self {
-        request.to_http()
+        let from = &request.inner.head;
+        let mut to = Request::new(request.body().clone());
+        *to.method_mut() = from.method.clone();
+        *to.uri_mut() = from.uri.clone();
+        *to.version_mut() = from.version;
+        *to.extensions_mut() = from.extensions.clone();
+        // With room for the headers that clients add.
+        let headers = to.headers_mut();
+        let _or_else_it_grows = headers.try_reserve(from.headers.keys_len() + 2);
+        from.headers.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
+        to
     }
 }

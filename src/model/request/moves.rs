@@ -1,10 +1,8 @@
 //! A request's address, and the edits that a move is made of.
 
-use std::sync::Arc;
-
 use super::{
     ModelRequest,
-    address::{self, Address, Endpoint, Moved},
+    address::{self, Address, Endpoint},
     secrets,
 };
 use crate::{
@@ -37,18 +35,9 @@ impl ModelRequest {
         text::printable(&names.into_iter().flatten().collect::<Vec<_>>().join(" at "))
     }
 
-    pub(crate) fn moved(&self) -> Option<&Arc<Moved>> {
-        self.inner.moved.as_ref()
-    }
-
-    pub(crate) fn set_moved(&mut self, moved: Option<Arc<Moved>>) {
-        self.inner().moved = moved;
-        self.tailor();
-    }
-
     /// Whether its key is a target's, and not the caller's own.
     pub(crate) fn has_configured_key(&self) -> bool {
-        self.moved().is_some_and(|moved| moved.target.has_key())
+        self.memory().moved.as_ref().is_some_and(|moved| moved.target.has_key())
     }
 
     /// Takes the address `home`, and keeps all else of its body.

@@ -94,15 +94,30 @@ pub(super) fn user_info(uri: &Uri) -> Option<&str> {
 
 /// For keys that the request does not hold, since a layer below adds them.
 pub(crate) fn without_key_shapes(text: &str) -> String {
+    without_words(text, |before, word| {
+        let prefixed =
+            ["sk-", "AIza", "gsk_", "xai-", "hf_"].iter().any(|start| word.starts_with(start));
+        let announced = ["Bearer ", "key=", "token="].iter().any(|lead| before.ends_with(lead));
+        (prefixed || announced) && word.len() >= 8
+    })
+}
+
+/// For an error about a key, in which any long word may be that key. Links and the `model` stay.
+pub(crate) fn without_long_tokens(text: &str, model: Option<&str>) -> String {
+    without_words(text, |before, word| {
+        let is_a_link = word.starts_with("//") && before.ends_with(':');
+        let word = word.trim_end_matches('.');
+        word.len() >= 16 && !is_a_link && Some(word) != model
+    })
+}
+
+/// `is_secret` gets the text so far, and the next word.
+fn without_words(text: &str, is_secret: impl Fn(&str, &str) -> bool) -> String {
     let in_word = |c: char| c.is_ascii_alphanumeric() || "-_.~+/%".contains(c);
     let mut clean = String::with_capacity(text.len());
     for piece in text.split_inclusive(|c| !in_word(c)) {
         let word = piece.trim_end_matches(|c| !in_word(c));
-        let prefixed =
-            ["sk-", "AIza", "gsk_", "xai-", "hf_"].iter().any(|start| word.starts_with(start));
-        let announced = ["Bearer ", "key=", "token="].iter().any(|lead| clean.ends_with(lead));
-        let is_key = (prefixed || announced) && word.len() >= 8;
-        clean.push_str(if is_key { REDACTED } else { word });
+        clean.push_str(if is_secret(&clean, word) { REDACTED } else { word });
         clean.push_str(&piece[word.len()..]);
     }
     clean

@@ -20,9 +20,11 @@ impl ModelRequest {
     }
 
     /// Makes the body anew, as the current target needs it.
-    pub(crate) fn tailor(&mut self) {
-        let target = self.moved().map(|moved| moved.target.clone()).filter(|to| to.has_fields());
-        if target.is_none() && self.inner.repairs.is_empty() && self.inner.common_body.is_none() {
+    pub(super) fn tailor(&mut self) {
+        let target = self.memory().moved.as_ref().map(|moved| &moved.target);
+        let target = target.filter(|target| target.has_fields()).cloned();
+        if target.is_none() && self.memory().repairs.is_empty() && self.inner.common_body.is_none()
+        {
             return;
         }
         let common = self.common_body().clone();
@@ -46,24 +48,29 @@ impl ModelRequest {
         let (repairs, done) =
             so_far.extended(refusal, self.common_body(), self.profile().shape?)?;
         let target = self.target_id();
-        let all = &mut self.inner().repairs;
-        all.retain(|(other, _)| *other != target);
-        all.insert(0, (target, Arc::new(repairs)));
-        all.truncate(REMEMBERED);
-        self.tailor();
+        self.remember(|memory| {
+            memory.repairs.retain(|(other, _)| *other != target);
+            memory.repairs.insert(0, (target, Arc::new(repairs)));
+            memory.repairs.truncate(REMEMBERED);
+        });
         (*self.body() != before).then_some(done)
     }
 
     fn repairs(&self) -> Option<&Repairs> {
         let target = self.target_id();
-        self.inner.repairs.iter().find(|(other, _)| *other == target).map(|(_, repairs)| &**repairs)
+        self.memory()
+            .repairs
+            .iter()
+            .find(|(other, _)| *other == target)
+            .map(|(_, repairs)| &**repairs)
     }
 
     /// It goes by a pool's key, and not by the caller's, which may be refreshed.
     fn target_id(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.endpoint().hash(&mut hasher);
-        self.moved()
+        self.memory()
+            .moved
             .iter()
             .flat_map(|moved| moved.target.headers.values())
             .for_each(|key| key.hash(&mut hasher));

@@ -10,7 +10,7 @@ impl ModelRequest {
     ///
     /// The stream is not held back, but its bytes are kept, up to `max_held_bytes`.
     pub fn keep_turn(mut self) -> Self {
-        self.needs_mut().turn = true;
+        self.choices.turn = true;
         self
     }
 

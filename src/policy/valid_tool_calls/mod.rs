@@ -121,7 +121,7 @@ fn warn(edited: Result<(), crate::wire::EditError>) {
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for ValidToolCalls {
     fn prepare(&self, request: &mut ModelRequest) {
         request.require_reply();
-        request.needs_mut().turn = true;
+        request.ask().turn = true;
     }
 
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {

@@ -12,7 +12,8 @@ pub enum ErrorKind {
     Server,
     /// No connection, or a lost one, before a response.
     Network,
-    /// The response went silent. The source is a [`Stalled`](crate::stall::Stalled).
+    /// The response went silent. The source is a [`Stalled`](crate::stall::Stalled), or the error of
+    /// a timeout layer below.
     Stall,
     /// The body stopped before the answer had ended properly.
     Cut,

@@ -24,7 +24,7 @@ pub use self::kind::ErrorKind;
 pub(crate) use self::{
     overflow::Overflow,
     refusal::Refusal,
-    transport::{causes, transport},
+    transport::{causes, from_below},
 };
 use self::{own_words::OwnWords, report::Report};
 use super::json::Json;

@@ -1,11 +1,13 @@
-//! Errors from the client below.
+//! Errors from the service below.
 //!
 //! They are told apart by their texts. Most of the types are private, and a downcast to the
 //! public ones would work only for the version of hyper, h2 or rustls that this crate had named.
 
-use std::{error::Error, io};
+use std::{error::Error, io, time::SystemTime};
 
-use super::{ErrorKind, Failure};
+use http::StatusCode;
+
+use super::{ErrorKind, Failure, judge, report::Report};
 
 const BAD_CERTIFICATE: &[&str] = &["invalid peer certificate", "certificate verify failed"];
 const BAD_REQUEST: &[&str] =
@@ -28,9 +30,12 @@ const UNSENT: &[&str] = &[
     // HTTP/2's `REFUSED_STREAM`, and a `GOAWAY` that leaves this stream out.
     "stream error received: refused stream before processing any application logic",
     "connection error received: not a result of an error",
-    // tower's `LoadShed`.
-    "service overloaded",
 ];
+/// tower's `LoadShed`.
+const SHED: &[&str] = &["service overloaded"];
+/// tower's `Timeout`, and tower-http's `TimeoutBody`.
+const TIMED_OUT: &[&str] =
+    &["request timed out", "data was not received within the designated timeout"];
 
 /// An error and its causes, outermost first.
 pub(crate) fn causes<'a>(
@@ -45,29 +50,77 @@ pub(crate) fn causes<'a>(
     std::iter::successors(Some(error), next).take(32)
 }
 
-/// Classifies an error that came before the response head, or else `in_body`.
-pub(crate) fn transport(error: &(dyn Error + 'static), in_body: bool) -> Failure {
-    let mut texts: Vec<_> = causes(error).map(ToString::to_string).collect();
-    texts.dedup();
+/// Classifies an error of the service below, which came before its response or else `in_body`.
+pub(crate) fn from_below(error: &(dyn Error + 'static), in_body: bool, is_http: bool) -> Failure {
+    if let Some(failure) = known(error, in_body) {
+        return failure;
+    }
+    let message = texts(error).join(": ");
+    let mut report = Report::of_text(message.as_bytes());
+    report.status = report.status.or(quoted_status(&message));
+    let said = judge(report, None, &[], SystemTime::now());
+    // An HTTP client's own errors are about the connection, even those that say "invalid".
+    match said.kind {
+        _ if in_body && is_http => Failure::new(ErrorKind::Cut, message),
+        ErrorKind::Server | ErrorKind::InvalidRequest if is_http => {
+            Failure::new(ErrorKind::Network, message)
+        }
+        _ => said,
+    }
+}
+
+/// `None` if the error's texts are not known to be those of a transport or a tower layer.
+fn known(error: &(dyn Error + 'static), in_body: bool) -> Option<Failure> {
+    let texts = texts(error);
     let message = texts.join(": ");
+    let is = |wholes: &[&str]| texts.iter().any(|text| wholes.contains(&text.as_str()));
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    let kind = if in_body {
-        ErrorKind::Cut
+    let io_kinds: Vec<_> =
+        causes(error).filter_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind())).collect();
+    let unsent = io_kinds.contains(&io::ErrorKind::ConnectionRefused) || is(UNSENT) || is(SHED);
+    let kind = if is(TIMED_OUT) {
+        ErrorKind::Stall
+    } else if is(SHED) {
+        ErrorKind::Overload
+    } else if in_body {
+        io_kinds.iter().any(|kind| *kind != io::ErrorKind::Other).then_some(ErrorKind::Cut)?
     } else if says(BAD_CERTIFICATE) {
         ErrorKind::Certificate
     } else if says(BAD_REQUEST) || says(BAD_PROXY) {
         ErrorKind::InvalidRequest
     } else if says(PROXY_WANTS_A_KEY) {
         ErrorKind::Auth
-    } else {
+    } else if unsent || says(LOCAL) || io_kinds.iter().any(|kind| *kind != io::ErrorKind::Other) {
         ErrorKind::Network
+    } else {
+        return None;
     };
-    let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
-    let refused = io_errors.any(|io| io.kind() == io::ErrorKind::ConnectionRefused);
-    let unsent = refused || texts.iter().any(|text| UNSENT.contains(&text.as_str()));
-    Failure {
+    Some(Failure {
         unsent: unsent && !in_body,
-        is_local: says(LOCAL) || says(PROXY_WANTS_A_KEY),
+        is_local: says(LOCAL) || says(PROXY_WANTS_A_KEY) || is(SHED),
         ..Failure::new(kind, message)
-    }
+    })
+}
+
+fn texts(error: &(dyn Error + 'static)) -> Vec<String> {
+    let mut texts: Vec<_> = causes(error).map(ToString::to_string).collect();
+    texts.dedup();
+    texts
+}
+
+/// The HTTP status that an SDK's error quotes, as in `status code: 429` or `401 Unauthorized`.
+fn quoted_status(message: &str) -> Option<u16> {
+    let words: Vec<_> =
+        message.split(|c: char| !c.is_alphanumeric()).filter(|w| !w.is_empty()).collect();
+    words.iter().enumerate().find_map(|(place, word)| {
+        let status =
+            word.parse::<StatusCode>().ok().filter(|s| (400..600).contains(&s.as_u16()))?;
+        let is_announced = words[..place].last().is_some_and(|before| {
+            ["status", "code", "http"].iter().any(|lead| before.eq_ignore_ascii_case(lead))
+        });
+        let has_its_name = status
+            .canonical_reason()
+            .is_some_and(|name| message.contains(&format!("{word} {name}")));
+        (is_announced || has_its_name).then_some(status.as_u16())
+    })
 }

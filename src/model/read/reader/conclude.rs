@@ -26,11 +26,8 @@ impl Reader {
     /// Makes this attempt the continuation of an earlier one.
     pub(crate) fn continue_from(&mut self, mut carry: Carry, prefill: bool) {
         carry.splicer.begin_continuation(prefill);
-        // A policy may first ask for the reply now.
-        if let Some(kept) = &mut self.kept {
-            kept.push(&Event::Text(carry.splicer.text().into()));
-        }
-        (self.splicer, self.kept) = (Some(carry.splicer), carry.kept.or(self.kept.take()));
+        self.splicer = Some(carry.splicer);
+        self.kept = carry.kept;
         self.transcript = carry.transcript;
         (self.earlier_usage, self.delivered) = (carry.usage.map(Box::new), carry.delivered);
     }

@@ -81,11 +81,10 @@ impl Reader {
         );
         let splicer = (delivery == Delivery::Resume)
             .then(|| Box::new(Splicer::new(dialect, &request.profile().prefill)));
-        // A job's reader may be voted on again, when it is too late to begin keeping.
-        let may_be_asked = parser.job.is_some() && exchange.settings.has_policies;
-        let kept = (request.needs().reply || may_be_asked).then(Box::default);
-        let transcript = request.needs().turn.then(Vec::new);
-        let watchers = request.needs().watchers.iter().map(|make| make()).collect();
+        // Any policy of the user's may look at the reply when the stream has ended.
+        let kept = (exchange.plan.reply || exchange.settings.has_policies).then(Box::default);
+        let transcript = exchange.plan.turn.then(Vec::new);
+        let watchers = exchange.plan.watchers.iter().map(|make| make()).collect();
         source.allow(exchange.stretch(exchange.settings.no_output));
         Box::new(Self {
             source,
@@ -113,19 +112,6 @@ impl Reader {
 
     pub(crate) fn is_released(&self) -> bool {
         self.view.is_some()
-    }
-
-    /// Keeps the reply for the vote at its end, unless part of it is gone.
-    pub(crate) fn keep_reply(&mut self) {
-        if self.is_released() {
-            return;
-        }
-        self.kept.get_or_insert_default();
-        if self.parser.answer.marks.ending {
-            self.holding = true;
-            self.held_bytes += std::mem::take(&mut self.ready_bytes);
-            self.ready_events = 0;
-        }
     }
 
     pub(super) fn exchange(&self) -> &Exchange {
