@@ -5,6 +5,7 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     process::{Command, Stdio},
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -57,7 +58,28 @@ pub async fn report() {
     println!("ten budgets' worth of calls: {} answered, {} got the 503", count(200), count(503));
     let target = Some(("0", lost == 0 && count(200) >= 50));
     row("gateway, 10x its budget under ulimit -v 1 GiB, calls lost", lost as f64, None, target);
+
+    for (calls, address_space) in [(100, "unlimited"), (1000, "1048576")] {
+        let gateway =
+            Gateway::start(address_space, "--max-buffered 64MiB --delivery complete", 0).await;
+        let statuses = gateway.send(calls, r#"{"model":"small","stream":true}"#.into()).await;
+        let count = |status| statuses.iter().filter(|other| **other == Some(status)).count();
+        println!("{calls} held answers of 5 MB: {} whole, {} got the 503", count(200), count(503));
+        let peak = gateway.mebibytes("VmHWM");
+        let holds = peak < 250.0 && count(200) > 0 && count(200) + count(503) == calls;
+        let work = format!("gateway, {calls} held answers of 5 MB in 64 MiB, peak MiB");
+        row(&work, peak, None, Some(("under 250, each whole or refused", holds)));
+    }
 }
+
+/// A Chat stream of 5 MB, in events of 350 bytes.
+static LONG_ANSWER: LazyLock<Bytes> = LazyLock::new(|| {
+    let event = format!(
+        "data: {{\"id\":\"{}\",\"choices\":[{{\"delta\":{{\"content\":\"word \"}}}}]}}\n\n",
+        "c".repeat(291)
+    );
+    (event.repeat(5_000_000 / event.len()) + "data: [DONE]\n\n").into()
+});
 
 fn padded(size: usize) -> Bytes {
     format!(
@@ -102,7 +124,8 @@ impl Gateway {
                 .await
                 .ok()?;
             let status = response.status().as_u16();
-            response.collect().await.ok().map(|_| status)
+            let body = response.collect().await.ok()?.to_bytes();
+            (body.ends_with(b"}") || body == *LONG_ANSWER).then_some(status)
         };
         join_all((0..calls).map(call)).await
     }
@@ -118,11 +141,15 @@ async fn provide(listener: TcpListener, seconds: u64) {
     let back = Instant::now() + Duration::from_secs(seconds);
     let respond = move |request: Request<Incoming>| async move {
         let mut body = request.into_body();
-        while let Some(Ok(_)) = body.frame().await {}
+        let mut streams = false;
+        while let Some(Ok(frame)) = body.frame().await {
+            streams |= frame.data_ref().is_some_and(|data| data.ends_with(br#""stream":true}"#));
+        }
         let response = match Instant::now() < back {
             true => {
                 Response::builder().status(503).header("retry-after", seconds).body(Full::default())
             }
+            false if streams => Response::builder().body(Full::new(LONG_ANSWER.clone())),
             false => Response::builder()
                 .body(Full::<Bytes>::from(r#"{"choices":[{"message":{"content":"Hi"}}]}"#)),
         };

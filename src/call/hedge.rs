@@ -19,6 +19,7 @@ use crate::{
     hook::{CallEvent, OutcomeFacts},
     model::{ModelRequest, read::Progress},
     route::{self, Cause, Claim, Evidence},
+    wire::Background,
 };
 
 /// How often a call that was denied a hedge asks again.
@@ -31,9 +32,9 @@ impl Call {
         self.resolved.hedge_after != NEVER
             // A continuation is read only once it has been joined to its answer.
             && !matches!(recovery, Recovery::Resume(_))
-            && profile.repeatable
+            && self.is_harmless()
             && profile.may_generate
-            && !(profile.stateful || profile.server_tools)
+            && profile.background == Background::None
     }
 
     /// Whichever attempt has output first, or `first` if both fail.
@@ -73,10 +74,6 @@ impl Call {
     /// Waits until a hedge is due and allowed, and sends it.
     async fn send_hedge(&mut self) -> impl Future<Output = Progress> + use<> {
         sleep(self.resolved.hedge_after).await;
-        let others = self.route.others(Cause::Hedge, &self.state.request);
-        let same = (None, self.state.request.clone());
-        let choices: Vec<_> =
-            others.into_iter().map(|(to, r)| (Some(to), r)).chain([same]).collect();
         let (resolved, health) = (self.resolved.clone(), self.resolved.health.clone());
         let budget = &resolved.setup.hedges;
         loop {
@@ -90,12 +87,22 @@ impl Call {
                 && poll_fn(|cx| client.poll_ready(cx)).await.is_ok()
                 && (is_free || budget.take())
             {
-                let admitted = choices.iter().find_map(|(target, request)| {
-                    let enter = |(health, rules): &(route::Health, _)| {
-                        health.target(request).try_start(rules, self.queue_order, 0, Claim::Spare)
-                    };
-                    Some((*target, request.clone(), health.as_ref().map(enter).transpose().ok()?))
-                });
+                let others = self.route.others(Cause::Hedge, &self.state.request).into_iter();
+                let same = (None, self.state.request.clone());
+                let admitted = others.map(|(to, r)| (Some(to), r)).chain([same]).find_map(
+                    |(target, request)| {
+                        let enter = |(health, rules): &(route::Health, _)| {
+                            health.target(&request).try_start(
+                                rules,
+                                self.queue_order,
+                                0,
+                                Claim::Spare,
+                            )
+                        };
+                        let permit = health.as_ref().map(enter).transpose().ok()?;
+                        Some((target, request, permit))
+                    },
+                );
                 let over_a_limit = admitted.is_some() && !self.state.allows_another();
                 if let Some((target, request, permit)) = admitted.filter(|_| !over_a_limit) {
                     self.announce_hedge(&request);

@@ -2,7 +2,6 @@ use std::{
     fmt,
     future::poll_fn,
     pin::pin,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -30,15 +29,12 @@ use crate::{
     wire::ErrorKind,
 };
 
-type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
-
 /// [`ModelRetryLayer`] for a stack that speaks [`http::Request`], such as a proxy.
 ///
 /// It buffers each request's body once, up to `max_request_bytes`. The response is that of
 /// [`into_http`](crate::ModelResponse::into_http), but an answer that a policy rejected is an `Err`.
 ///
-/// Model calls, embeddings, token counts and idempotent methods are retried as usual. Any other
-/// request, such as an upload or a new batch, is retried only if it
+/// It gets all of a client's traffic, so a `POST` to a path that is not known is retried only if it
 /// [was never sent](ModelError::is_unsent), unless [`repeat_if`](Self::repeat_if) allows more.
 ///
 /// ```
@@ -60,9 +56,8 @@ pub struct HttpRetryLayer<B> {
     options: Options,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 struct Options {
-    repeat_if: Option<Predicate>,
     fail_on_rejection: bool,
     error_events: bool,
     pass_bad_samples: bool,
@@ -110,9 +105,9 @@ impl<B> HttpRetryLayer<B> {
         self
     }
 
-    /// Counts the requests for which `predicate` holds as safe to repeat too.
+    /// As [`ModelRetryLayer::repeat_if`].
     pub fn repeat_if(mut self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        self.options.repeat_if = Some(Arc::new(predicate));
+        self.inner = self.inner.repeat_if(predicate);
         self
     }
 }
@@ -124,7 +119,7 @@ where
     type Service = HttpRetry;
 
     fn layer(&self, client: S) -> HttpRetry {
-        HttpRetry { inner: self.inner.layer(client), options: self.options.clone() }
+        HttpRetry { inner: self.inner.layer(client), options: self.options }
     }
 }
 
@@ -150,9 +145,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let Options { ref repeat_if, fail_on_rejection, error_events, pass_bad_samples } =
-            self.options;
-        let repeat = repeat_if.as_ref().is_some_and(|repeat_if| repeat_if(&head));
+        let Options { fail_on_rejection, error_events, pass_bad_samples } = self.options;
         let resolved = self.inner.resolved.for_call(&head.extensions);
         let (ready, started) = (self.inner.client.take_ready(), Instant::now());
         async move {
@@ -161,13 +154,8 @@ where
             let body = body.map_err(|late| unreadable(ModelError::raw(late).into()))??;
             let request = ModelRequest::from(Request::from_parts(head, body));
             let keep_alive = if request.profile().stream { resolved.keep_alive } else { NEVER };
-            let call = Call::new(
-                resolved,
-                ready,
-                request,
-                Entry::Forwarded { repeat, pass_bad_samples },
-                started,
-            );
+            let call =
+                Call::new(resolved, ready, request, Entry::Forwarded { pass_bad_samples }, started);
             let mut response = match keep_alive {
                 NEVER => Box::pin(live::start(call)).await?,
                 _ => match keep_alive::run(call, started).await {
@@ -225,7 +213,7 @@ fn unreadable(cause: BoxError) -> ModelError {
 
 impl<B> Clone for HttpRetryLayer<B> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), options: self.options.clone() }
+        Self { inner: self.inner.clone(), options: self.options }
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Request, Response, request::Parts};
 use http_body::Body;
 use tower::{Service, ServiceExt};
 use tower_layer::Layer;
@@ -146,6 +146,17 @@ impl<B> ModelRetryLayer<B> {
         F: Fn(&ModelError) -> Option<ErrorKind> + Send + Sync + 'static,
     {
         self.setup.rules.push(Arc::new(rule));
+        self
+    }
+
+    /// Counts the requests for which `predicate` holds as safe to repeat, such as those whose MCP
+    /// tools only read.
+    ///
+    /// Otherwise an upload or a new batch is sent again only if it was never sent. So is a request
+    /// that lets the provider act on the outside world, or adds to a stored conversation, unless it
+    /// was refused or its answer shows that no such tool had begun.
+    pub fn repeat_if(mut self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.setup.repeat_if = Some(Arc::new(predicate));
         self
     }
 

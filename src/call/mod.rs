@@ -18,6 +18,7 @@ mod http;
 mod keep_alive;
 mod layer;
 mod live;
+mod once;
 mod recovery;
 mod run;
 #[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]

@@ -2,7 +2,7 @@ use crate::{
     base::history::StopReason,
     config::Resolved,
     model::{Continuation, ModelError, ModelRequest, Outcome, read::Carry},
-    wire::{AFTER_QUOTE, Dialect, EditError, ErrorKind, Role, Splicer, edit},
+    wire::{AFTER_QUOTE, Background, Dialect, EditError, ErrorKind, Role, Splicer, edit},
 };
 
 /// How the next attempt relates to what the caller has.
@@ -30,8 +30,8 @@ impl Recovery {
             Some("it has several choices")
         } else if profile.constrained && !carry.splicer.text().trim().is_empty() {
             Some("it is held to a schema, under which a continuation would start anew")
-        } else if profile.stateful {
-            Some("the server keeps its conversation")
+        } else if profile.background != Background::None {
+            Some("it is a background job")
         } else if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Repetition) {
             Some("its loop was delivered")
         } else if let Err(EditError(signed)) = request.check_unsigned() {
@@ -64,6 +64,10 @@ impl Recovery {
     pub(super) fn explain(&self, cause: ModelError) -> ModelError {
         let message = match (self, cause.history().stop_reason()) {
             (Self::Impossible(Some(why)), Some(StopReason::Delivered)) => {
+                format!("the answer failed ({}), and {why}", cause.kind())
+            }
+            (Self::Resume(_), Some(StopReason::MayHaveActed)) => {
+                let why = "the server keeps its conversation, or a tool of its may have run";
                 format!("the answer failed ({}), and {why}", cause.kind())
             }
             (Self::Resume(carry), _)

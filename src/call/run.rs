@@ -14,7 +14,6 @@ use crate::{
     },
     route::{Cause, Permit},
     stall::Stalled,
-    wire::Background,
 };
 
 /// How the loop ends.
@@ -141,6 +140,9 @@ impl Call {
             Some(job) => job.rejoining(request),
             None => recovery.request(request, &self.resolved),
         };
+        if let Ok(sent) = &request {
+            self.copies.count([&self.state.request, sent]);
+        }
         (ticket, read::send(client.unwrap_or(&mut self.client), request, exchange, job))
     }
 
@@ -206,20 +208,18 @@ impl Call {
             }
             None => {}
         }
+        self.copies.count([&self.state.request]);
         Decided::RetryAfter(wait)
     }
 
     /// What rules out a retry, whatever the policies say.
     fn obstacle(&self, received: &Received, recovery: &Recovery) -> Option<StopReason> {
-        let outcome = &received.outcome;
-        let failure = outcome.as_ref().map_or_else(Some, ModelResponse::error);
-        let status = outcome.as_ref().map(|response| response.status().as_u16());
-        let may_have_begun = self.state.request.profile().background == Background::NotRejoined
-            && !matches!(status, Ok(400..500 | 503 | 529));
-        if (!self.repeatable || may_have_begun) && !failure.is_some_and(ModelError::is_unsent) {
-            return Some(StopReason::MayHaveActed);
+        match received.job() {
+            // Rejoining a job only reads it.
+            Some(job) => (!job.can_rejoin()).then_some(StopReason::Delivered),
+            None if !recovery.is_possible() => Some(StopReason::Delivered),
+            None if self.is_harmless() || self.did_nothing(&received.outcome) => None,
+            None => Some(StopReason::MayHaveActed),
         }
-        let can_recover = received.job().map_or(recovery.is_possible(), Reader::can_rejoin);
-        (!can_recover).then_some(StopReason::Delivered)
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     config::Resolved,
     hook::{RetryState, Ticket},
     model::{
-        Deadline, ModelError, ModelRequest, ModelResponse,
+        Copies, Deadline, ModelError, ModelRequest, ModelResponse,
         read::{Erased, FirstHead, naming},
         request::Plan,
     },
@@ -29,8 +29,7 @@ pub(super) struct Call {
     pub(super) entry: Entry,
     pub(super) plan: Plan,
     pub(super) route: Route,
-    /// Sending the request twice does nothing that sending it once does not, but for the bill.
-    pub(super) repeatable: bool,
+    pub(super) copies: Copies,
     pub(super) resolved: Arc<Resolved>,
     pub(super) client: Erased,
     pub(super) deadline: Deadline,
@@ -54,7 +53,7 @@ pub(super) enum Entry {
     /// The caller gave it to this layer.
     Chosen,
     /// It came through `for_http()`, which gets all of a client's traffic.
-    Forwarded { repeat: bool, pass_bad_samples: bool },
+    Forwarded { pass_bad_samples: bool },
 }
 
 pub(super) struct OpenAttempt {
@@ -94,10 +93,9 @@ impl Call {
         if resolved.hedge_after != NEVER {
             resolved.setup.hedges.count_call();
         }
+        let copies = Copies::of(&request);
         let (plan, mut route) = span.in_scope(|| prepare(&resolved, &mut request));
         route.forwarded = matches!(entry, Entry::Forwarded { .. });
-        let repeatable = request.profile().repeatable
-            || !matches!(entry, Entry::Forwarded { repeat: false, .. });
         let mut state = RetryState::begin(resolved.chain.clone(), request, started);
         state.introduce(ModelRequest::target_name);
         static CALLS: AtomicU64 = AtomicU64::new(0);
@@ -107,7 +105,7 @@ impl Call {
             entry,
             plan,
             route,
-            repeatable,
+            copies,
             deadline: resolved.deadline(started),
             resolved,
             client,

@@ -21,6 +21,7 @@ use crate::{
 };
 
 pub(crate) type ModelChain = Chain<ModelRequest, ModelResponse, ModelError>;
+type Predicate = Arc<dyn Fn(&http::request::Parts) -> bool + Send + Sync>;
 
 /// What a layer was told.
 #[derive(Clone)]
@@ -28,6 +29,7 @@ pub(crate) struct Setup {
     /// The user's policies, observers and budget.
     pub(crate) chain: ModelChain,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) repeat_if: Option<Predicate>,
     pub(crate) config: Config,
     pub(crate) without_defaults: bool,
     /// The layer has said that a judge cannot run.
@@ -40,17 +42,16 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) fn new() -> Self {
-        let (rules, config, without_defaults, warned, health, hedges, fallbacks) =
-            Default::default();
         Self {
             chain: Chain::new(),
-            rules,
-            config,
-            without_defaults,
-            warned,
-            health,
-            hedges,
-            fallbacks,
+            rules: Vec::new(),
+            repeat_if: None,
+            config: Config::new(),
+            without_defaults: false,
+            warned: Arc::default(),
+            health: Health::new(),
+            hedges: Arc::default(),
+            fallbacks: Vec::new(),
         }
     }
 

@@ -29,6 +29,10 @@ pub(crate) struct Details {
     pub(crate) reply: Option<Reply>,
     pub(crate) delivered: u64,
     pub(crate) job: Option<String>,
+    /// The model had begun its answer.
+    pub(crate) had_output: bool,
+    /// The answer so far shows that no tool which acts on the outside world had begun.
+    pub(crate) shows_no_act: bool,
 }
 
 impl ModelError {
@@ -45,16 +49,17 @@ impl ModelError {
 
     /// With the failure's texts as they are. Foreign ones must go through `ReadSettings::clean_and_classify`.
     pub(crate) fn raw(failure: Failure) -> Self {
-        let (status, source, history, usage, reply, job) = Default::default();
         Self(Box::new(Details {
             failure,
-            status,
-            source,
-            history,
-            usage,
-            reply,
+            status: None,
+            source: None,
+            history: History::default(),
+            usage: None,
+            reply: None,
             delivered: 0,
-            job,
+            job: None,
+            had_output: false,
+            shows_no_act: false,
         }))
     }
 

@@ -21,6 +21,7 @@ mod deadline;
 mod delivery;
 mod error;
 mod events;
+mod meter;
 mod pieces;
 pub(crate) mod read;
 pub(crate) mod request;
@@ -30,6 +31,7 @@ mod target;
 pub(crate) use self::{
     additions::Additions,
     deadline::Deadline,
+    meter::{Copies, Counted},
     pieces::{NextPiece, Piece, Pieces, View},
     response::Outcome,
 };
@@ -38,6 +40,7 @@ pub use self::{
     delivery::{Continuation, Delivery},
     error::ModelError,
     events::EventStream,
+    meter::MemoryMeter,
     request::ModelRequest,
     response::ModelResponse,
     target::Target,

@@ -37,6 +37,8 @@ pub(crate) struct Content {
     pub(crate) usage: Option<Usage>,
     pub(crate) history: History,
     pub(super) live: bool,
+    /// The answer shows that no tool which acts on the outside world has begun.
+    pub(crate) shows_no_act: bool,
     /// For a live answer.
     pub(super) own_events: Option<OwnEvents>,
     pub(super) max_held: usize,
@@ -54,6 +56,7 @@ impl ModelResponse {
             usage: None,
             history: History::default(),
             live: false,
+            shows_no_act: false,
             own_events: None,
             max_held: exchange.settings.max_held,
         }))

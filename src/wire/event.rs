@@ -29,6 +29,27 @@ pub enum Event {
     },
 }
 
+impl Event {
+    /// Adds `next` to this event if it is only more of the same, and says whether it did.
+    pub(crate) fn extend(&mut self, next: &Self) -> bool {
+        match (self, next) {
+            (Self::Text(text), Self::Text(more))
+            | (Self::Reasoning(text), Self::Reasoning(more))
+            | (Self::Refusal(text), Self::Refusal(more)) => text.push_str(more),
+            (Self::ToolCall(call), Self::ToolCall(more))
+                if call.index == more.index
+                    && !(call.replaces || more.replaces)
+                    && (more.id.is_empty() || more.id == call.id)
+                    && (more.name.is_empty() || more.name == call.name) =>
+            {
+                call.arguments.push_str(&more.arguments);
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
 /// A call to one of the caller's tools: whole in a [`Reply`](crate::Reply), a fragment in an
 /// [`Event`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -21,6 +21,7 @@ mod role;
 pub(crate) mod shorten;
 mod splice;
 pub(crate) mod stored;
+mod tools;
 mod transcript;
 mod turn_kind;
 pub(crate) mod url;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use http::Uri;
+use percent_encoding::percent_decode_str;
 
 use super::{
     Dialect,
@@ -14,19 +15,8 @@ fn model_span(path: &str) -> Option<Range<usize>> {
 }
 
 pub(super) fn model(uri: &Uri) -> Option<String> {
-    model_span(uri.path()).map(|span| unescaped(&uri.path()[span]))
-}
-
-fn unescaped(segment: &str) -> String {
-    let mut pieces = segment.split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
-            Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[2..])),
-            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into()
+    model_span(uri.path())
+        .map(|span| percent_decode_str(&uri.path()[span]).decode_utf8_lossy().into())
 }
 
 /// `uri` with another model, or `None` if it names none. The name cannot leave its segment.

@@ -26,7 +26,7 @@ pub(crate) enum Ending {
 /// The frame that a [`Parser`] has just read.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
-    pub(super) raw: &'a [u8],
+    pub(crate) raw: &'a [u8],
     pub(super) json: Json<'a>,
     pub(super) layout: Layout,
     pub(super) marks: Marks,
@@ -235,6 +235,16 @@ impl Parser {
 
     pub(crate) fn own_events(&self) -> OwnEvents {
         OwnEvents::new(self.dialect, self.scanner.layout())
+    }
+
+    /// Whether the response has begun in its dialect.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.seen_known
+    }
+
+    /// Whether what has been read shows that no tool which acts on the outside world has begun.
+    pub(crate) fn shows_no_act(&self) -> bool {
+        self.seen_known && !self.answer.may_have_acted && !self.broke_in_frame
     }
 
     /// Whether only usage and the end marker can still come.

@@ -8,7 +8,7 @@ use super::{
     Background, Dialect,
     framing::Layout,
     json::{Index, Json},
-    model_in_url,
+    model_in_url, tools,
     turn_kind::{is_assistant, is_tool_result},
 };
 
@@ -32,17 +32,26 @@ pub(crate) struct Profile {
     pub(crate) may_stop_early: bool,
     /// It asks for no answer at all.
     pub(crate) wants_nothing: bool,
-    /// Sending it twice does nothing that sending it once does not, but for the bill.
-    pub(crate) repeatable: bool,
     /// It is not plainly something other than a model call.
     pub(crate) may_generate: bool,
     pub(crate) constrained: bool,
-    /// The server keeps the turn, so a second request would not see the same conversation.
-    pub(crate) stateful: bool,
+    pub(crate) effect: Effect,
     pub(crate) purpose: Purpose,
-    /// It offers a tool that the server runs, so two attempts would do the work twice.
-    pub(crate) server_tools: bool,
     pub(crate) background: Background,
+}
+
+/// What sending a request may do, beyond its answer and its bill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Effect {
+    None,
+    /// It offers a tool that the provider runs on the outside world.
+    Tools,
+    /// It adds a turn to a stored conversation, or starts a job that is not rejoined.
+    Stores,
+    /// It is an upload, a new batch or the like.
+    Creates,
+    #[default]
+    Unknown,
 }
 
 /// What a request is for, going by its method and path.
@@ -137,8 +146,6 @@ impl Profile {
         let at_a_model =
             method == Method::POST && find(&|d| d.wire().serves(&path, body)).is_some();
         let job = dialect.filter(|_| background).map(|d| d.wire().background()).unwrap_or_default();
-        let computes = (dialect.is_some() || at_a_model) && job != Background::NotRejoined
-            || (is_at(GENERATES) || is_at(COMPUTES)) && !background;
         let purpose = match method == Method::POST {
             true if is_at(COMPUTES) => Purpose::Compute,
             // A body that cannot be read may name anything.
@@ -149,8 +156,20 @@ impl Profile {
             true if !path.split(['/', ':']).any(|step| MANAGES.contains(&step)) => Purpose::Unknown,
             _ => Purpose::Manage,
         };
-        // Most APIs that we do not know have their tools as Chat does.
-        let usual = shape.unwrap_or(Dialect::Chat).wire();
+        let stores = background && job != Background::Rejoined
+            || body
+                .pick(["conversation", "conversation_id", "thread"])
+                .iter()
+                .any(|id| id.is_set());
+        let effect = match purpose {
+            _ if method.is_idempotent() => Effect::None,
+            Purpose::Manage if !at_a_model => Effect::Creates,
+            Purpose::Compute if !background => Effect::None,
+            Purpose::Unknown if !at_a_model && !is_at(GENERATES) => Effect::Unknown,
+            _ if stores => Effect::Stores,
+            _ if tools::can_act(body) => Effect::Tools,
+            _ => Effect::None,
+        };
         let in_body = || Some(body.get("model").text()).filter(|model| !model.is_empty());
 
         let mut profile = Self {
@@ -160,12 +179,10 @@ impl Profile {
             layout: dialect.map(|dialect| dialect.wire().layout(&path)).unwrap_or_default(),
             choices: 1,
             model: model_in_url::model(uri).map(Cow::from).or_else(in_body).map(Arc::from),
-            repeatable: method.is_idempotent() || computes,
             may_generate: dialect.is_some()
                 || readable && matches!(purpose, Purpose::Generate | Purpose::Unknown),
-            stateful: background || usual.is_stateful(body),
+            effect,
             purpose,
-            server_tools: usual.has_server_tools(body),
             background: job,
             ..Self::default()
         };

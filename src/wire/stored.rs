@@ -2,10 +2,13 @@
 //!
 //! It looks only where the APIs put such names. A tool's schema or arguments may use the same words.
 
-use super::json::{Index, Json};
+use super::{
+    json::{Index, Json},
+    tools,
+};
 
-/// Whether `body` names a stored response, conversation, file, vector store, container, cache or
-/// prompt, or starts a job that its caller will come back for.
+/// Whether `body` names a stored response, conversation, file, vector store, container, cache,
+/// prompt, voice or agent, has a token or a tool with values of its own, or starts a job that its caller will come back for.
 pub(crate) fn is_named_in(body: &[u8]) -> bool {
     let mut index = Index::default();
     let body = index.parse(body).unwrap_or_default();
@@ -13,6 +16,17 @@ pub(crate) fn is_named_in(body: &[u8]) -> bool {
         "previous_response_id",
         "previous_interaction_id",
         "continuation_token",
+        "continuationToken",
+        "continuation_id",
+        "fallback_credit_token",
+        "mcp_servers",
+        "connectors",
+        "data_sources",
+        "agent",
+        "agent_id",
+        "voice_id",
+        "workspace_id",
+        "user_profile_id",
         "environment",
         "conversation",
         "conversation_id",
@@ -25,7 +39,9 @@ pub(crate) fn is_named_in(body: &[u8]) -> bool {
     let parts = body.pick([
         "messages",
         "input",
+        "content",
         "contents",
+        "requests",
         "system",
         "systemInstruction",
         "system_instruction",
@@ -38,30 +54,20 @@ pub(crate) fn is_named_in(body: &[u8]) -> bool {
         || body.get("background").bool() == Some(true)
         || body.at(&["prompt", "id"]).is_set()
         || body.at(&["extra_body", "google", "cached_content"]).is_set()
-        || body.get("tools").items().any(is_named_by_tool)
+        || body.at(&["resumption", "token"]).is_set()
+        || tools::belong_to_an_account(body)
+        || has_a_custom_voice(body)
         || parts.into_iter().any(is_named_by_part)
 }
 
-fn is_named_by_tool(tool: Json<'_>) -> bool {
-    let [stores, names, container, mask, search, snake_search] = tool.pick([
-        "vector_store_ids",
-        "file_search_store_names",
-        "container",
-        "input_image_mask",
-        "fileSearch",
-        "file_search",
-    ]);
-    let places = [
-        stores,
-        names,
-        container.get("file_ids"),
-        mask.get("file_id"),
-        search,
-        snake_search,
-        tool.at(&["environment", "container_id"]),
-        tool.get("retrieval"),
-    ];
-    container.is_string() || places.iter().any(|place| place.is_set())
+/// A built-in voice is a plain name, and a custom one an id.
+fn has_a_custom_voice(settings: Json<'_>) -> bool {
+    settings.items().any(has_a_custom_voice)
+        || settings.members().any(|(key, value)| match &*key.text().to_ascii_lowercase() {
+            "voice" => value.get("id").is_set() || value.name().starts_with(b"voice"),
+            key if key == "audio" || key.contains("config") => has_a_custom_voice(value),
+            _ => false,
+        })
 }
 
 /// For a turn, a part of one, or a list of either.
@@ -77,7 +83,11 @@ fn is_named_by_part(part: Json<'_>) -> bool {
             b"fileUri" | b"file_uri" | b"uri" => is_private(&value.text()),
             b"contents" | b"content" | b"parts" | b"output" | b"source" | b"file" | b"fileData"
             | b"file_data" | b"audio" | b"image" | b"image_file" | b"document" | b"video"
-            | b"toolResult" | b"functionResponse" => is_named_by_part(value),
+            | b"toolResult" | b"functionResponse" | b"function_response" => is_named_by_part(value),
+            // A function's result may also be any JSON of its own.
+            b"result" => {
+                value.items().any(|piece| piece.get("type").exists() && is_named_by_part(piece))
+            }
             _ => false,
         })
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use http::Uri;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// What stands between the last `marker` and the next `end`.
 pub(super) fn between(path: &str, marker: &str, end: char) -> Option<Range<usize>> {
@@ -12,11 +13,9 @@ pub(super) fn between(path: &str, marker: &str, end: char) -> Option<Range<usize
 
 /// `text` as one segment of a path.
 pub(super) fn segment(text: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~@".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// `uri` with another path and query.

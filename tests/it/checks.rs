@@ -55,7 +55,10 @@ async fn an_upload_that_an_edit_replaced_is_still_sent_only_once() {
         .map_response(move |()| overloaded(()).unwrap());
     let upload =
         http::Request::post("http://h/v1/files").body(Full::<bytes::Bytes>::from("x")).unwrap();
-    replacing(Model::new()).for_http().layer(service).oneshot(upload).await.unwrap();
+    let another =
+        |request: &mut _| *request = ModelRequest::post("http://h/v1/files", "y").unwrap();
+    let layer = Model::new().decide(move |_| Retry::because("rebuilt").edit(another).into());
+    layer.for_http().layer(service).oneshot(upload).await.unwrap();
     assert_eq!(client.requests().len(), 2);
 }
 

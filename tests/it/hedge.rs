@@ -125,8 +125,9 @@ async fn a_request_whose_work_would_be_done_twice_is_not_hedged() {
         (upload, 1),
         (responses(json!({"conversation": "c"})), 1),
         (responses(json!({"background": true})), 1),
-        (responses(json!({"tools": [{"type": "web_search"}]})), 1),
-        (with_fields(request(Dialect::Gemini, true), json!({"tools": [{"googleSearch": {}}]})), 1),
+        (responses(json!({"tools": [{"type": "mcp"}]})), 1),
+        (responses(json!({"tools": [{"type": "web_search"}]})), 2),
+        (with_fields(request(Dialect::Gemini, true), json!({"tools": [{"googleSearch": {}}]})), 2),
         (responses(json!({"tools": [{"type": "function", "name": "f"}]})), 2),
     ] {
         assert_eq!(ask(hedging(), request, [healthy().delay(secs(2))]).await.1, requests);

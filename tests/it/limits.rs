@@ -69,3 +69,41 @@ async fn the_parsed_form_of_an_event_counts_against_the_limits() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn complete_delivery_holds_128_000_tokens_in_events_of_350_bytes() {
+    let tool = serde_json::json!({"tool_calls": [{"index": 0, "id": "c", "function": {"name": "f", "arguments": "1111"}}]});
+    for delta in [serde_json::json!({"content": "word"}), tool] {
+        let event = |padding: usize| {
+            data(&serde_json::json!({"id": "c".repeat(padding), "choices": [{"delta": delta}]}))
+        };
+        let thousand = bytes::Bytes::from(event(350 - event(0).len()).repeat(1000));
+        let chunks = std::iter::repeat_n(thousand, 128).chain(["data: [DONE]\n\n".into()]);
+        let (reply, _) = ask(
+            Model::new().delivery(Delivery::Complete).max_resamples(0),
+            chat(),
+            [Turn::raw(200, chunks)],
+        )
+        .await;
+        let reply = reply.unwrap();
+        let arguments = reply.tool_calls().first().map_or("", ToolCall::arguments);
+        assert_eq!(reply.text().len() + arguments.len(), 4 * 128_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_meter_hears_of_edited_copies_and_held_answers_until_they_are_dropped() {
+    const MB: isize = 1_000_000;
+    let changes = Notes::new();
+    let notes = changes.clone();
+    let mut request =
+        chat().with_extension(model::MemoryMeter::new(move |change| notes.push(change)));
+    request.append_message(Role::User, &"w".repeat(1_000_000)).unwrap();
+    let layer = Model::new().delivery(Delivery::Complete).policy(policy::fallback(["other"]));
+    let (outcome, _) =
+        call(layer, request, [Turn::status(402), Turn::answer("w".repeat(3_000_000))]).await;
+    let total = || changes.all().iter().sum::<isize>();
+    assert_eq!((changes.all()[0] / MB, total() / MB), (1, 3));
+    drop(outcome);
+    assert_eq!(total(), 0);
+}

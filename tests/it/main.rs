@@ -16,6 +16,7 @@ mod examples;
 mod fallback;
 mod gateway;
 mod gateway_clients;
+mod gateway_guards;
 #[cfg(unix)]
 mod gateway_load;
 #[cfg(unix)]
@@ -33,6 +34,7 @@ mod limits;
 mod network;
 mod not_http;
 mod observe;
+mod once;
 mod patience;
 mod policies;
 mod progress;

@@ -94,6 +94,14 @@ async fn a_request_for_text_goes_anywhere() {
         responses(json!({"tools": [{"type": "function", "name": "f", "parameters": schema}]})),
         responses(json!({"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]})),
         responses(json!({"previous_response_id": null})),
+        responses(
+            json!({"tools": [{"type": "web_search", "filters": {"allowed_domains": ["a.example"]}}]}),
+        ),
+        responses(
+            json!({"tools": [{"type": "next_years_tool"}], "resumption": {"type": "enabled"}}),
+        ),
+        responses(json!({"audio": {"voice": "alloy"}})),
+        with_fields(gemini(json!({"text": "Hi"})), json!({"tools": [{"googleSearch": {}}]})),
         messages(json!({"type": "tool_use", "id": "t", "name": "f", "input": {"file_id": "7"}})),
         gemini(json!({"fileData": {"fileUri": "https://www.youtube.com/watch?v=1"}})),
     ];
@@ -112,6 +120,8 @@ async fn a_request_that_computes_goes_anywhere_but_to_another_models_embeddings(
 async fn a_request_that_names_something_stored_changes_only_its_model() {
     let document = json!({"type": "document", "source": {"type": "file", "file_id": "f"}});
     let upload = "https://generativelanguage.googleapis.com/v1beta/files/f";
+    let shell =
+        |environment| responses(json!({"tools": [{"type": "shell", "environment": environment}]}));
     let requests = [
         responses(json!({"previous_response_id": "r"})),
         responses(json!({"conversation": "c"})),
@@ -121,6 +131,32 @@ async fn a_request_that_names_something_stored_changes_only_its_model() {
         responses(json!({"input": [{"content": [{"type": "input_file", "file_id": "f"}]}]})),
         responses(json!({"tools": [{"type": "file_search", "vector_store_ids": ["v"]}]})),
         responses(json!({"tools": [{"type": "code_interpreter", "container": "c"}]})),
+        responses(
+            json!({"tools": [{"type": "mcp", "server_label": "a", "headers": {"key": "k"}}]}),
+        ),
+        responses(json!({"tools": [{"type": "mcp", "tunnel_id": "t"}]})),
+        responses(json!({"tools": [{"type": "next_years_tool", "vault": "v"}]})),
+        responses(
+            json!({"input": [{"type": "additional_tools", "tools": [{"type": "mcp", "authorization": "t"}]}]}),
+        ),
+        shell(json!({"file_ids": ["f"]})),
+        shell(json!({"skills": [{"type": "skill_reference", "skill_id": "s"}]})),
+        shell(json!({"network_policy": {"type": "allowlist", "domain_secrets": [{"value": "s"}]}})),
+        responses(json!({"mcp_servers": [{"url": "https://mcp.example"}]})),
+        responses(json!({"resumption": {"type": "enabled", "token": "t"}})),
+        responses(json!({"fallback_credit_token": "t"})),
+        post("/v1/audio/speech", json!({"model": "m", "voice": {"id": "voice_1"}})),
+        post("/v1beta/interactions", json!({"model": "m", "agent": "mine", "input": "Hi"})),
+        post(
+            "/v1beta/interactions",
+            json!({"model": "m", "input": [{"type": "function_result", "result": [{"type": "image", "uri": upload}]}]}),
+        ),
+        with_fields(gemini(json!({"text": "Hi"})), json!({"continuationToken": "t"})),
+        with_fields(
+            gemini(json!({"text": "Hi"})),
+            json!({"tools": [{"retrieval": {"vertexRagStore": {"ragResources": ["r"]}}}]}),
+        ),
+        gemini(json!({"function_response": {"parts": [{"file_data": {"file_uri": upload}}]}})),
         chat_with(json!([{"type": "file", "file": {"file_id": "f"}}])),
         messages(document.clone()),
         messages(json!({"type": "tool_result", "tool_use_id": "t", "content": [document]})),
@@ -130,6 +166,8 @@ async fn a_request_that_names_something_stored_changes_only_its_model() {
         post("/v1/responses/input_tokens", json!({"model": "m", "previous_response_id": "r"})),
     ];
     assert_reach(&requests, [false, true, false]).await;
+    let file = json!({"content": {"parts": [{"fileData": {"fileUri": upload}}]}});
+    assert_reach(&[post("/v1beta/models/m:embedContent", file)], [false; 3]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -337,4 +375,45 @@ async fn what_a_call_kept_for_itself_ends_with_it() {
     // Each call's feedback stays, and each attempt had one watcher.
     let body = String::from_utf8_lossy(request.body());
     assert_eq!((body.matches("Again").count(), made.all().len()), (3, 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallbacks_key_that_is_echoed_reaches_neither_the_caller_nor_the_log() {
+    let said = json!({"error": {"code": 400, "message": "Neither theirs nor a/b+c=d is good."}});
+    let target = Target::endpoint("https://other.example?key=a%2Fb%2Bc%3Dd").unwrap();
+    let target = target.bearer_auth("theirs").unwrap();
+    let text = r#"{"choices":[{"delta":{"content":"Hi"}}]}"#;
+    for echo in [
+        body(400, &said).header("x-echo", "theirs"),
+        sse(&[&said.to_string()]),
+        sse(&[text, &said.to_string()]),
+    ] {
+        let log = crate::traces::log();
+        let layer = Model::new().policy(fallback([target.clone()]));
+        // A request that starts at the fallback gets that one's failure.
+        let (moved, _) =
+            call(Model::new().policy(fallback([target.clone()])), chat(), [spent(), healthy()])
+                .await;
+        let (outcome, _) =
+            call(layer.max_attempts(1), moved.unwrap().request().clone(), [echo]).await;
+        let headers = outcome.as_ref().map(|response| format!("{:?}", response.headers())).ok();
+        let (bytes, error) = bytes_of(outcome).await;
+        let seen =
+            format!("{headers:?} {} {error:?} {:?}", String::from_utf8_lossy(&bytes), log.all());
+        assert!(seen.contains("Neither [redacted] nor [redacted] is good"), "{seen}");
+        assert!(!seen.contains("theirs") && !seen.contains("a/b+c=d"), "{seen}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_callers_workspace_and_profile_do_not_go_with_a_pools_key() {
+    let request = chat()
+        .with_header("anthropic-workspace-id", "w")
+        .with_header("anthropic-user-profile-id", "u");
+    let (_, provider) =
+        call(Model::new().policy(fallback([key("second")])), request, [spent(), healthy()]).await;
+    let count = |sent: &http::Request<_>| {
+        sent.headers().keys().filter(|name| name.as_str().starts_with("anthropic")).count()
+    };
+    assert_eq!(Vec::from_iter(provider.requests().iter().map(count)), [2, 0]);
 }

@@ -1,6 +1,6 @@
 //! The pages of the admin listener.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use http::{Request, StatusCode};
 use serde_json::{Value, json};
@@ -9,6 +9,7 @@ use tower_retry_hook::{Health, TargetHealth};
 use super::{
     answer::{Answer, page},
     budget::Budget,
+    callers::Callers,
     calls::Calls,
     metrics::Metrics,
 };
@@ -21,10 +22,14 @@ pub struct Admin {
     pub metrics: Arc<Metrics>,
     pub calls: Arc<Calls>,
     pub budget: Arc<Budget>,
+    pub callers: Callers,
 }
 
 impl Admin {
-    pub fn respond<B>(&self, request: &Request<B>) -> Answer {
+    pub fn respond<B>(&self, request: &Request<B>, address: SocketAddr) -> Answer {
+        if let Err(why) = self.callers.check(request.headers(), address) {
+            return page(StatusCode::FORBIDDEN, "text/plain", why + "\n");
+        }
         match request.uri().path() {
             "/live" => page(StatusCode::OK, "text/plain", "ok\n".into()),
             "/calls" => page(StatusCode::OK, "application/json", self.calls.describe().to_string()),

@@ -62,9 +62,12 @@ pub struct Options {
     /// Trust these root certificates, beside the system's
     #[arg(long, value_name = "FILE.pem")]
     pub root_certificate: Option<PathBuf>,
-    /// The most that is kept of all requests together. Past it, a new call gets a 503
+    /// The most that is kept of all requests and responses together. Past it, the newest calls get a 503
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     pub max_buffered: ByteSize,
+    /// Serve requests whose Origin or Host has this name, though the gateway holds keys; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub allow_host: Vec<String>,
     /// Serve /live, /calls, /targets and /metrics here
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<SocketAddr>,

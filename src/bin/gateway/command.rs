@@ -4,52 +4,43 @@ use std::{
     env,
     ffi::OsString,
     io::{self, Write},
-    net::{Ipv4Addr, SocketAddr},
+    net::Ipv4Addr,
     process::ExitCode,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures::stream::pending;
-use http::Uri;
+use futures::{future::join_all, stream::pending};
 use tokio::process::Command;
 use tower::BoxError;
 
 use super::{
     args::Options,
+    bases::Base,
     lock,
     log::Log,
-    signals,
+    machine, signals,
     start::{self, Gateway},
     summary::Summary,
-    upstreams,
+    upstreams::{self, Upstream},
+    vendors::VENDORS,
 };
 
-/// Each upstream's name, the variable that its SDKs read, and what they use if that is not set.
-const PROVIDERS: [(&str, &str, &str); 3] = [
-    ("openai", "OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    ("anthropic", "ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
-    ("gemini", "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"),
-];
-
 pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, BoxError> {
-    let (file, mut named) = upstreams::read(&options.retry)?;
-    let mut bases = Vec::new();
-    for (name, variable, usual) in PROVIDERS {
-        let url = &mut named.entry(name.into()).or_default().url;
-        let earlier = env::var(variable).ok().filter(|url| !url.trim().is_empty());
-        let base = Base::parse(earlier.as_deref().or(url.as_deref()).unwrap_or(usual));
-        let base = base.ok_or_else(|| format!("${variable} must be an http or https URL"))?;
-        *url = Some(base.origin.clone());
-        bases.push((name, variable, base));
+    let (file, mut tables) = upstreams::read(&options.retry)?;
+    let bases = Base::all(&tables)?;
+    for vendor in VENDORS {
+        let origin =
+            bases.iter().find(|base| base.vendor.name == vendor.name).map(|base| &*base.origin);
+        tables.entry(vendor.name.into()).or_default().url =
+            Some(origin.unwrap_or(vendor.usual_url).into());
     }
     let shared = start::defaults().health(true).patience(Duration::from_secs(600)).merge(&file);
-    let upstreams = upstreams::resolve(&options.retry, &shared, None, named)?;
+    let upstreams = upstreams::resolve(&options.retry, &shared, None, tables)?;
     let summary = Arc::new(Mutex::new(Summary::default()));
     let counted = summary.clone();
-    let gateway = Gateway::new(options, &upstreams, 1, move |event| {
-        lock(&counted).count(event);
-    })?;
+    let gateway = Gateway::new(options, move |event| lock(&counted).count(event))?;
+    gateway.check(&upstreams)?;
     let Some((program, arguments)) = command.split_first().filter(|_| !options.retry.print_config)
     else {
         return upstreams::print(options.retry.over(shared)?, &upstreams)
@@ -63,11 +54,25 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
         }
     };
     let log = Log::start(options, Some(&log_file))?;
-    let (address, serving) =
-        gateway.listen((Ipv4Addr::LOCALHOST, 0).into(), &log, pending(), Duration::ZERO).await?;
+    gateway.serve_admin(&log)?;
     let mut child = Command::new(program);
-    child.args(arguments).envs(without_a_proxy(address));
-    child.envs(bases.iter().map(|(name, variable, base)| (variable, base.through(address, name))));
+    child.args(arguments).envs(without_a_proxy());
+    let workers = [machine::worker()?];
+    let mut servers = Vec::new();
+    // Each has a port of its own, since some clients keep only the origin of their base URL.
+    for base in &bases {
+        let address = (Ipv4Addr::LOCALHOST, 0).into();
+        let (address, serving) = gateway.listen(
+            address,
+            &behind(base, &upstreams),
+            &workers,
+            pending(),
+            Duration::ZERO,
+        )?;
+        log.announce(&format!("listening on http://{address} for ${}", base.variable));
+        child.env(base.variable, base.through(address));
+        servers.push(serving);
+    }
     let child = match child.spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -80,7 +85,7 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
             }));
         }
     };
-    tokio::spawn(serving);
+    tokio::spawn(join_all(servers));
     let status = signals::wait_for(child).await?;
     drop(log);
     let summary = lock(&summary).to_string();
@@ -92,32 +97,20 @@ fn say(line: &str) {
     let _or_nobody_reads = writeln!(io::stderr(), "retry-gateway: {line}");
 }
 
-/// A base URL. All but its origin stays in the command's own, since clients go by its shape.
-struct Base {
-    origin: String,
-    /// Empty, or with its `@`.
-    user: String,
-    rest: String,
-}
-
-impl Base {
-    fn parse(url: &str) -> Option<Self> {
-        let url: Uri = url.trim().parse().ok()?;
-        let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
-        let authority = url.authority()?.as_str();
-        let (user, host) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let rest =
-            Some(url.path_and_query()?.as_str()).filter(|rest| *rest != "/").unwrap_or_default();
-        Some(Self { origin: format!("{scheme}://{host}"), user: user.into(), rest: rest.into() })
-    }
-
-    fn through(&self, gateway: SocketAddr, upstream: &str) -> String {
-        format!("http://{}{gateway}/{upstream}{}", self.user, self.rest)
-    }
+/// The upstream at the port for `base`, with the settings of its vendor's table.
+fn behind(base: &Base, upstreams: &[Upstream]) -> Vec<Upstream> {
+    let own = upstreams.iter().filter(|upstream| upstream.name == base.vendor.name);
+    own.map(|own| Upstream {
+        name: String::new(),
+        url: base.origin.clone(),
+        config: own.config.clone(),
+        guessed: base.is_guessed.then_some(base.vendor),
+    })
+    .collect()
 }
 
 /// Keeps the command from sending its calls to the gateway through a proxy, which cannot reach it.
-fn without_a_proxy(gateway: SocketAddr) -> Vec<(&'static str, String)> {
+fn without_a_proxy() -> Vec<(&'static str, String)> {
     const NAMES: [&str; 2] = ["no_proxy", "NO_PROXY"];
     let is_a_proxy = |name: OsString| {
         ["http_proxy", "https_proxy", "all_proxy"].iter().any(|p| name.eq_ignore_ascii_case(p))
@@ -125,9 +118,9 @@ fn without_a_proxy(gateway: SocketAddr) -> Vec<(&'static str, String)> {
     let exempt = |name| {
         let list = env::var(name).ok().or(NAMES.iter().find_map(|other| env::var(other).ok()));
         match list.as_deref().map(str::trim) {
-            None | Some("") => (name, gateway.ip().to_string()),
+            None | Some("") => (name, Ipv4Addr::LOCALHOST.to_string()),
             Some("*") => (name, "*".into()),
-            Some(list) => (name, format!("{list},{}", gateway.ip())),
+            Some(list) => (name, format!("{list},{}", Ipv4Addr::LOCALHOST)),
         }
     };
     let has_a_proxy = env::vars_os().any(|(name, _)| is_a_proxy(name));

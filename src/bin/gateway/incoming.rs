@@ -1,6 +1,6 @@
 //! Reads a request's body from its client.
 
-use std::{io::Read, time::Duration};
+use std::{io::Read, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, header, request::Parts};
@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 use tower_retry_hook::{ErrorKind, ModelError, ModelRequest};
 
-use super::budget::Share;
+use super::budget::{Share, no_room};
 
 /// Bytes a second that a client must keep up, once its timeout's worth of grace is spent.
 const SLOWEST_UPLOAD: f64 = 4096.0;
@@ -46,21 +46,18 @@ impl Upload {
     }
 
     /// Reads the body, unless it turns out to be over `limit`.
-    pub async fn read(&mut self, limit: usize, share: &mut Share) -> Result<Kept, ModelError> {
+    pub async fn read(&mut self, limit: usize, share: &Share) -> Result<Kept, ModelError> {
         let (mut bytes, length) = (Vec::new(), self.length().unwrap_or_default());
         if length > limit as u64 {
             return Ok(Kept::Start(Vec::new()));
-        } else if !share.grow(&mut bytes, length as usize) {
-            return Err(no_room());
         }
+        share.grow(&mut bytes, length as usize)?;
         while let Some(chunk) = self.next().await? {
             let needed = bytes.len() + chunk.len();
             if needed > limit {
                 return Ok(Kept::Start(vec![bytes.into(), chunk]));
-            } else if needed > bytes.capacity()
-                && !share.grow(&mut bytes, (needed + needed / 2).min(limit))
-            {
-                return Err(no_room());
+            } else if needed > bytes.capacity() {
+                share.grow(&mut bytes, (needed + needed / 2).min(limit))?;
             }
             bytes.extend_from_slice(&chunk);
         }
@@ -80,13 +77,6 @@ pub enum Kept {
     Whole(Bytes),
     /// What had been read when it proved too large.
     Start(Vec<Bytes>),
-}
-
-fn no_room() -> ModelError {
-    ModelError::new(
-        ErrorKind::Overload,
-        "the gateway has no room for another request (see --max-buffered)",
-    )
 }
 
 pub fn too_large(limit: usize) -> ModelError {
@@ -115,15 +105,14 @@ pub async fn unpack(
     head: &mut Parts,
     body: Bytes,
     limit: usize,
-    mut share: Share,
-) -> Result<(Bytes, Share), ModelError> {
+    share: Arc<Share>,
+) -> Result<Bytes, ModelError> {
     let encoding = head.headers.get(header::CONTENT_ENCODING).filter(|_| is_model_call(head));
-    let Some(encoding) = encoding.cloned() else { return Ok((body, share)) };
+    let Some(encoding) = encoding.cloned() else { return Ok(body) };
     let (name, packed) = (encoding.as_bytes().to_ascii_lowercase(), body.clone());
-    let unpacking =
-        tokio::task::spawn_blocking(move || (decode(&name, &packed, limit, &mut share), share));
-    let (unpacked, share) = unpacking.await.map_err(|_| no_room())?;
-    let Some(unpacked) = unpacked.transpose()? else { return Ok((body, share)) };
+    let unpacking = tokio::task::spawn_blocking(move || decode(&name, &packed, limit, &share));
+    let unpacked = unpacking.await.map_err(|_| no_room())?;
+    let Some(unpacked) = unpacked.transpose()? else { return Ok(body) };
     head.headers.remove(header::CONTENT_ENCODING);
     let authority = head.uri.authority().cloned();
     head.extensions.insert(Packed {
@@ -132,14 +121,14 @@ pub async fn unpack(
         unpacked: unpacked.clone(),
         authority,
     });
-    Ok((unpacked, share))
+    Ok(unpacked)
 }
 
 fn decode(
     encoding: &[u8],
     packed: &[u8],
     limit: usize,
-    share: &mut Share,
+    share: &Share,
 ) -> Option<Result<Bytes, ModelError>> {
     let mut decoder: Box<dyn Read> = match encoding {
         b"gzip" | b"x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
@@ -152,9 +141,9 @@ fn decode(
         if needed > limit {
             return Some(Err(too_large(limit)));
         } else if needed > bytes.capacity()
-            && !share.grow(&mut bytes, (needed + needed / 2).min(limit))
+            && let Err(error) = share.grow(&mut bytes, (needed + needed / 2).min(limit))
         {
-            return Some(Err(no_room()));
+            return Some(Err(error));
         }
         bytes.extend_from_slice(&chunk[..length]);
     }

@@ -118,7 +118,7 @@ impl Metrics {
         registry.register("tokens", "Tokens that providers reported", self.tokens.clone());
         registry.register(
             "buffered_bytes",
-            "Bytes of the requests that are kept",
+            "Bytes of the requests and responses that are kept",
             ConstGauge::new(buffered as i64),
         );
         registry.register("holds", "Holds that began", self.holds.clone());

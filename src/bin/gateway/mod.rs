@@ -3,7 +3,9 @@
 mod admin;
 mod answer;
 mod args;
+mod bases;
 mod budget;
+mod callers;
 mod calls;
 mod command;
 mod incoming;
@@ -21,6 +23,7 @@ mod signals;
 mod start;
 mod summary;
 mod upstreams;
+mod vendors;
 
 use std::{net::SocketAddr, process::ExitCode, time::Duration};
 
@@ -57,7 +60,8 @@ async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result
     let (file, named) = upstreams::read(&options.retry)?;
     let shared = start::defaults().merge(&file);
     let upstreams = upstreams::resolve(&options.retry, &shared, upstream.as_deref(), named)?;
-    let gateway = Gateway::new(&options, &upstreams, machine::worker_count(), |_| {})?;
+    let gateway = Gateway::new(&options, |_| {})?;
+    gateway.check(&upstreams)?;
     if options.retry.print_config {
         return upstreams::print(options.retry.over(shared)?, &upstreams);
     } else if upstreams.is_empty() {
@@ -65,8 +69,12 @@ async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result
     }
     // Before it listens, so that a signal is never missed.
     let stops = signals::stops()?;
-    let (_, serving) =
-        gateway.listen(listen, &log, stops, Duration::from_millis(drain_ms.into())).await?;
+    let workers =
+        (0..machine::worker_count()).map(|_| machine::worker()).collect::<Result<Vec<_>, _>>()?;
+    let drain = Duration::from_millis(drain_ms.into());
+    let (address, serving) = gateway.listen(listen, &upstreams, &workers, stops, drain)?;
+    log.announce(&format!("listening on http://{address}"));
+    gateway.serve_admin(&log)?;
     if exposes_keys(listen, &upstreams)? {
         tracing::warn!("anyone who can reach this address can spend the keys of its fallbacks");
     }
@@ -96,7 +104,10 @@ mod tests {
             ("[::1]:8787", keyed, false),
         ] {
             let (name, url, config) = (String::new(), String::new(), toml::from_str(file).unwrap());
-            let found = exposes_keys(listen.parse().unwrap(), &[Upstream { name, url, config }]);
+            let found = exposes_keys(
+                listen.parse().unwrap(),
+                &[Upstream { name, url, config, guessed: None }],
+            );
             assert_eq!(found.unwrap(), is_exposed, "{listen}, {file}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -20,6 +20,7 @@ pub struct OpenCall {
     method: Method,
     /// Without the query, which may hold a key.
     path: String,
+    pub share: Arc<Share>,
     pub has_sent_bytes: AtomicBool,
     pub state: Mutex<State>,
 }
@@ -28,8 +29,7 @@ pub struct OpenCall {
 pub struct State {
     pub status: Option<StatusCode>,
     pub attempts: u32,
-    pub share: Option<Share>,
-    /// The gateway ended it, to shut down.
+    /// The gateway ended it, to shut down or to make room.
     pub was_stopped: bool,
     pub step: Step,
     number: Option<u64>,
@@ -74,10 +74,10 @@ impl Step {
 }
 
 impl OpenCall {
-    pub fn new<B>(request: &Request<B>) -> Self {
+    pub fn new<B>(request: &Request<B>, share: Arc<Share>) -> Self {
         let (method, path) = (request.method().clone(), format!("{:.300}", request.uri().path()));
         let (has_sent_bytes, state) = Default::default();
-        Self { began: Instant::now(), method, path, has_sent_bytes, state }
+        Self { began: Instant::now(), method, path, share, has_sent_bytes, state }
     }
 
     pub fn note(&self, event: &CallEvent<'_>) {
@@ -96,6 +96,7 @@ impl OpenCall {
             }
             CallEvent::Waiting { reason, .. } => state.step = Step::Health(reason.into()),
             CallEvent::Finished { history, .. } => {
+                self.share.finish();
                 (state.history, state.step) = (history.clone(), Step::Finished)
             }
             CallEvent::Dropped { history, .. } => {

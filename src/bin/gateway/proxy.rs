@@ -1,6 +1,6 @@
 //! Forwards one request.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, net::SocketAddr, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -15,7 +15,8 @@ use tower_retry_hook::{
 
 use super::{
     answer::{self, Answer, Forwarded},
-    budget::Budget,
+    budget::{Budget, no_room},
+    callers::{self, Callers},
     calls::SERVING,
     incoming::{self, Kept, Upload},
     lock,
@@ -28,6 +29,9 @@ use super::{
 pub struct Proxy {
     /// The one without a prefix is last.
     pub providers: Vec<Provider>,
+    /// `None` if the gateway holds no key, and so has nothing to guard.
+    pub callers: Option<Callers>,
+    pub address: SocketAddr,
     pub budget: Arc<Budget>,
     pub shutdown: Arc<Shutdown>,
     pub client_timeout: Duration,
@@ -37,7 +41,8 @@ pub struct Proxy {
 pub struct Provider {
     service: HttpRetry,
     prefix: String,
-    url: String,
+    upstream: Upstream,
+    origin: Uri,
     max_request_bytes: usize,
     is_patient: bool,
 }
@@ -56,29 +61,47 @@ impl Provider {
             } else {
                 format!("/{}", upstream.name)
             },
-            url: upstream.url.clone(),
+            origin: upstream.url.parse()?,
+            upstream: upstream.clone(),
             max_request_bytes: upstream.max_request_bytes()?,
             is_patient: upstream.is_patient()?,
         })
     }
+
+    /// A client that takes us for its proxy writes `http` for an upstream that has TLS.
+    fn is_at(&self, uri: &Uri) -> bool {
+        let is_usual = |port| matches!(port, None | Some(80 | 443));
+        let (own, asked) = (self.origin.port_u16(), uri.port_u16());
+        self.origin
+            .host()
+            .zip(uri.host())
+            .is_some_and(|(own, asked)| own.eq_ignore_ascii_case(asked))
+            && (own == asked || is_usual(own) && is_usual(asked))
+    }
 }
+
+type Refusal = (StatusCode, String);
 
 impl Proxy {
     pub async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Answer {
-        let call = Arc::new(OpenCall::new(&request));
+        let call = Arc::new(OpenCall::new(&request, self.budget.share()));
         let (mut head, body) = request.into_parts();
         let upload = Upload::new(body, self.client_timeout);
-        let response = match self.choose(&head) {
+        let response = match self.admit(&head) {
             Ok((provider, url)) => {
                 (head.uri, head.version) = (url, Version::default());
                 drop_hop_by_hop(&mut head.headers);
                 let mut forwarding = pin!(self.forward(provider, head, upload, &call));
-                let forwarded = poll_fn(|cx| match forwarding.poll_unpin(cx) {
-                    Poll::Pending => self
-                        .shutdown
-                        .stops(&call)
-                        .map_or(Poll::Pending, |stop| Poll::Ready(Err(stop))),
-                    ready => ready,
+                let forwarded = poll_fn(|cx| {
+                    call.share.watch(cx);
+                    match forwarding.poll_unpin(cx) {
+                        Poll::Pending => self
+                            .shutdown
+                            .stops(&call)
+                            .map_or(Poll::Pending, |stop| Poll::Ready(Err(stop))),
+                        Poll::Ready(_) if call.share.must_end() => Poll::Ready(Err(no_room())),
+                        ready => ready,
+                    }
                 });
                 let mut response = forwarded.await.unwrap_or_else(answer::failure);
                 drop_hop_by_hop(response.headers_mut());
@@ -95,8 +118,20 @@ impl Proxy {
         response
     }
 
-    /// The upstream that a request is for, and its URL there.
-    fn choose(&self, head: &Parts) -> Result<(&Provider, Uri), (StatusCode, String)> {
+    /// The upstream that a request is for, and its URL there, if it may go there.
+    fn admit(&self, head: &Parts) -> Result<(&Provider, Uri), Refusal> {
+        let forbidden = |why| (StatusCode::FORBIDDEN, why);
+        if let Some(callers) = &self.callers {
+            callers.check(&head.headers, self.address).map_err(forbidden)?;
+        }
+        let (provider, url) = self.choose(head)?;
+        if let Some(vendor) = provider.upstream.guessed {
+            vendor.check_key(head, incoming::is_model_call(head)).map_err(forbidden)?;
+        }
+        Ok((provider, url))
+    }
+
+    fn choose(&self, head: &Parts) -> Result<(&Provider, Uri), Refusal> {
         let upgrade = head.headers.get(header::UPGRADE).map(HeaderValue::as_bytes);
         if upgrade.is_some_and(|to| to.eq_ignore_ascii_case(b"websocket")) {
             // This status sends Codex to HTTP at once.
@@ -105,13 +140,24 @@ impl Proxy {
         let no_path = || (StatusCode::BAD_REQUEST, "the request's target is not a path".to_owned());
         let target = head.uri.path_and_query().map(|target| target.as_str());
         let target = target.filter(|target| target.starts_with('/')).ok_or_else(no_path)?;
+        let is_ours =
+            |host| callers::is_local(host) && head.uri.port_u16() == Some(self.address.port());
+        if let Some(host) = head.uri.host().filter(|host| !is_ours(host)) {
+            let why =
+                format!("the gateway is a proxy for its upstreams alone: add {host} to NO_PROXY");
+            let provider = self.providers.iter().rfind(|provider| provider.is_at(&head.uri));
+            let provider = provider.ok_or((StatusCode::FORBIDDEN, why))?;
+            let mut url = provider.origin.clone().into_parts();
+            url.path_and_query = head.uri.path_and_query().cloned();
+            return Ok((provider, Uri::from_parts(url).map_err(|_| no_path())?));
+        }
         for provider in &self.providers {
             let rest = target.strip_prefix(&provider.prefix);
             if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
             {
                 return Ok((
                     provider,
-                    format!("{}{rest}", provider.url).parse().map_err(|_| no_path())?,
+                    format!("{}{rest}", provider.upstream.url).parse().map_err(|_| no_path())?,
                 ));
             }
         }
@@ -129,20 +175,21 @@ impl Proxy {
         mut upload: Upload,
         call: &Arc<OpenCall>,
     ) -> Result<Answer, ModelError> {
-        let (limit, mut share) =
-            (provider.max_request_bytes.min(self.budget.limit), self.budget.share());
-        let (body, share) = match upload.read(limit, &mut share).await {
-            Ok(Kept::Whole(body)) => incoming::unpack(&mut head, body, limit, share).await?,
+        let limit = provider.max_request_bytes.min(self.budget.limit);
+        let body = match upload.read(limit, &call.share).await {
+            Ok(Kept::Whole(body)) => {
+                incoming::unpack(&mut head, body, limit, call.share.clone()).await?
+            }
             Ok(Kept::Start(start)) if !incoming::is_model_call(&head) => {
                 outgoing::attach_large_body(&mut head.extensions, start, upload);
-                (Bytes::new(), share)
+                Bytes::new()
             }
             refused => {
                 upload.discard();
                 return Err(refused.err().unwrap_or_else(|| incoming::too_large(limit)));
             }
         };
-        lock(&call.state).share = Some(share);
+        head.extensions.insert(call.share.meter());
         let sent = provider.service.clone().oneshot(Request::from_parts(head, Full::new(body)));
         let response = SERVING.scope(call.clone(), sent).await?;
         let (call, shutdown) = (call.clone(), self.shutdown.clone());

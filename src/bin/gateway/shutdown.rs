@@ -6,6 +6,7 @@ use tokio::sync::watch;
 use tower_retry_hook::{ErrorKind, ModelError};
 
 use super::{
+    budget::no_room,
     lock,
     open_call::{OpenCall, Step},
 };
@@ -39,6 +40,9 @@ impl Shutdown {
 
     /// The error that `call` must end in now, if it must. It is given once.
     pub fn stops(&self, call: &OpenCall) -> Option<ModelError> {
+        if call.share.must_end() {
+            return (!std::mem::replace(&mut lock(&call.state).was_stopped, true)).then(no_room);
+        }
         let mut state = self.has_begun().then(|| lock(&call.state))?;
         let is_cutting = self.phase.load(Relaxed) == Phase::Cutting as u8
             && !matches!(state.step, Step::Finished);

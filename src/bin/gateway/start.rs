@@ -2,7 +2,9 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures::{Stream, stream};
+use http::Uri;
 use serde::de::IgnoredAny;
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -17,10 +19,9 @@ use super::{
     admin::Admin,
     args::Options,
     budget::Budget,
-    calls::Calls,
+    callers::Callers,
     log::Log,
     machine,
-    metrics::Metrics,
     proxy::{Provider, Proxy},
     server::Server,
     shutdown::Shutdown,
@@ -36,77 +37,75 @@ pub fn defaults() -> Config {
     Config::new().keep_alive(Duration::from_secs(30))
 }
 
-pub struct Gateway {
-    /// One for each worker, so that each has its own connections to the providers.
-    proxies: Vec<Arc<Proxy>>,
-    admin: Option<(SocketAddr, Admin)>,
+/// What all listeners of one gateway share.
+pub struct Gateway<'a> {
+    options: &'a Options,
+    layer: ModelRetryLayer<Bytes>,
+    admin: Admin,
     shutdown: Arc<Shutdown>,
-    client_timeout: Duration,
 }
 
-impl Gateway {
+impl<'a> Gateway<'a> {
     pub fn new(
-        options: &Options,
-        upstreams: &[Upstream],
-        workers: usize,
+        options: &'a Options,
         observer: impl Fn(&CallEvent<'_>) + Send + Sync + 'static,
     ) -> Result<Self, BoxError> {
-        let health = if options.redis { shared_health()? } else { Health::new() };
-        let (calls, metrics) = (Arc::new(Calls::default()), Arc::new(Metrics::default()));
-        let (budget, shutdown) =
-            (Budget::new(options.max_buffered.as_u64().try_into()?), Arc::<Shutdown>::default());
-        let (noted, counted) = (calls.clone(), options.admin.map(|_| metrics.clone()));
-        let observed =
-            ModelRetryLayer::new().with_health(health.clone()).observe_all(move |event| {
-                noted.note(event);
-                counted.iter().for_each(|metrics| metrics.count(event));
+        let admin = Admin {
+            health: if options.redis { shared_health()? } else { Health::new() },
+            metrics: Arc::default(),
+            calls: Arc::default(),
+            budget: Budget::new(options.max_buffered.as_u64().try_into()?),
+            callers: Callers { allowed: options.allow_host.clone(), upstream_hosts: Vec::new() },
+        };
+        let calls = admin.calls.clone();
+        let metrics = options.admin.map(|_| admin.metrics.clone());
+        let layer =
+            ModelRetryLayer::new().with_health(admin.health.clone()).observe_all(move |event| {
+                calls.note(event);
+                metrics.iter().for_each(|metrics| metrics.count(event));
                 observer(event);
             });
-        let layers =
-            upstreams.iter().map(|upstream| layer(observed.clone(), options, &upstream.config));
-        let (layers, client_timeout) =
-            (layers.collect::<Result<Vec<_>, _>>()?, options.client_timeout());
-        let proxy = |_| {
-            let client = client(options)?;
-            let provider =
-                |(layer, upstream)| Provider::new(Clone::clone(layer), client.clone(), upstream);
-            let providers = layers.iter().zip(upstreams).map(provider).collect::<Result<_, _>>()?;
-            let (budget, shutdown) = (budget.clone(), shutdown.clone());
-            Ok(Arc::new(Proxy { providers, budget, shutdown, client_timeout }))
-        };
-        let proxies = (0..workers).map(proxy).collect::<Result<_, BoxError>>()?;
-        let admin =
-            options.admin.map(|address| (address, Admin { health, metrics, calls, budget }));
-        Ok(Self { proxies, admin, shutdown, client_timeout })
+        Ok(Self { options, layer, admin, shutdown: Arc::default() })
     }
 
-    /// Opens the listeners. Serving goes on in the future, until one of `stops` and then for `drain`.
-    pub async fn listen<S: Stream<Item = ()> + Unpin>(
-        self,
+    /// Fails as `listen` would on a setting that cannot be used.
+    pub fn check(&self, upstreams: &[Upstream]) -> Result<(), BoxError> {
+        client(self.options)?;
+        upstreams.iter().try_for_each(|upstream| self.layer_for(upstream).map(drop))
+    }
+
+    /// Opens a listener. Serving goes on in the future, until one of `stops` and then for `drain`.
+    pub fn listen<S: Stream<Item = ()> + Unpin>(
+        &self,
         address: SocketAddr,
-        log: &Log,
+        upstreams: &[Upstream],
+        workers: &[Handle],
         stops: S,
         drain: Duration,
     ) -> Result<(SocketAddr, impl Future<Output = ()> + use<S>), BoxError> {
-        let Self { proxies, admin, shutdown, client_timeout } = self;
-        let worker = |proxy: Arc<Proxy>| {
-            Ok((machine::worker()?, move |request| proxy.clone().respond(request)))
-        };
-        let workers = proxies.into_iter().map(worker).collect::<Result<_, BoxError>>()?;
         let listener = bind(address)?;
-        let admin = match admin {
-            Some((address, admin)) => Some((bind(address)?, admin)),
-            None => None,
-        };
         let address = listener.local_addr()?;
-        log.announce(&format!("listening on http://{address}"));
-        if let Some((listener, admin)) = admin {
-            log.announce(&format!("admin on http://{}", listener.local_addr()?));
-            let respond = move |request| std::future::ready(admin.respond(&request));
-            let (max_connections, shutdown) = (ADMIN_CONNECTIONS, Arc::default());
-            let server = Server { listener, max_connections, client_timeout, drain, shutdown };
-            tokio::spawn(server.serve(vec![(Handle::current(), respond)], stream::pending()));
-        }
+        let layers = upstreams.iter().map(|upstream| self.layer_for(upstream));
+        let layers = layers.collect::<Result<Vec<_>, _>>()?;
+        let callers = self.callers(upstreams)?;
+        let client_timeout = self.options.client_timeout();
+        // Each worker has its own connections to the providers.
+        let worker = |runtime: &Handle| {
+            let client = client(self.options)?;
+            let provider =
+                |(layer, upstream)| Provider::new(Clone::clone(layer), client.clone(), upstream);
+            let proxy = Arc::new(Proxy {
+                providers: layers.iter().zip(upstreams).map(provider).collect::<Result<_, _>>()?,
+                callers: callers.clone(),
+                address,
+                budget: self.admin.budget.clone(),
+                shutdown: self.shutdown.clone(),
+                client_timeout,
+            });
+            Ok((runtime.clone(), move |request| proxy.clone().respond(request)))
+        };
+        let workers = workers.iter().map(worker).collect::<Result<_, BoxError>>()?;
+        let shutdown = self.shutdown.clone();
         // The limit on open files is raised only in here, so a command that starts before keeps its own.
         Ok((address, async move {
             let max_connections = machine::max_connections();
@@ -114,6 +113,49 @@ impl Gateway {
                 .serve(workers, stops)
                 .await;
         }))
+    }
+
+    /// Opens and serves the admin listener, if there is to be one.
+    pub fn serve_admin(&self, log: &Log) -> Result<(), BoxError> {
+        let Some(address) = self.options.admin else { return Ok(()) };
+        let server = Server {
+            listener: bind(address)?,
+            max_connections: ADMIN_CONNECTIONS,
+            client_timeout: self.options.client_timeout(),
+            drain: Duration::ZERO,
+            shutdown: Arc::default(),
+        };
+        log.announce(&format!("admin on http://{}", server.listener.local_addr()?));
+        let admin = self.admin.clone();
+        let respond = move |request| std::future::ready(admin.respond(&request, address));
+        tokio::spawn(server.serve(vec![(Handle::current(), respond)], stream::pending()));
+        Ok(())
+    }
+
+    fn callers(&self, upstreams: &[Upstream]) -> Result<Option<Callers>, BoxError> {
+        let mut callers = self.admin.callers.clone();
+        let mut has_keys = false;
+        for upstream in upstreams {
+            has_keys |= upstream.has_keys()?;
+            callers.upstream_hosts.extend(upstream.url.parse::<Uri>()?.host().map(str::to_owned));
+        }
+        Ok(has_keys.then_some(callers))
+    }
+
+    fn layer_for(&self, upstream: &Upstream) -> Result<ModelRetryLayer<Bytes>, BoxError> {
+        let options = self.options;
+        // The settings say whether health is on.
+        let mut layer = self.layer.clone().health(options.redis).config(&upstream.config)?;
+        if let Some(cap) = options.raise_max_tokens {
+            layer = layer.policy(policy::raise_token_limit(cap));
+        }
+        if options.require_json {
+            layer = layer.policy(policy::parses_as::<IgnoredAny>().with_feedback().times(2));
+        }
+        if options.repetition_guard {
+            layer = layer.policy(policy::repetition_guard());
+        }
+        Ok(layer)
     }
 }
 
@@ -144,23 +186,4 @@ fn client(options: &Options) -> Result<HttpClient, BoxError> {
     let within = |error: &dyn std::error::Error| format!("{}: {error}", path.display());
     let pem = std::fs::read(path).map_err(|error| within(&error))?;
     Ok(HttpClient::with_root_certificates(&pem).map_err(|error| within(&error))?)
-}
-
-fn layer<B>(
-    base: ModelRetryLayer<B>,
-    options: &Options,
-    config: &Config,
-) -> Result<ModelRetryLayer<B>, BoxError> {
-    // The settings say whether health is on.
-    let mut layer = base.health(options.redis).config(config)?;
-    if let Some(cap) = options.raise_max_tokens {
-        layer = layer.policy(policy::raise_token_limit(cap));
-    }
-    if options.require_json {
-        layer = layer.policy(policy::parses_as::<IgnoredAny>().with_feedback().times(2));
-    }
-    if options.repetition_guard {
-        layer = layer.policy(policy::repetition_guard());
-    }
-    Ok(layer)
 }

@@ -12,14 +12,20 @@ use toml::{
 use tower::BoxError;
 use tower_retry_hook::Config;
 
-use super::settings::{self, RetryArgs};
+use super::{
+    settings::{self, RetryArgs},
+    vendors::Vendor,
+};
 
+#[derive(Clone)]
 pub struct Upstream {
     /// Its path prefix. That of `--upstream` is empty.
     pub name: String,
     /// Without a slash at its end.
     pub url: String,
     pub config: Config,
+    /// Whose it is, if `run` has only guessed its URL.
+    pub guessed: Option<&'static Vendor>,
 }
 
 /// A table `[upstreams.NAME]` of the file.
@@ -82,13 +88,14 @@ pub fn resolve(
         };
         let chosen: Config = Table::from_iter([("fallbacks".into(), chosen.into())]).try_into()?;
         let config = args.over(shared.clone().merge(&own))?.merge(&chosen);
-        upstreams.push(Upstream { name, url, config });
+        upstreams.push(Upstream { name, url, config, guessed: None });
     }
     if let Some(url) = default {
         upstreams.push(Upstream {
             name: String::new(),
             url: base_url(url, "--upstream")?,
             config: common,
+            guessed: None,
         });
     }
     Ok(upstreams)
@@ -140,17 +147,18 @@ impl Upstream {
     }
 
     pub fn has_keys(&self) -> Result<bool, BoxError> {
-        Ok(fallbacks(&self.config)?
-            .iter()
-            .flatten()
-            .any(|entry| entry.get("api_key_env").is_some()))
+        let has_a_key = |entry: &Value| {
+            let url = entry.get("url").and_then(Value::as_str).unwrap_or_default();
+            entry.get("api_key_env").is_some() || url.contains(['?', '@'])
+        };
+        Ok(fallbacks(&self.config)?.iter().flatten().any(has_a_key))
     }
 }
 
 /// Prints the `common` settings, and then each named upstream's.
 pub fn print(common: Config, upstreams: &[Upstream]) -> Result<(), BoxError> {
     settings::print_config(common)?;
-    for Upstream { name, url, config } in
+    for Upstream { name, url, config, .. } in
         upstreams.iter().filter(|upstream| !upstream.name.is_empty())
     {
         let mut table = Table::try_from(config.clone().with_defaults())?;

@@ -11,7 +11,7 @@ use super::{Form, ReadSettings, naming};
 use crate::{
     base::{BoxError, history::AttemptFacts, text, usage::Usage},
     model::{Deadline, Delivery, ModelError, ModelRequest, request::Plan},
-    wire::Failure,
+    wire::{Background, Failure},
 };
 
 static REQUEST_IDS: [HeaderName; 4] = [
@@ -94,6 +94,12 @@ impl Exchange {
             None if self.plan.reply => Delivery::Complete,
             None => Delivery::FirstOutput,
         }
+    }
+
+    /// Whether the stream is that of a job which only the caller can come back for. The caller gets
+    /// its head and its id at once, in any delivery, so that it has no reason to start another.
+    pub(super) fn starts_a_lone_job(&self) -> bool {
+        self.streams() && self.request.profile().background == Background::NotRejoined
     }
 
     pub(super) fn streams(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::{future::poll_fn, task::Poll, time::SystemTime};
 
 use bytes::Bytes;
-use http::{StatusCode, header, response::Parts};
+use http::{HeaderValue, StatusCode, header, response::Parts};
 use tracing::Instrument;
 
 use super::{Erased, Exchange, Reader, Remainder, remainder::Rest, source::Source};
@@ -148,7 +148,7 @@ pub(crate) fn send(
             None => Reader::new(dialect, source),
         };
         // There is no release to wait for where the caller is reading already.
-        if continuing || reader.is_released() {
+        if continuing || reader.is_released() || reader.exchange().starts_a_lone_job() {
             Progress::Ended(Received::live(reader.release(head), reader))
         } else if poll_fn(|cx| reader.poll_output(cx)).await {
             Progress::Output(reader, head)
@@ -228,13 +228,22 @@ fn bytes_to_hold(head: &Parts, exchange: &Exchange) -> usize {
     }
 }
 
-async fn inspect_error(head: Parts, source: Source) -> ModelResponse {
+async fn inspect_error(mut head: Parts, source: Source) -> ModelResponse {
     let exchange = source.exchange.clone();
     let mut rest = Remainder::new(Bytes::new(), source, Rest::Error);
     // If the body fails, the status still says what happened.
     rest.fill(INSPECTED).await;
     let (body, request) = (&rest.bytes[..rest.bytes.len().min(INSPECTED)], exchange.request.body());
     let failure = classify::status(head.status, &head.headers, body, request, SystemTime::now());
+    if let Some(clean) = exchange.request.without_configured_key(&rest.bytes) {
+        rest = Remainder::of(clean.into());
+        head.headers.remove(header::CONTENT_LENGTH);
+    }
+    for value in head.headers.values_mut() {
+        if exchange.request.without_configured_key(value.as_bytes()).is_some() {
+            *value = HeaderValue::from_static("[redacted]");
+        }
+    }
     let mut response = ModelResponse::new(head, &exchange);
     response.0.error = Some(exchange.fail(failure));
     response.with_body(rest)

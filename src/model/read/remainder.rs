@@ -12,12 +12,14 @@ use http_body::Frame;
 
 use super::source::{Source, Stop};
 use crate::{
-    model::{ModelError, NextPiece, Piece, Pieces, View},
+    model::{Counted, ModelError, NextPiece, Piece, Pieces, View},
     wire::{ErrorKind, Event, Failure, Reply},
 };
 
 /// How long the call waits for the body of an error status, before it goes by the status alone.
 const INSPECTED_FOR: Duration = Duration::from_secs(2);
+/// A server that was given all at once would drop the body, and still hold its bytes uncounted.
+const LARGEST_FRAME: usize = 256 << 10;
 
 /// What the rest of a body is, and so how long it may take.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -40,6 +42,7 @@ pub(crate) struct Remainder {
     pub(super) summary: Option<Reply>,
     /// `None` once the body has stopped.
     source: Option<Source>,
+    counted: Counted,
     kind: Rest,
     trailers: Option<Box<HeaderMap>>,
     error: Option<ModelError>,
@@ -52,7 +55,8 @@ impl Remainder {
             Rest::Unread => source.exchange.stretch(source.exchange.settings.no_output),
             Rest::Error => INSPECTED_FOR,
         });
-        let mut this = Self { bytes, source: Some(source), kind, ..Self::default() };
+        let counted = mem::take(&mut source.counted);
+        let mut this = Self { bytes, counted, source: Some(source), kind, ..Self::default() };
         if this.source.as_ref().is_some_and(|source| !source.is_open()) {
             this.stop(Stop::End);
         }
@@ -73,6 +77,9 @@ impl Remainder {
                 Ok(chunk) => more.extend_from_slice(&chunk),
                 Err(Stop::Spent) if self.kind == Rest::Error => break,
                 Err(stop) => self.stop(stop),
+            }
+            if let Some(source) = &self.source {
+                self.counted.at_least(self.bytes.len() + more.len(), &source.exchange.request);
             }
         }
         if !more.is_empty() {
@@ -110,7 +117,10 @@ impl Pieces for Remainder {
         let frame = |frame| Poll::Ready(Some(Ok(Piece::Frame(frame))));
         match (view, &mut self.events) {
             (View::Bytes, _) if !self.bytes.is_empty() => {
-                return frame(Frame::data(mem::take(&mut self.bytes)));
+                self.events.iter_mut().for_each(|events| *events = VecDeque::new());
+                return frame(Frame::data(
+                    self.bytes.split_to(self.bytes.len().min(LARGEST_FRAME)),
+                ));
             }
             (View::Bytes, _) => {}
             (_, Some(events)) => {

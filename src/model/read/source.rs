@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Exchange, allowance::Allowance, erase::BoxTransfer};
 use crate::{
     base::{BoxError, duration::NEVER},
-    model::ModelError,
+    model::{Counted, ModelError},
     stall::{self, Clock, Watchdog},
     wire::{ErrorKind, Failure},
 };
@@ -29,6 +29,8 @@ pub(super) struct Source {
     /// `None` once it has ended or failed.
     body: Option<BoxTransfer>,
     pub(super) exchange: Exchange,
+    /// What is held of the body.
+    pub(super) counted: Counted,
     pub(super) trailers: Option<Box<HeaderMap>>,
     /// Long silences are normal just now.
     pub(super) thinking: bool,
@@ -52,6 +54,7 @@ impl Source {
         Self {
             body,
             exchange,
+            counted: Counted::default(),
             trailers,
             thinking,
             watchdog,

@@ -241,6 +241,16 @@ impl ModelRequest {
         OwnEvents::after_head(self.profile(), self.uri(), response)
     }
 
+    pub(crate) fn head(&self) -> &Parts {
+        &self.inner.head
+    }
+
+    /// Each form of its body that it keeps.
+    pub(crate) fn bodies(&self) -> impl Iterator<Item = &Bytes> {
+        let Inner { body, common_body, without_feedback, .. } = &*self.inner;
+        [body].into_iter().chain(common_body).chain(without_feedback)
+    }
+
     pub(crate) fn memory(&self) -> &Memory {
         &self.inner.memory
     }

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use http::{HeaderMap, Uri, header::HOST};
+use percent_encoding::percent_decode_str;
+
 use super::{ModelRequest, secrets::*};
 
 impl ModelRequest {
@@ -10,33 +13,56 @@ impl ModelRequest {
     /// Error messages may quote a key or a URL. Pass one through here before it goes into a prompt
     /// or a log. Those of a [`ModelError`](crate::ModelError) have been.
     pub fn redact(&self, text: &str) -> String {
-        let headers =
-            self.headers().iter().filter(|(name, value)| !is_harmless_header(name, value));
-        let headers =
-            headers.filter(|(name, _)| *name != http::header::HOST).filter_map(|(name, value)| {
-                Some((value.is_sensitive() || is_credential(name.as_str()), value.to_str().ok()?))
-            });
-        let query = parameters(self.uri()).filter(|(name, _)| !is_harmless_parameter(name));
-        let query = query
-            .map(|(name, pair)| (is_credential(name), pair.split_once('=').map_or(pair, |p| p.1)));
-        let user = user_info(self.uri())
-            .into_iter()
-            .flat_map(|info| info.split(':'))
-            .map(|part| (true, part));
-
-        let mut secrets = Vec::new();
-        for (surely, value) in headers.chain(query).chain(user) {
-            // Short values of other fields are ordinary words.
-            let shortest = if surely { 4 } else { 16 };
-            let words = value.split([' ', ';']).filter(|word| !matches!(*word, "Bearer" | "Basic"));
-            secrets.extend(words.filter(|word| word.len() >= shortest));
-        }
-        // Longest first, in case one holds another.
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let text =
-            secrets.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, "\0"));
-        without_key_shapes(&text).replace('\0', REDACTED)
+        let hidden = hide(text, Some(self.uri()), self.headers());
+        without_key_shapes(&hidden).replace('\0', REDACTED)
     }
+
+    /// `bytes` without the key of the fallback that it is aimed at, if they have that. The caller may
+    /// not know that key, and must not learn it from an error.
+    pub(crate) fn without_configured_key(&self, bytes: &[u8]) -> Option<String> {
+        let target = &self.memory().moved.as_ref()?.target;
+        let text = String::from_utf8_lossy(bytes);
+        let hidden = hide(&text, target.endpoint.as_ref(), &target.headers);
+        (hidden != text).then(|| hidden.replace('\0', REDACTED))
+    }
+}
+
+/// `text` with a NUL in place of each credential in `uri` and `headers`.
+fn hide(text: &str, uri: Option<&Uri>, headers: &HeaderMap) -> String {
+    let headers =
+        headers.iter().filter(|(name, value)| !is_harmless_header(name, value) && *name != HOST);
+    let headers = headers.filter_map(|(name, value)| {
+        Some((value.is_sensitive() || is_credential(name.as_str()), value.to_str().ok()?))
+    });
+    let query =
+        uri.into_iter().flat_map(parameters).filter(|(name, _)| !is_harmless_parameter(name));
+    let query =
+        query.map(|(name, pair)| (is_credential(name), pair.split_once('=').map_or(pair, |p| p.1)));
+    let user = uri
+        .and_then(user_info)
+        .into_iter()
+        .flat_map(|info| info.split(':'))
+        .map(|part| (true, part));
+
+    let mut secrets = Vec::new();
+    for (surely, value) in headers.chain(query).chain(user) {
+        // Short values of other fields are ordinary words.
+        let shortest = if surely { 4 } else { 16 };
+        let words = value.split([' ', ';']).filter(|word| !matches!(*word, "Bearer" | "Basic"));
+        for word in words.filter(|word| word.len() >= shortest) {
+            // A server may echo it as it read it from a URL, and as its JSON escapes it.
+            let decoded = percent_decode_str(word).decode_utf8_lossy();
+            secrets.extend([
+                word.to_owned(),
+                word.replace('+', " "),
+                decoded.replace('/', "\\/"),
+                decoded.into(),
+            ]);
+        }
+    }
+    // Longest first, in case one holds another.
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "\0"))
 }
 
 impl fmt::Debug for ModelRequest {

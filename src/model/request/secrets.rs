@@ -49,8 +49,14 @@ pub(crate) fn is_credential(name: &str) -> bool {
 
 /// Whether a header is a credential for the provider, or names the account that goes with one.
 pub(super) fn is_of_the_account(name: &HeaderName, value: &HeaderValue) -> bool {
-    const NAMES: [&str; 4] =
-        ["openai-organization", "openai-project", "chatgpt-account-id", "x-goog-user-project"];
+    const NAMES: [&str; 6] = [
+        "anthropic-workspace-id",
+        "anthropic-user-profile-id",
+        "openai-organization",
+        "openai-project",
+        "chatgpt-account-id",
+        "x-goog-user-project",
+    ];
     // These open a proxy on the way, whichever key then goes to the provider.
     const FOR_A_PROXY: [&str; 4] = ["proxy-", "cf-", "helicone-", "x-portkey-"];
     let name = name.as_str();

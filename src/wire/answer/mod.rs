@@ -55,6 +55,8 @@ pub(crate) struct Answer {
     /// The end marker has come, or the whole of a plain body.
     pub(crate) ended: bool,
     pub(crate) has_other_output: bool,
+    /// There is output that may be that of a tool which acts on the outside world.
+    pub(super) may_have_acted: bool,
     pub(crate) identity: Identity,
     /// The block that was opened last.
     pub(super) block: Block,
@@ -151,6 +153,18 @@ impl Answer {
 
     /// Output of a type that has no event.
     pub(super) fn other(&mut self) {
+        self.may_have_acted = true;
+        self.harmless_other();
+    }
+
+    /// The same, where the type is called `kind`.
+    pub(super) fn other_named(&mut self, kind: Json<'_>) {
+        self.may_have_acted |= !super::tools::is_repeatable(&kind.text());
+        self.harmless_other();
+    }
+
+    /// The same, where it is known to be no such tool's, or only more of what has begun.
+    pub(super) fn harmless_other(&mut self) {
         self.reopen();
         (self.marks.progress, self.marks.visible, self.may_have_call) = (true, true, true);
         (self.marks.other, self.block_open, self.has_other_output) = (true, true, true);

@@ -69,15 +69,6 @@ pub(in crate::wire) trait ReadRequest {
     /// Whether the request forces the answer into a schema or grammar.
     fn is_constrained(&self, body: Json<'_>) -> bool;
 
-    /// Whether the server keeps the turn, so that a second request would see another conversation.
-    fn is_stateful(&self, _body: Json<'_>) -> bool {
-        false
-    }
-
-    fn has_server_tools(&self, body: Json<'_>) -> bool {
-        body.get("tools").items().any(runs_on_the_server)
-    }
-
     /// What becomes of a request with `background`.
     fn background(&self) -> Background {
         Background::None
@@ -210,10 +201,4 @@ pub(crate) enum Background {
     Rejoined,
     /// It does, and only its caller can come back for it.
     NotRejoined,
-}
-
-/// Any tool does, unless it is declared as the caller's own function.
-pub(super) fn runs_on_the_server(tool: Json<'_>) -> bool {
-    !tool.get("function").or(tool.get("input_schema")).exists()
-        && !matches!(tool.get("type").name(), b"function" | b"custom")
 }

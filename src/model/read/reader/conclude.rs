@@ -49,6 +49,7 @@ impl Reader {
         }
         let mut response = ModelResponse::new(head, &self.source.exchange);
         (response.0.live, response.0.own_events) = (true, Some(self.parser.own_events()));
+        response.0.shows_no_act = self.parser.shows_no_act();
         response
     }
 
@@ -133,7 +134,7 @@ impl Reader {
         let bytes = self.take_last_bytes();
         let summary = self.summary(&bytes);
 
-        let Self { source, kept, events, .. } = *self;
+        let Self { source, kept, events, parser, .. } = *self;
         let reply = kept.map(|kept| *kept).or((!live).then(Reply::default)).map(|mut reply| {
             events.iter().for_each(|event| reply.push(event));
             reply.facts.clone_from(&summary.facts);
@@ -141,6 +142,7 @@ impl Reader {
         });
         source.exchange.record_usage(usage);
         let mut response = ModelResponse::new(head, &source.exchange);
+        response.0.shows_no_act = parser.shows_no_act();
         let mut rest = Remainder::new(bytes, source, Rest::Optional);
         (rest.events, rest.summary) = (Some(events), Some(summary));
         (response.0.reply, response.0.usage, response.0.live) = (reply, usage, live);
@@ -187,9 +189,15 @@ impl Reader {
             .reduce(|a, b| a + b)
     }
 
+    /// Adds to `error` what the attempt had come to.
     pub(super) fn stamp(&self, mut error: ModelError) -> ModelError {
         self.source.exchange.record_usage(self.parser.answer.usage);
         (error.0.usage, error.0.delivered) = (self.parser.answer.usage, self.delivered);
+        error.0.had_output = self.parser.answer.has_output();
+        error.0.shows_no_act = self.parser.shows_no_act();
+        if self.exchange().starts_a_lone_job() {
+            error.0.job = self.parser.answer.identity.id().map(str::to_owned);
+        }
         error
     }
 }

@@ -25,6 +25,9 @@ use crate::{
     wire::{Answer, Dialect, Ending, ErrorKind, Event, Failure, Marks, Parser, Reply, Splicer},
 };
 
+/// Up to this many events are held as they came.
+const MANY_EVENTS: usize = 1024;
+
 enum End {
     Whole,
     /// The body is compressed, or in another format.
@@ -56,6 +59,7 @@ pub(crate) struct Reader {
     held_bytes: usize,
     /// From here to the end, everything is held.
     holding: bool,
+    holds_after_the_id: bool,
     /// There is output that the caller may have.
     releasable: bool,
     /// `None` until the response has been released and is being read.
@@ -86,6 +90,8 @@ impl Reader {
         let transcript = exchange.plan.turn.then(Vec::new);
         let watchers = exchange.plan.watchers.iter().map(|make| make()).collect();
         source.allow(exchange.stretch(exchange.settings.no_output));
+        let holds_after_the_id =
+            delivery == Delivery::Complete && source.exchange.starts_a_lone_job();
         Box::new(Self {
             source,
             parser,
@@ -99,7 +105,8 @@ impl Reader {
             ready_events: 0,
             ready_bytes: 0,
             held_bytes: 0,
-            holding: delivery == Delivery::Complete,
+            holding: delivery == Delivery::Complete && !holds_after_the_id,
+            holds_after_the_id,
             releasable: false,
             view: None,
             closing: false,
@@ -213,6 +220,8 @@ impl Reader {
                 if let Err(failure) = self.parser.push(chunk) {
                     self.on_failure(failure);
                 }
+                let buffered = self.parser.scanner.whole() + self.parser.scanner.unfinished();
+                self.source.counted.at_least(buffered, &self.source.exchange.request);
             }
             Err(stop) => self.on_stop(stop),
         }
@@ -275,6 +284,9 @@ impl Reader {
         {
             (unreadable, job.over) = (failure.kind.is_transient(), !failure.kind.is_transient());
         }
+        // An error that echoes a fallback's key reaches the caller only in our words.
+        unreadable = unreadable
+            || self.exchange().request.without_configured_key(self.parser.frame().raw).is_some();
         let error = self.source.exchange.fail(failure);
         if let Some(splicer) = self.splicer.as_mut().filter(|_| !unreadable) {
             splicer.observe(self.parser.frame());
@@ -314,7 +326,9 @@ impl Reader {
             }
         }
         // Nearly every frame has one event, which `extend` would be slow to move.
-        if let Some(last) = self.parser.answer.events.pop() {
+        if self.holding && self.events.len() > MANY_EVENTS {
+            self.join_events();
+        } else if let Some(last) = self.parser.answer.events.pop() {
             if !self.parser.answer.events.is_empty() {
                 self.events.extend(self.parser.answer.events.drain(..));
             }
@@ -326,8 +340,20 @@ impl Reader {
             (self.ready_bytes, self.ready_events) =
                 (self.parser.scanner.whole(), self.events.len());
             self.releasable |= marks.visible || marks.tool;
+            self.holding = self.holds_after_the_id && self.parser.has_begun();
         }
         self.check_size()
+    }
+
+    /// Adds the frame's events to the last one that is held where it can, since each takes more room
+    /// than a token does.
+    fn join_events(&mut self) {
+        for event in self.parser.answer.events.drain(..) {
+            let is_held = self.events.len() > self.ready_events;
+            if !self.events.back_mut().is_some_and(|last| is_held && last.extend(&event)) {
+                self.events.push_back(event);
+            }
+        }
     }
 
     #[inline(always)]
@@ -366,16 +392,16 @@ impl Reader {
     }
 
     #[inline(always)]
-    fn check_size(&self) -> Result<(), ModelError> {
+    fn check_size(&mut self) -> Result<(), ModelError> {
         let unreleased = if self.view.is_none() { self.ready_bytes } else { 0 };
         let kept = self.kept.as_ref().map_or(0, |kept| kept.size());
         let noted = self.splicer.as_ref().map_or(0, |splicer| splicer.size());
         let noted = noted.max(self.transcript.as_ref().map_or(0, Vec::len));
         let exchange = &self.source.exchange;
         let waiting = if self.view.is_none() || self.holding { self.events.len() } else { 0 };
-        if unreleased + self.held_bytes + waiting * Answer::EVENT_SIZE + kept.max(noted)
-            > exchange.settings.max_held
-        {
+        let held = unreleased + self.held_bytes + waiting * Answer::EVENT_SIZE + kept.max(noted);
+        self.source.counted.set(held + self.parser.scanner.unfinished(), &exchange.request);
+        if held > exchange.settings.max_held {
             return Err(exchange.fail(Failure::too_much_held(exchange.settings.max_held)));
         }
         Ok(())

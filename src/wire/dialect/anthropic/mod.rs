@@ -9,10 +9,7 @@ use http::{HeaderMap, Uri};
 use super::{
     Offer,
     draft::{Frames, ToolResult},
-    jobs::{
-        Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream,
-        runs_on_the_server,
-    },
+    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
 };
 use crate::wire::{
     ErrorKind, Reply,
@@ -62,14 +59,6 @@ impl ReadRequest for Anthropic {
 
     fn is_constrained(&self, body: Json<'_>) -> bool {
         body.get("output_format").or(body.at(&["output_config", "format"])).is_set()
-    }
-
-    fn is_stateful(&self, body: Json<'_>) -> bool {
-        body.get("thread").is_set()
-    }
-
-    fn has_server_tools(&self, body: Json<'_>) -> bool {
-        body.get("mcp_servers").is_set() || body.get("tools").items().any(runs_on_the_server)
     }
 
     fn provider(&self) -> &'static str {
@@ -221,8 +210,8 @@ fn read_block(block: Json<'_>, key: Option<u64>, answer: &mut Answer) {
             answer.identity.note("", &block.at(&["to", "model"]).text());
             Block::Other
         }
-        _ => {
-            answer.other();
+        kind => {
+            answer.other_named(block.get(if kind == b"server_tool_use" { "name" } else { "type" }));
             Block::Other
         }
     };
@@ -237,7 +226,7 @@ fn read_delta(delta: Json<'_>, index: Json<'_>, answer: &mut Answer) {
             answer.reasoning(delta.get("thinking"));
         }
         (b"input_json_delta", Block::Other) if delta.get("partial_json").is_blank() => {}
-        (b"input_json_delta", Block::Other) => answer.other(),
+        (b"input_json_delta", Block::Other) => answer.harmless_other(),
         (b"input_json_delta", _) => {
             let arguments = delta.get("partial_json");
             answer.tool_call(Fragment { key: index.u64(), arguments, ..Fragment::default() });

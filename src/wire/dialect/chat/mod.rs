@@ -10,10 +10,7 @@ use http::Uri;
 
 use super::{
     draft::{Frames, ToolResult},
-    jobs::{
-        Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream,
-        runs_on_the_server,
-    },
+    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
 };
 use crate::wire::{
     Reply,
@@ -55,17 +52,6 @@ impl ReadRequest for Chat {
                 let constrains = matches!(key, b"grammar" | b"json_schema" | b"structured_outputs");
                 (constrains || key.starts_with(b"guided_")) && value.is_set()
             })
-    }
-
-    fn is_stateful(&self, body: Json<'_>) -> bool {
-        body.get("conversation").or(body.get("thread")).is_set()
-    }
-
-    fn has_server_tools(&self, body: Json<'_>) -> bool {
-        body.pick(["web_search_options", "plugins", "mcp_servers"])
-            .iter()
-            .any(|tools| tools.is_set())
-            || body.get("tools").items().any(runs_on_the_server)
     }
 }
 

@@ -51,10 +51,6 @@ impl ReadRequest for Converse {
         body.at(&["outputConfig", "textFormat"]).is_set()
     }
 
-    fn has_server_tools(&self, body: Json<'_>) -> bool {
-        body.at(&["toolConfig", "tools"]).items().any(|tool| tool.get("systemTool").exists())
-    }
-
     fn provider(&self) -> &'static str {
         "aws.bedrock"
     }

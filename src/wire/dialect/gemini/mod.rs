@@ -72,13 +72,6 @@ impl ReadRequest for Gemini {
         })
     }
 
-    fn has_server_tools(&self, body: Json<'_>) -> bool {
-        let is_own = |tool: Json<'_>| {
-            tool.get("functionDeclarations").or(tool.get("function_declarations")).exists()
-        };
-        !body.get("tools").items().all(is_own)
-    }
-
     fn provider(&self) -> &'static str {
         "gcp.gen_ai"
     }

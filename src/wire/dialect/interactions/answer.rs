@@ -123,8 +123,9 @@ fn read(piece: Json<'_>, key: Option<u64>, answer: &mut Answer) {
         }
         b"" | b"user_input" | b"system_input" | b"function_result" => {}
         kind if kind.ends_with(b"annotation_delta") => answer.marks.progress = true,
+        b"arguments_delta" => answer.harmless_other(),
         _ => {
-            answer.other();
+            answer.other_named(kind);
             answer.block = Block::Other;
         }
     }

@@ -5,7 +5,7 @@ mod turn;
 
 use http::HeaderMap;
 
-use super::jobs::{Background, EditRequest, Paths, ReadRequest, WriteStream, runs_on_the_server};
+use super::jobs::{Background, EditRequest, Paths, ReadRequest, WriteStream};
 use crate::wire::{
     Role,
     json::{Json, quote},
@@ -35,11 +35,6 @@ impl ReadRequest for Interactions {
 
     fn is_constrained(&self, body: Json<'_>) -> bool {
         body.get("response_format").is_set()
-    }
-
-    fn has_server_tools(&self, body: Json<'_>) -> bool {
-        body.get("agent").or(body.get("environment")).is_set()
-            || body.get("tools").items().any(runs_on_the_server)
     }
 
     fn background(&self) -> Background {

@@ -44,10 +44,6 @@ impl ReadRequest for Responses {
         !matches!(body.at(&["text", "format", "type"]).name(), b"" | b"text")
     }
 
-    fn is_stateful(&self, body: Json<'_>) -> bool {
-        body.get("conversation").is_set()
-    }
-
     fn background(&self) -> Background {
         Background::Rejoined
     }
@@ -118,7 +114,10 @@ impl ReadAnswer for Responses {
             _ if delta.is_string() && delta.is_blank() => {}
             b"audio.delta" | b"audio.transcript.delta" => answer.other(),
             // Whatever else happens to an item shows that the model is at work.
-            _ => answer.marks.progress = json.get("item_id").or(json.get("output_index")).exists(),
+            _ => {
+                answer.marks.progress = json.get("item_id").or(json.get("output_index")).exists();
+                answer.may_have_acted |= kind.starts_with(b"mcp_call");
+            }
         }
         Decoded::Known
     }
@@ -249,14 +248,14 @@ fn read_item(item: Json<'_>, key: Option<u64>, part: Part, answer: &mut Answer) 
         }
         // The caller runs these too, though they are not function calls.
         b"computer_call" | b"local_shell_call" | b"shell_call" | b"apply_patch_call" => {
-            answer.other();
+            answer.harmless_other();
             (answer.marks.tool, answer.marks.visible) = (true, false);
         }
         // Bookkeeping: lists of tools, notes, and a summary of the conversation that may be all there is.
         b"current_time_reminder" | b"reasoning_deadline" | b"configuration_update" => {}
         kind if kind.ends_with(b"_tools") => {}
         b"compaction" => (answer.marks.progress, answer.has_other_output) = (true, true),
-        _ => answer.other(),
+        _ => answer.other_named(kind),
     }
 }
 

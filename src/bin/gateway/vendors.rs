@@ -1,0 +1,64 @@
+//! The providers that `run` stands in for.
+
+use http::request::Parts;
+
+pub struct Vendor {
+    /// That of its table under `upstreams`.
+    pub name: &'static str,
+    /// Its SDKs read their base URL from this.
+    pub variable: &'static str,
+    /// LiteLLM reads this one too.
+    pub other_variable: &'static str,
+    /// What its SDKs use if nothing is set.
+    pub usual_url: &'static str,
+    key_prefixes: &'static [&'static str],
+}
+
+pub const VENDORS: &[Vendor] = &[
+    Vendor {
+        name: "openai",
+        variable: "OPENAI_BASE_URL",
+        other_variable: "OPENAI_API_BASE",
+        usual_url: "https://api.openai.com/v1",
+        key_prefixes: &["sk-proj-", "sk-svcacct-", "sk-admin-"],
+    },
+    Vendor {
+        name: "anthropic",
+        variable: "ANTHROPIC_BASE_URL",
+        other_variable: "ANTHROPIC_API_BASE",
+        usual_url: "https://api.anthropic.com",
+        key_prefixes: &["sk-ant-"],
+    },
+    Vendor {
+        name: "gemini",
+        variable: "GOOGLE_GEMINI_BASE_URL",
+        other_variable: "GEMINI_API_BASE",
+        usual_url: "https://generativelanguage.googleapis.com",
+        key_prefixes: &["AIza", "AQ.", "ya29."],
+    },
+];
+
+impl Vendor {
+    /// For an upstream that nothing named. The program may have meant another, in a `.env` that our
+    /// variable outranks, so a request goes on only if its key is this vendor's. That file is not read:
+    /// a checkout could then send a real key anywhere.
+    pub fn check_key(&self, head: &Parts, is_model_call: bool) -> Result<(), String> {
+        let in_headers = ["authorization", "x-api-key", "x-goog-api-key", "api-key"]
+            .into_iter()
+            .flat_map(|name| head.headers.get_all(name))
+            .map(|value| value.to_str().unwrap_or("unreadable"))
+            .map(|value| value.split_once(' ').map_or(value, |(_scheme, key)| key));
+        let query = head.uri.query().unwrap_or_default();
+        let in_query = query.split('&').filter_map(|pair| pair.strip_prefix("key="));
+        let keys: Vec<_> = in_headers.chain(in_query).filter(|key| !key.is_empty()).collect();
+        let is_own = |key: &&str| self.key_prefixes.iter().any(|prefix| key.starts_with(prefix));
+        if keys.iter().all(is_own) && !(keys.is_empty() && is_model_call) {
+            return Ok(());
+        }
+        let Self { variable, usual_url, .. } = self;
+        Err(format!(
+            "this request was not sent, since its key does not look like one for {usual_url}, and nothing \
+             says where else it goes: set {variable} in the environment of `retry-gateway run`"
+        ))
+    }
+}
