@@ -40,6 +40,10 @@ impl Backoff {
         self
     }
 
+    pub(crate) fn at_most(self, max: Duration) -> Self {
+        self.up_to(self.max.min(max))
+    }
+
     /// Shortens each wait at random, by at most half, so that callers do not retry in step.
     pub const fn with_jitter(mut self) -> Self {
         self.jitter = true;

@@ -190,6 +190,8 @@ pub enum StopReason {
     NotReady,
     /// The request may have taken effect, so it is not sent again.
     MayHaveActed,
+    /// The call has been silent for 30 minutes in all, after which the defaults do not retry.
+    Silence,
 }
 
 impl fmt::Display for StopReason {
@@ -206,6 +208,7 @@ impl fmt::Display for StopReason {
             Self::Delivered => "output was already delivered (see `delivery`)",
             Self::NotReady => "the inner service failed to get ready",
             Self::MayHaveActed => "the request may have taken effect (see `repeat_if`)",
+            Self::Silence => "the call has been silent for 30 minutes in all",
         })
     }
 }

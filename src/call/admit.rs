@@ -9,7 +9,7 @@ use crate::{
     base::duration::after,
     hook::{CallEvent, pause},
     model::{ModelRequest, Outcome},
-    route::{Admission, Cause, Claim, Evidence, Permit},
+    route::{Admission, Claim, Evidence, Permit},
 };
 
 /// How often a call that waits says so.
@@ -32,14 +32,14 @@ impl Call {
             pause(backoff).await;
             return None;
         };
-        let others = self.route.others(Cause::Health, &self.state.request).into_iter();
+        let others = self.route.others(&self.state.request).into_iter();
         let (places, others): (Vec<_>, Vec<_>) =
             others.map(|(place, request)| (place, health.target(&request))).unzip();
         pause(Duration::ZERO).await;
 
         let (max_wait, now) = (resolved.chain.limits.max_wait, Instant::now());
-        let not_before = self.route.back_off(after(now, backoff));
-        let owed = places.iter().map(|place| self.route.backoff_ends(*place).unwrap_or(now));
+        let not_before = after(now, backoff);
+        let owed = places.iter().map(|place| self.route.schedule.ready_at(*place).unwrap_or(now));
         let mut allowed = max_wait.saturating_sub(self.waited);
         // Half of the time that the call has left is kept for its attempts.
         allowed = allowed.min(self.state.time_left().saturating_sub(not_before - now) / 2);
@@ -56,11 +56,13 @@ impl Call {
         let mut told = Instant::now();
         let mut started = admission.try_start();
         self.state.announce_retry(if started.is_ok() { Duration::ZERO } else { backoff });
+        self.was_delayed = false;
         let (place, permit) = loop {
             let wait = match started {
                 Ok(admitted) => break admitted,
                 Err(wait) => wait,
             };
+            self.was_delayed |= wait.is_healths_choice;
             let is_new = std::mem::replace(&mut self.waits_for, wait.reason) != wait.reason;
             if let Some(reason) = wait.reason.filter(|_| is_new || told.elapsed() >= REMINDER) {
                 told = Instant::now();
@@ -72,9 +74,15 @@ impl Call {
         };
         (self.waits_for, self.waited) = (None, self.waited + not_before.elapsed());
         if let Some(place) = place.checked_sub(1) {
-            self.move_to(places[place], Cause::Health);
+            self.move_to(places[place]);
         }
         Some(permit)
+    }
+
+    /// Whether `Health` chose the time of the latest attempt, within `max_wait` of the call's start.
+    /// If that attempt is refused, the call is not to blame, and keeps its retry.
+    pub(super) fn is_within_healths_time(&self) -> bool {
+        self.was_delayed && self.queue_order.0.elapsed() < self.resolved.chain.limits.max_wait
     }
 
     /// Tells `Health` how the open attempt ended. Its place is free once the permit is dropped.

@@ -1,13 +1,14 @@
 //! The end of a call: its history, its span, and a job that it leaves behind.
 
-use super::{Call, Entry};
+use super::{Call, Entry, state::HomeFailure};
 use crate::{
     base::history::StopReason,
-    hook::OutcomeFacts,
+    hook::{Objection, OutcomeFacts},
     model::{
         ModelError, ModelResponse, Outcome,
-        read::{Received, naming},
+        read::{Reader, Received, naming},
     },
+    route::{Evidence, SILENT},
     wire::{ErrorKind, Failure},
 };
 
@@ -24,16 +25,44 @@ impl Call {
     }
 
     fn abandon_all(&mut self, report: &OutcomeFacts) {
-        for open in self.open.take().into_iter().chain(self.hedge.take().map(|h| h.attempt)) {
+        if let Some(open) = self.open.take() {
             self.state.abandon(open.ticket, report);
+            let silence = open.ticket.sent.elapsed();
+            if silence >= SILENT && open.facts.first_output.get().is_none() {
+                self.learn(open.permit, Evidence::Stalled(silence), &self.state.request);
+            }
         }
+        if let Some(hedge) = self.hedge.take() {
+            self.state.abandon(hedge.attempt.ticket, report);
+        }
+    }
+
+    /// Closes the connection of an attempt that is being retried, and returns the reader of its job.
+    pub(super) fn put_aside(&mut self, received: Received, at_home: bool) -> Option<Box<Reader>> {
+        let (mut outcome, job) = received.hang_up();
+        let objection = self.objection.take();
+        if at_home && self.route.has_fallbacks() {
+            outcome.iter_mut().for_each(ModelResponse::hang_up);
+            self.home_failure = Some(Box::new(HomeFailure { outcome, objection }));
+        }
+        job
     }
 
     /// What the caller gets of a call that is over.
     pub(super) fn end(&mut self, received: Received) -> Outcome {
         let was_refused = received.job().is_some_and(|job| !job.can_rejoin());
-        let mut outcome = received.outcome.map(|response| self.reject_if_objected_to(response));
+        let (outcome, objection) = match self.home_failure.take() {
+            Some(home) if self.ends_with_homes_failure(&received) => (home.outcome, home.objection),
+            _ => (received.outcome, self.objection.take()),
+        };
+        let mut outcome = outcome.map(|response| match objection {
+            Some(objection) if response.error().is_none() => self.reject(response, &objection),
+            _ => response,
+        });
         self.write_history(&mut outcome);
+        if let Ok(response) = &mut outcome {
+            self.resolved.setup.stored.note(response, self.first_id.as_deref());
+        }
         match self.job.take() {
             Some(job) => outcome
                 .and_then(ModelResponse::into_result)
@@ -42,22 +71,24 @@ impl Call {
         }
     }
 
-    fn reject_if_objected_to(&self, response: ModelResponse) -> ModelResponse {
-        let history = self.state.history();
-        let Some(reason) = history.objection().filter(|_| response.error().is_none()) else {
-            return response;
-        };
+    fn ends_with_homes_failure(&self, last: &Received) -> bool {
+        let schedule = &self.route.schedule;
+        let is_late = last.outcome.as_ref().is_err_and(|e| e.kind() == ErrorKind::CallTimeout);
+        self.state.history().stop.is_some()
+            && self.job.is_none()
+            && !schedule.is_at_home()
+            && (!is_late || schedule.is_done_with_home())
+    }
+
+    fn reject(&self, response: ModelResponse, objection: &Objection) -> ModelResponse {
         if matches!(self.entry, Entry::Forwarded { pass_bad_samples: true, .. })
             && !self.may_be_judged()
-            && history
-                .records()
-                .next_back()
-                .is_some_and(|last| last.setting == Some("max_resamples"))
+            && objection.setting == Some("max_resamples")
         {
             return response;
         }
-        let mut error = ModelError::new(ErrorKind::Rejected, reason);
-        error.0.history.clone_from(history);
+        let mut error = ModelError::new(ErrorKind::Rejected, &objection.reason);
+        error.0.history.clone_from(self.state.history());
         response.into_rejected(error)
     }
 
@@ -85,10 +116,10 @@ impl Call {
     }
 }
 
-/// Observers hear of a dropped call with the attempts that it had open.
+/// Observers and `Health` hear of a dropped call with the attempts that it had open.
 impl Drop for Call {
     fn drop(&mut self) {
-        if self.state.notifier().is_some() {
+        if self.state.notifier().is_some() || self.resolved.health.is_some() {
             self.abandon_all(&OutcomeFacts { outcome: "dropped", stop: None, usage: None });
         }
     }

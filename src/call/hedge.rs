@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::future::{Either, select};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Call, Recovery,
@@ -18,7 +18,7 @@ use crate::{
     base::duration::NEVER,
     hook::{CallEvent, OutcomeFacts},
     model::{ModelRequest, read::Progress},
-    route::{self, Cause, Claim, Evidence},
+    route::{self, Claim, Evidence},
     wire::Background,
 };
 
@@ -87,7 +87,9 @@ impl Call {
                 && poll_fn(|cx| client.poll_ready(cx)).await.is_ok()
                 && (is_free || budget.take())
             {
-                let others = self.route.others(Cause::Hedge, &self.state.request).into_iter();
+                let others = self.route.others(&self.state.request).into_iter();
+                let now = Some(Instant::now());
+                let others = others.filter(|(to, _)| self.route.schedule.ready_at(*to) <= now);
                 let same = (None, self.state.request.clone());
                 let admitted = others.map(|(to, r)| (Some(to), r)).chain([same]).find_map(
                     |(target, request)| {
@@ -106,10 +108,10 @@ impl Call {
                 let over_a_limit = admitted.is_some() && !self.state.allows_another();
                 if let Some((target, request, permit)) = admitted.filter(|_| !over_a_limit) {
                     self.announce_hedge(&request);
-                    let (ticket, sent) =
+                    let (open, sent) =
                         self.send_as(Some(&mut client), &request, &Recovery::None, None);
                     self.hedge = Some(Box::new(Hedge {
-                        attempt: OpenAttempt { ticket, permit },
+                        attempt: OpenAttempt { permit, ..open },
                         target,
                         request,
                     }));
@@ -148,14 +150,14 @@ impl Call {
     /// Makes the hedge the call's attempt, in place of the first.
     fn promote_hedge(&mut self, first: &OutcomeFacts) {
         let Some(hedge) = self.hedge.take() else { return };
-        if let Some(OpenAttempt { ticket, permit }) = self.open.replace(hedge.attempt) {
+        if let Some(OpenAttempt { ticket, permit, .. }) = self.open.replace(hedge.attempt) {
             self.state.abandon(ticket, first);
             let elsewhere = self.state.request.endpoint() != hedge.request.endpoint();
             let evidence = if elsewhere { Evidence::Overtaken } else { Evidence::Nothing };
             self.learn(permit, evidence, &self.state.request);
         }
         if let Some(target) = hedge.target {
-            self.move_to(target, Cause::Hedge);
+            self.move_to(target);
         }
     }
 }

@@ -57,6 +57,7 @@ async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall
     let chosen = call.plan.delivery;
     let unseen = chosen.is_none() && view == View::Reply;
     let (ended, delivered) = (number(&call), if unseen { 0 } else { reader.delivered() });
+    let id = reader.id().filter(|_| chosen == Some(Delivery::Resume)).map(Box::from);
     let (mut received, carry) = match reader.break_off() {
         Some(error) => (Received::ended(Err(error), Some(reader)), None),
         None => {
@@ -69,6 +70,7 @@ async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall
     }
     let recovery = match (carry, chosen, view) {
         (Some(carry), ..) => {
+            call.first_id = call.first_id.take().or(id);
             Recovery::resume(carry, &call.state.request, &received.outcome, &call.resolved)
         }
         // Bytes have no way to say that they start over.

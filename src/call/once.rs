@@ -24,7 +24,9 @@ impl Call {
         use ErrorKind::{Auth, ContextOverflow, InvalidRequest, Overload, Quota, RateLimit};
         let failure = outcome.as_ref().map_or_else(Some, ModelResponse::error);
         let was_refused = failure.is_some_and(|error| match error.status().map(|s| s.as_u16()) {
-            Some(200) => matches!(error.kind(), RateLimit | Overload) && !error.0.had_output,
+            Some(200) => {
+                matches!(error.kind(), RateLimit | Overload) && error.0.since_output.is_none()
+            }
             Some(status) => matches!(status, 400..500 | 503 | 529),
             // A service that does not speak HTTP has only its kinds.
             None => matches!(

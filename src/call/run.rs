@@ -2,18 +2,19 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{Call, Recovery, end::report, state::OpenAttempt, unread};
 use crate::{
     base::history::{AttemptFacts, StopReason},
-    hook::{CallEvent, Move, Next, Ticket},
+    hook::{CallEvent, Next},
     model::{
         ModelError, ModelRequest, ModelResponse, Outcome,
         read::{self, Erased, Exchange, Progress, Reader, Received, Running},
     },
-    route::{Cause, Permit},
-    stall::Stalled,
+    route::{Permit, Setback, is_a_clients_retry},
+    wire::ErrorKind,
 };
 
 /// How the loop ends.
@@ -48,13 +49,14 @@ impl Call {
                     None => Box::pin(self.attempt(Duration::ZERO, recovery, None)).await?,
                 };
                 loop {
+                    let was_at_home = self.route.schedule.is_at_home();
                     let wait = match self.vote(&mut received, recovery).await {
                         Decided::RetryAfter(wait) => wait,
                         Decided::Release => return Ok(self.release(received)),
                         Decided::Stop => return Ok(Exit::Over(self.end(received))),
                     };
                     // Nothing may hold a connection or a permit through the wait.
-                    let job = received.into_job();
+                    let job = self.put_aside(received, was_at_home);
                     received = Box::pin(self.attempt(wait, recovery, job)).await?;
                 }
             });
@@ -100,12 +102,12 @@ impl Call {
         recovery: &Recovery,
         job: Option<Box<Reader>>,
     ) -> impl Future<Output = Progress> + use<> {
-        let (ticket, sent) = self.send_as(None, &self.state.request.clone(), recovery, job);
+        let (open, sent) = self.send_as(None, &self.state.request.clone(), recovery, job);
         if permit.as_ref().is_some_and(|permit| permit.is_probe) {
             self.span.in_scope(|| tracing::info!("probing a target"));
             self.state.tell(|call, target| CallEvent::Probing { call, target });
         }
-        self.open = Some(OpenAttempt { ticket, permit });
+        self.open = Some(OpenAttempt { permit, ..open });
         sent
     }
 
@@ -116,19 +118,22 @@ impl Call {
         request: &ModelRequest,
         recovery: &Recovery,
         job: Option<Box<Reader>>,
-    ) -> (Ticket, impl Future<Output = Progress> + use<>) {
+    ) -> (OpenAttempt, impl Future<Output = Progress> + use<>) {
         let _span = self.span.enter();
         self.state.set_target(|_| request.target_name());
         let facts = Arc::new(AttemptFacts::new(request.profile().model.clone(), request.uri()));
-        let ticket @ Ticket { number: attempt, .. } = self.state.open(Some(facts.clone()));
+        let ticket = self.state.open(Some(facts.clone()));
+        let attempt = ticket.number;
         let mut exchange = Exchange::new(
             request.clone(),
             self.plan.clone(),
             self.resolved.reading.clone(),
             attempt,
         );
-        (exchange.deadline, exchange.stalls) = (self.deadline, self.route.stalls());
-        exchange.facts = Some((ticket.sent, facts));
+        exchange.deadline = self.deadline;
+        exchange.stalls = self.route.schedule.stalls();
+        exchange.silence_left = self.route.schedule.silence_left();
+        exchange.facts = Some((ticket.sent, facts.clone()));
         exchange.first_head = self.first_head.clone();
         exchange.continuing = matches!(recovery, Recovery::Resume(_));
         if let Some(notifier) = self.state.notifier().cloned() {
@@ -143,7 +148,8 @@ impl Call {
         if let Ok(sent) = &request {
             self.copies.count([&self.state.request, sent]);
         }
-        (ticket, read::send(client.unwrap_or(&mut self.client), request, exchange, job))
+        let sent = read::send(client.unwrap_or(&mut self.client), request, exchange, job);
+        (OpenAttempt { ticket, facts, permit: None }, sent)
     }
 
     /// Reads an attempt, or its hedge, up to the point where the policies should see it.
@@ -176,6 +182,9 @@ impl Call {
         self.job = received.job().and_then(Reader::job).map(str::to_owned);
         self.route.pinned = self.job.is_some();
         let mut vote = self.state.vote_on(ticket);
+        let setback = Setback::of(&received.outcome, &self.state.request, ticket.sent.elapsed());
+        self.note(setback, &received.outcome);
+        vote.is_excused = setback.is_free && self.is_within_healths_time();
         poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &received.outcome, Some(&self.route)))
             .await;
         if !vote.has_objection() {
@@ -185,31 +194,41 @@ impl Call {
             }
         }
         self.open = None;
+        self.objection = self.state.objection(&vote).map(Box::new);
         let (outcome, before) = (&received.outcome, self.state.request.clone());
         let obstacle = self.obstacle(received, recovery);
-        let Some(Next { wait, moves }) =
+        if obstacle.is_some() {
+            // The caller has part of this answer, or must know that it took effect.
+            self.home_failure = None;
+        }
+        let is_too_silent = vote.is_exhausted() && self.route.schedule.silence_left().is_zero();
+        let obstacle = obstacle.or(is_too_silent.then_some(StopReason::Silence));
+        let Some(Next { wait, step }) =
             self.state.settle(vote, outcome, &report(outcome), obstacle)
         else {
             return Decided::Stop;
         };
 
-        let failure = outcome.as_ref().map_or_else(Some, ModelResponse::error);
-        if failure.is_some_and(|error| error.downcast_ref::<Stalled>().is_some()) {
-            self.route.note_stall();
-        }
         let rebuilt = self.state.request.inherit(&before);
         self.plan.drain(&mut self.state.request);
+        let to = self.route.schedule.retry(step, wait, Instant::now());
         self.route.follow_edit(&before, &mut self.state.request, rebuilt);
-        match moves {
-            Some(Move::To(target)) => _ = self.move_to(target, Cause::after(failure)),
-            Some(Move::NextRound) => {
-                let (request, counts) = self.state.request_and_counts();
-                self.route.begin_round(Cause::after(failure), request, counts);
-            }
-            None => {}
-        }
+        self.move_to(to);
         self.copies.count([&self.state.request]);
         Decided::RetryAfter(wait)
+    }
+
+    /// Tells the route of an outcome that a policy may object to.
+    fn note(&mut self, setback: Setback, outcome: &Outcome) {
+        let (request, failure) =
+            (&self.state.request, outcome.as_ref().map_or_else(Some, ModelResponse::error));
+        let kind = failure.map(ModelError::kind);
+        self.route.note_outage(
+            request,
+            kind.is_some_and(|kind| kind.is_transient() && kind != ErrorKind::RateLimit),
+        );
+        self.route.schedule.is_a_clients_retry = kind.is_some() && is_a_clients_retry(request);
+        self.route.schedule.note(setback);
     }
 
     /// What rules out a retry, whatever the policies say.

@@ -12,15 +12,15 @@ use tokio::time::Instant;
 use tracing::{Span, field::Empty};
 
 use crate::{
-    base::{duration::NEVER, text},
+    base::{duration::NEVER, history::AttemptFacts, text},
     config::Resolved,
-    hook::{RetryState, Ticket},
+    hook::{Objection, RetryState, Ticket},
     model::{
-        Copies, Deadline, ModelError, ModelRequest, ModelResponse,
+        Copies, Deadline, ModelError, ModelRequest, ModelResponse, Outcome,
         read::{Erased, FirstHead, naming},
         request::Plan,
     },
-    route::{Cause, Permit, QueueOrder, Route},
+    route::{Permit, QueueOrder, Route},
 };
 
 /// One model call. It outlives the release of a live answer.
@@ -38,11 +38,19 @@ pub(super) struct Call {
     pub(super) hedge: Option<Box<Hedge>>,
     /// The id of the background job that is running for it.
     pub(super) job: Option<String>,
+    /// What the last vote held against its outcome.
+    pub(super) objection: Option<Box<Objection>>,
+    /// What the caller gets if nothing answers.
+    pub(super) home_failure: Option<Box<HomeFailure>>,
+    /// The id that the caller knows a resumed answer by.
+    pub(super) first_id: Option<Box<str>>,
     pub(super) queue_order: QueueOrder,
     /// How long it has waited for admission, over all its attempts and targets.
     pub(super) waited: Duration,
     /// Why it is waiting for admission.
     pub(super) waits_for: Option<&'static str>,
+    /// `Health` chose the time of the latest attempt.
+    pub(super) was_delayed: bool,
     pub(super) first_head: Weak<FirstHead>,
     pub(super) span: Span,
 }
@@ -58,8 +66,16 @@ pub(super) enum Entry {
 
 pub(super) struct OpenAttempt {
     pub(super) ticket: Ticket,
+    pub(super) facts: Arc<AttemptFacts>,
     /// Its place under `Health`, until that has heard how it ended.
     pub(super) permit: Option<Permit>,
+}
+
+/// The last failure at the request's own target. Agents act on it: they shorten their context, or
+/// retry. A fallback's would mislead them.
+pub(super) struct HomeFailure {
+    pub(super) outcome: Outcome,
+    pub(super) objection: Option<Box<Objection>>,
 }
 
 /// The second attempt, while both are open.
@@ -94,8 +110,7 @@ impl Call {
             resolved.setup.hedges.count_call();
         }
         let copies = Copies::of(&request);
-        let (plan, mut route) = span.in_scope(|| prepare(&resolved, &mut request));
-        route.forwarded = matches!(entry, Entry::Forwarded { .. });
+        let (plan, route) = span.in_scope(|| prepare(&resolved, &mut request, entry));
         let mut state = RetryState::begin(resolved.chain.clone(), request, started);
         state.introduce(ModelRequest::target_name);
         static CALLS: AtomicU64 = AtomicU64::new(0);
@@ -112,33 +127,40 @@ impl Call {
             open: None,
             hedge: None,
             job: None,
+            objection: None,
+            home_failure: None,
+            first_id: None,
             queue_order: (started, number),
             waited: Duration::ZERO,
             waits_for: None,
+            was_delayed: false,
             first_head: Weak::new(),
             span,
         }
     }
 
-    /// Proposes a target to the route, and says whether the call has moved there.
-    pub(super) fn move_to(&mut self, target: usize, cause: Cause) -> bool {
+    /// Proposes a target to the route.
+    pub(super) fn move_to(&mut self, target: usize) {
         let (request, counts) = self.state.request_and_counts();
-        self.route.move_to(target, cause, request, counts)
+        self.route.move_to(target, request, counts);
     }
 }
 
 /// Lets the policies prepare `request`, and takes from it what they ask of the call.
-fn prepare(resolved: &Resolved, request: &mut ModelRequest) -> (Plan, Route) {
+fn prepare(resolved: &Resolved, request: &mut ModelRequest, entry: Entry) -> (Plan, Route) {
     request.begin_call();
     let unprepared = request.clone();
     let mut plan = Plan { delivery: resolved.setup.config.delivery, ..Plan::default() };
-    let mut route = Route::default();
+    let mut route = Route::new(resolved.schedule(), matches!(entry, Entry::Forwarded { .. }));
     plan.drain(request);
     resolved.chain.prepare(request, |place, request| {
-        route.add(&plan.drain(request), place);
+        route.add(plan.drain(request), place);
     });
     request.inherit(&unprepared);
     request.choices = unprepared.choices;
+    if let Some(followed) = resolved.setup.stored.follow(request) {
+        *request = followed;
+    }
     route.start(request);
     (plan, route)
 }

@@ -29,4 +29,9 @@ impl Pieces for Arriving {
         self.permit.take_if(|_| !matches!(next, Some(Ok(_))));
         Poll::Ready(next)
     }
+
+    fn hang_up(&mut self) {
+        self.body.hang_up();
+        self.permit = None;
+    }
 }

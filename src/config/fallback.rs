@@ -12,7 +12,7 @@ use crate::{
     model::Target,
 };
 
-const FIELDS: [&str; 6] = ["model", "url", "api_key_env", "api_key_header", "omit", "set"];
+const FIELDS: [&str; 7] = ["model", "url", "api_key_env", "api_key_header", "for", "omit", "set"];
 
 /// An entry of `fallbacks`: a model's name, or a table of [`FIELDS`]. It holds the name of the
 /// variable with the key, never the key.
@@ -39,11 +39,24 @@ impl Fallback {
     }
 
     pub(super) fn models(list: &str) -> Result<Vec<Self>, ConfigError> {
-        list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Self::model).collect()
+        list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(Self::listed).collect()
+    }
+
+    /// `MODEL`, or `REQUESTED=MODEL`.
+    fn listed(entry: &str) -> Result<Self, ConfigError> {
+        let whole = Self::model(entry)?;
+        let Some((requested, model)) = entry.split_once('=') else { return Ok(whole) };
+        let (requested, model) = (requested.trim(), model.trim());
+        if requested.is_empty() || model.is_empty() {
+            return Err(ConfigError::new("a fallback for one model is written as in `big=big2`"));
+        }
+        let mut fallback = Self::model(model)?;
+        fallback.0.insert("for", requested.into());
+        Ok(fallback)
     }
 
     pub(crate) fn target(&self) -> Result<Target, ConfigError> {
-        let [model, url, variable, header, ..] =
+        let [model, url, variable, header, requested, ..] =
             FIELDS.map(|field| self.0.get(field).and_then(Value::as_str));
         let mut target = match (url, model) {
             (Some(url), Some(model)) => Target::endpoint(url)?.with_model(model),
@@ -69,6 +82,9 @@ impl Fallback {
         for (field, value) in self.0.get("set").and_then(Value::as_object).into_iter().flatten() {
             target = target.set(field, value.clone());
         }
+        if let Some(pattern) = requested {
+            target = target.for_model(pattern);
+        }
         let Some(variable) = variable else { return Ok(target) };
         let unset = || {
             let named = match is_a_variables_name(variable) {
@@ -80,6 +96,7 @@ impl Fallback {
             ConfigError::new(format!("`api_key_env` of the fallback to {target} names {named}"))
         };
         let key = setting::variable(variable).ok_or_else(unset)?;
+        target.key_name = Some(variable.into());
         match header {
             Some(header) => target.with_header(header, key),
             None => target.bearer_auth(key),

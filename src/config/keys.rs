@@ -135,8 +135,11 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// No retry is made whose wait would end later than this after the call began. A client
         /// that is slow to get ready can still delay one. No limit by default.
         retry_for: Duration, TimeLimit = NEVER;
-        /// A call whose retries and fallbacks are spent on failures that pass goes round its targets
-        /// again, until this long after it began. Zero, the default, is not at all.
+        /// A call leaves for a fallback when the time that it has lost at a target would pass this.
+        /// The default is 10 s. With no limit, it first spends its retries.
+        fallback_after: Duration, TimeLimit = secs(10);
+        /// A call whose retries and fallbacks are spent on failures that cost nothing goes round its
+        /// targets again, until this long after it began. Zero, the default, is not at all.
         patience: Duration, Delay = Duration::ZERO;
         /// The wait for the head and first chunk of a stream. The default is 300 s. Zero is no limit.
         first_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(300));

@@ -15,8 +15,8 @@ use crate::{
         Continuation, Deadline, ModelError, ModelRequest, ModelResponse, Target,
         read::{Form, ReadSettings, Rule},
     },
-    policy::{self, Patient, Repair},
-    route::{Health, HedgeBudget, Rules},
+    policy::{self, ComeBack, Patience, Repair},
+    route::{Health, HedgeBudget, Rules, Schedule, StoredAnswers},
     wire::ErrorKind,
 };
 
@@ -37,6 +37,7 @@ pub(crate) struct Setup {
     /// Used only if the settings ask for it.
     pub(crate) health: Health,
     pub(crate) hedges: Arc<HedgeBudget>,
+    pub(crate) stored: Arc<StoredAnswers>,
     fallbacks: Vec<Target>,
 }
 
@@ -51,6 +52,7 @@ impl Setup {
             warned: Arc::default(),
             health: Health::new(),
             hedges: Arc::default(),
+            stored: Arc::default(),
             fallbacks: Vec::new(),
         }
     }
@@ -85,9 +87,13 @@ impl Resolved {
             chain.add(policy::fallback(setup.fallbacks.clone()));
             chain.entries.rotate_right(1);
         }
+        // Any policy may name fallbacks.
+        if !chain.entries.is_empty() {
+            chain.add(ComeBack);
+            chain.entries.rotate_right(1);
+        }
         if !in_force::patience(config).is_zero() {
-            let patient = Patient::as_last_resort(in_force::patience(config), backoff(config));
-            chain.add(patient).setting = Some("patience");
+            chain.add(Patience(in_force::patience(config))).setting = Some("patience");
             chain.entries.rotate_right(1);
         }
         if config.repair.unwrap_or(!setup.without_defaults) {
@@ -159,6 +165,10 @@ impl Resolved {
         let applied = setup.apply(config);
         applied.map_err(|error| ModelError::new(ErrorKind::InvalidRequest, error.to_string()))?;
         Ok(Self::new(setup, self.reading.form))
+    }
+
+    pub(crate) fn schedule(&self) -> Schedule {
+        Schedule::new(in_force::fallback_after(&self.setup.config), backoff(&self.setup.config))
     }
 
     pub(crate) fn deadline(&self, started: Instant) -> Deadline {

@@ -27,7 +27,7 @@ pub struct Attempt<'a, Req, Res, E> {
     /// The attempt's number and tally. `None` in a first attempt that all have passed so far.
     pub(super) voting: Option<(u32, &'a Tally<Req>)>,
     /// The place in the chain of the policy that is being asked.
-    pub(super) policy: usize,
+    pub(crate) policy: usize,
     /// Only a model call has one.
     pub(crate) route: Option<&'a Route>,
 }
@@ -108,6 +108,11 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
     /// The longest wait that the layer's limits on time still allow.
     pub(crate) fn longest_wait(&self) -> Duration {
         self.call.limits().longest_wait(self.elapsed())
+    }
+
+    /// The place in the chain of the policy that cast the verdict so far.
+    pub(crate) fn decider(&self) -> Option<usize> {
+        self.voting.map(|(_, tally)| tally.decider)
     }
 
     /// How many of this call's retries the policy set a floor under.

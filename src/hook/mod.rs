@@ -89,8 +89,7 @@ pub(crate) use self::{
     chain::Chain,
     closure::{Decide, DecideAsync, RetryIf},
     notifier::Observer,
-    state::{Next, OutcomeFacts, RetryState, Ticket, Vote, pause},
-    verdict::Move,
+    state::{Next, Objection, OutcomeFacts, RetryState, Ticket, Vote, pause},
 };
 pub use crate::base::{
     backoff::Backoff,

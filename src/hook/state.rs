@@ -1,4 +1,5 @@
 use std::{
+    borrow::Cow,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -7,7 +8,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    Attempt, CallEvent, Chain, Decision, Move, Verdict, attempt::CallFacts, lazy_box::LazyBox,
+    Attempt, CallEvent, Chain, Decision, Verdict, attempt::CallFacts, lazy_box::LazyBox,
     ledger::Ledger, limits::Limits, notifier::Notifier, tally::Tally,
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
         text,
         usage::Usage,
     },
-    route::Route,
+    route::{Route, Step},
 };
 
 /// The votes, counts and history of one call. Whoever drives it does the sending and the waiting.
@@ -44,16 +45,29 @@ pub(crate) struct Vote<Req> {
     asked: usize,
     /// The answer of the policy at `asked`, while it is not on the tally yet.
     pub(super) uncounted: Option<Decision<Req>>,
+    /// A retry of this attempt spends nothing of the policies' counts.
+    pub(crate) is_excused: bool,
 }
 
 impl<Req> Vote<Req> {
     pub(super) fn new(ticket: Ticket, asked: usize) -> Self {
-        Self { ticket, ended: Instant::now(), tally: Tally::new(), asked, uncounted: None }
+        Self {
+            ticket,
+            ended: Instant::now(),
+            tally: Tally::new(),
+            asked,
+            uncounted: None,
+            is_excused: false,
+        }
     }
 
     /// Whether any policy wanted another attempt.
     pub(crate) fn has_objection(&self) -> bool {
         self.tally.objection.is_some()
+    }
+
+    pub(crate) fn is_exhausted(&self) -> bool {
+        matches!(self.tally.verdict, Verdict::Exhausted(_))
     }
 }
 
@@ -66,10 +80,16 @@ pub(crate) struct OutcomeFacts {
     pub(crate) usage: Option<Usage>,
 }
 
+/// Why a policy wants another attempt, and the setting that governs it.
+pub(crate) struct Objection {
+    pub(crate) reason: Cow<'static, str>,
+    pub(crate) setting: Option<&'static str>,
+}
+
 /// A retry that has won its vote and passed the limits.
 pub(crate) struct Next {
     pub(crate) wait: Duration,
-    pub(crate) moves: Option<Move>,
+    pub(crate) step: Option<Step>,
 }
 
 impl<Req, Res, E> RetryState<Req, Res, E> {
@@ -174,7 +194,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
                 vote.uncounted = Some(Decision::Now(ready!(future.as_mut().poll(cx))));
             }
             if let Some(Decision::Now(verdict)) = vote.uncounted.take() {
-                vote.tally.cast(vote.asked, self.within_count(vote.asked, verdict));
+                vote.tally.cast(vote.asked, self.within_count(vote, verdict));
             }
             let Some(policy) = vote.asked.checked_sub(1) else { return Poll::Ready(()) };
             let voting = Some((vote.ticket.number, &vote.tally));
@@ -184,9 +204,19 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         }
     }
 
+    /// What the policies hold against an outcome, wherever the call goes next.
+    pub(crate) fn objection(&self, vote: &Vote<Req>) -> Option<Objection> {
+        let Tally { before_the_step, decider, objection, .. } = &vote.tally;
+        let (policy, reason) =
+            before_the_step.clone().or_else(|| Some((*decider, objection.clone()?)))?;
+        Some(Objection { reason, setting: self.chain.entries[policy].setting })
+    }
+
     /// Turns a `Retry` past the policy's own limit into `Exhausted`.
-    fn within_count(&self, policy: usize, verdict: Verdict<Req>) -> Verdict<Req> {
-        let spent = |max| self.ledger.get_or_default().count(policy).retries >= max;
+    fn within_count(&self, vote: &Vote<Req>, verdict: Verdict<Req>) -> Verdict<Req> {
+        let policy = vote.asked;
+        let retries = || self.ledger.get_or_default().count(policy).retries;
+        let spent = |max| retries().saturating_sub(vote.is_excused.into()) >= max;
         match verdict {
             Verdict::Retry(retry) if self.max_retries(policy).is_some_and(spent) => {
                 Verdict::Exhausted(retry.reason)
@@ -204,7 +234,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         report: &OutcomeFacts,
         obstacle: Option<StopReason>,
     ) -> Option<Next> {
-        let Vote { ticket, ended, tally, .. } = vote;
+        let Vote { ticket, ended, tally, is_excused, .. } = vote;
         let (wait, mut record) = (tally.wait(), self.record(ticket, report, ended));
         let stop = match (&tally.verdict, &tally.objection) {
             (_, None) => report.stop,
@@ -217,6 +247,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
                     .err()
             }
             (Verdict::Stop, _) => Some(StopReason::Vetoed),
+            _ if obstacle == Some(StopReason::Silence) => obstacle,
             _ => Some(StopReason::Exhausted),
         };
         if let Some(reason) = &tally.objection {
@@ -230,12 +261,18 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
             return None;
         }
         record.wait = Some(wait);
-        let moves = if let Verdict::Retry(retry) = &tally.verdict { retry.moves } else { None };
-        self.schedule(result, tally, record);
-        Some(Next { wait, moves })
+        let step = if let Verdict::Retry(retry) = &tally.verdict { retry.step } else { None };
+        self.schedule(result, tally, record, is_excused);
+        Some(Next { wait, step })
     }
 
-    fn schedule(&mut self, result: &Result<Res, E>, tally: Tally<Req>, record: Record) {
+    fn schedule(
+        &mut self,
+        result: &Result<Res, E>,
+        tally: Tally<Req>,
+        record: Record,
+        is_excused: bool,
+    ) {
         let attempt = record.number;
         for &policy in &tally.retriers {
             let attempt = Attempt {
@@ -250,7 +287,9 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         let ledger = self.ledger.get_mut_or_default();
         ledger.history.push(record);
         ledger.waiting_since = Some(Instant::now());
-        tally.count_retry(&mut ledger.counts, self.chain.entries.len());
+        if !is_excused {
+            tally.count_retry(&mut ledger.counts, self.chain.entries.len());
+        }
         if let Verdict::Retry(retry) = tally.verdict
             && let Some(edit) = retry.edit
         {

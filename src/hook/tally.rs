@@ -11,6 +11,8 @@ pub(super) struct Tally<Req> {
     pub(super) decider: usize,
     /// The latest reason given for wanting a retry. It survives a `Stop`.
     pub(super) objection: Option<Cow<'static, str>>,
+    /// The policy and the reason that a step of the schedule took the place of.
+    pub(super) before_the_step: Option<(usize, Cow<'static, str>)>,
     /// The policies that voted `Retry`.
     pub(super) retriers: Vec<usize>,
     /// The policies that voted `NotBefore`, with their waits.
@@ -25,6 +27,7 @@ impl<Req> Tally<Req> {
             verdict: Verdict::Pass,
             decider: 0,
             objection: None,
+            before_the_step: None,
             retriers: Vec::new(),
             floors: Vec::new(),
             inherited: Duration::ZERO,
@@ -39,7 +42,10 @@ impl<Req> Tally<Req> {
             Verdict::Exhausted(reason) => self.objection = Some(reason.clone()),
             Verdict::Stop => self.inherited = Duration::ZERO,
             Verdict::Retry(retry) => {
-                self.objection = Some(retry.reason.clone());
+                let replaced = self.objection.replace(retry.reason.clone());
+                if retry.step.is_some() && self.before_the_step.is_none() {
+                    self.before_the_step = replaced.map(|reason| (self.decider, reason));
+                }
                 self.inherited = retry.delay.unwrap_or(self.inherited);
                 self.retriers.push(policy);
             }
@@ -57,7 +63,7 @@ impl<Req> Tally<Req> {
         for &(policy, _) in &self.floors {
             counts[policy].floors = counts[policy].floors.saturating_add(1);
         }
-        if matches!(&self.verdict, Verdict::Retry(retry) if retry.fresh) {
+        if matches!(&self.verdict, Verdict::Retry(retry) if retry.fresh && retry.step.is_none()) {
             counts.truncate(self.decider + 1);
         }
     }

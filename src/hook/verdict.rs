@@ -2,6 +2,8 @@ use std::{borrow::Cow, fmt, time::Duration};
 
 use futures::future::BoxFuture;
 
+use crate::route::Step;
+
 /// A policy's vote on an outcome.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -32,21 +34,12 @@ pub enum Decision<Req> {
 
 type Edit<Req> = Box<dyn FnOnce(&mut Req) + Send>;
 
-/// Where a model call's next attempt goes.
-#[derive(Clone, Copy)]
-pub(crate) enum Move {
-    /// To the target at this place in its route.
-    To(usize),
-    /// To the first target that it left for a failure that passes.
-    NextRound,
-}
-
 /// A request for another attempt.
 pub struct Retry<Req> {
     pub(super) reason: Cow<'static, str>,
     pub(super) delay: Option<Duration>,
     pub(super) edit: Option<Edit<Req>>,
-    pub(super) moves: Option<Move>,
+    pub(super) step: Option<Step>,
     pub(super) fresh: bool,
     pub(super) beyond_max_wait: bool,
 }
@@ -58,7 +51,7 @@ impl<Req> Retry<Req> {
             reason: reason.into(),
             delay: None,
             edit: None,
-            moves: None,
+            step: None,
             fresh: false,
             beyond_max_wait: false,
         }
@@ -81,15 +74,17 @@ impl<Req> Retry<Req> {
         self
     }
 
-    pub(crate) fn moving(self, to: Move) -> Self {
-        Self { moves: Some(to), ..self }
+    /// Takes a step of a model call's schedule. The waits of the later policies are owed to the
+    /// target that it leaves, and their counts stay with that too.
+    pub(crate) fn taking(self, step: Step) -> Self {
+        Self { step: Some(step), ..self.after(step.wait).fresh() }
     }
 
     pub(crate) fn changes_the_request(&self) -> bool {
-        self.edit.is_some() || self.moves.is_some()
+        self.edit.is_some() || self.step.is_some()
     }
 
-    /// Starts over, as a fallback does: the counts and waits of the policies added after this one
+    /// Starts over: the counts and waits of the policies added after this one
     /// are cleared.
     pub fn fresh(mut self) -> Self {
         self.fresh = true;

@@ -29,8 +29,8 @@ pub(crate) struct Details {
     pub(crate) reply: Option<Reply>,
     pub(crate) delivered: u64,
     pub(crate) job: Option<String>,
-    /// The model had begun its answer.
-    pub(crate) had_output: bool,
+    /// The time since the model's last output, if it had begun its answer.
+    pub(crate) since_output: Option<Duration>,
     /// The answer so far shows that no tool which acts on the outside world had begun.
     pub(crate) shows_no_act: bool,
 }
@@ -58,7 +58,7 @@ impl ModelError {
             reply: None,
             delivered: 0,
             job: None,
-            had_output: false,
+            since_output: None,
             shows_no_act: false,
         }))
     }

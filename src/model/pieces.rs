@@ -36,6 +36,14 @@ pub(crate) trait Pieces: Send {
         None
     }
 
+    /// The provider's id for an answer that has finished.
+    fn id(&self) -> Option<&str> {
+        None
+    }
+
+    /// Closes any connection, and keeps what has been read.
+    fn hang_up(&mut self) {}
+
     /// Whether it waits only between two events of an answer that has more to come.
     fn is_between_events(&self) -> bool {
         false

@@ -90,6 +90,20 @@ impl ModelResponse {
         self
     }
 
+    /// The provider's id for an answer that has finished.
+    pub(crate) fn id(&mut self) -> Option<&str> {
+        self.0.body.get_mut().id()
+    }
+
+    /// Closes any connection. The body is what has been read of it.
+    pub(crate) fn hang_up(&mut self) {
+        let body = self.0.body.get_mut();
+        if body.exact_size().is_none() {
+            body.hang_up();
+            self.0.head.headers.remove(header::CONTENT_LENGTH);
+        }
+    }
+
     pub(crate) fn into_pieces(self) -> Box<dyn Pieces> {
         self.0.body.into_inner()
     }

@@ -2,6 +2,7 @@ use std::fmt;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use serde_json::Value;
+use wildmatch::WildMatch;
 
 use super::request::secrets;
 use crate::base::setting::ConfigError;
@@ -14,6 +15,10 @@ pub struct Target {
     pub(crate) headers: HeaderMap,
     pub(crate) omitted: Vec<String>,
     pub(crate) set: Vec<(String, Value)>,
+    /// The models that it stands in for, if not all.
+    pub(crate) requested: Option<WildMatch>,
+    /// The variable that its key came from.
+    pub(crate) key_name: Option<String>,
 }
 
 impl Target {
@@ -21,7 +26,7 @@ impl Target {
     /// `Target::original().bearer_auth(key)?`.
     pub fn original() -> Self {
         let (model, endpoint, headers, omitted, set) = Default::default();
-        Self { model, endpoint, headers, omitted, set }
+        Self { model, endpoint, headers, omitted, set, requested: None, key_name: None }
     }
 
     /// Another model at the call's original endpoint.
@@ -52,6 +57,19 @@ impl Target {
     /// Asks for this model there, in place of the call's original one.
     pub fn with_model(mut self, name: impl Into<String>) -> Self {
         self.model = Some(name.into());
+        self
+    }
+
+    /// Serves only requests for a model that matches `pattern`, in which `*` is any text.
+    ///
+    /// Without it, a target serves every model, but changes the model only of a request for text.
+    ///
+    /// ```
+    /// # use tower_retry_hook::policy::Target;
+    /// let big = Target::model("claude-sonnet-4-5").for_model("claude-opus-*");
+    /// ```
+    pub fn for_model(mut self, pattern: impl AsRef<str>) -> Self {
+        self.requested = Some(WildMatch::new(pattern.as_ref()));
         self
     }
 
@@ -100,6 +118,10 @@ impl Target {
         self
     }
 
+    pub(crate) fn serves(&self, model: Option<&str>) -> bool {
+        self.requested.as_ref().is_none_or(|pattern| pattern.matches(model.unwrap_or_default()))
+    }
+
     pub(crate) fn has_fields(&self) -> bool {
         !self.omitted.is_empty() || !self.set.is_empty()
     }
@@ -133,7 +155,9 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = [self.model.as_deref(), self.endpoint.as_ref().and_then(Uri::host)];
         match names {
-            [None, None] if self.has_key() => f.write_str("another key"),
+            [None, None] if self.has_key() => {
+                f.write_str(self.key_name.as_deref().unwrap_or("another key"))
+            }
             [None, None] => f.write_str("the original target"),
             _ => f.write_str(&names.into_iter().flatten().collect::<Vec<_>>().join(" at ")),
         }

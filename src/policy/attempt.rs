@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use crate::{
     base::usage::Usage,
-    hook::Attempt,
+    hook::{Attempt, Verdict},
     model::{ModelError, ModelRequest, ModelResponse},
+    route::Wanted,
     wire::Reply,
 };
 
@@ -35,6 +36,21 @@ impl<'a> ModelAttempt<'a> {
         let failure = &self.failure()?.0.failure;
         let longest = Duration::from_secs(60).min(self.longest_wait() / 2);
         failure.wait.or(failure.refill.filter(|refill| *refill <= longest))
+    }
+
+    /// What the policies so far want at the current target, and why. `None` if the schedule has no
+    /// say: the answer is good, a policy has stopped the call, or a retry mends the request.
+    pub(super) fn wanted(&self) -> Option<(Wanted, String)> {
+        Some(match self.verdict() {
+            Verdict::Stop => return None,
+            Verdict::Exhausted(reason) => (Wanted::Spent, reason.to_string()),
+            Verdict::Retry(retry) if self.wait() > self.longest_wait() => {
+                (Wanted::Spent, retry.reason().to_owned())
+            }
+            Verdict::Retry(retry) if retry.changes_the_request() => return None,
+            Verdict::Retry(retry) => (Wanted::RetryAfter(self.wait()), retry.reason().to_owned()),
+            _ => (Wanted::Nothing, self.failure()?.to_string()),
+        })
     }
 
     /// The tokens that the provider reported for this attempt, whole or not.

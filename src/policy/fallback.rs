@@ -2,18 +2,18 @@ use std::sync::Arc;
 
 use super::ModelAttempt;
 use crate::{
-    hook::{Decision, Move, Retry, RetryPolicy, Verdict},
+    hook::{Decision, Retry, RetryPolicy, Verdict},
     model::{ModelError, ModelRequest, ModelResponse, Target},
-    route::Cause,
-    wire::ErrorKind,
 };
 
-/// Tries other models or endpoints of the same dialect, in order, each with fresh retries.
+/// Tries other models or endpoints of the same dialect, in order, each with its own retries.
 ///
-/// It moves on when the retries are spent, and at once on a quota error, a context overflow, a
-/// model that is gone or cannot serve the request, a target's own key that is refused, an overload that says not
-/// to retry, or a wait that the layer's limits would not allow. A policy that mends the request
-/// gets its retry first. It sees the policies added after it, so add it before them.
+/// A call leaves a target when the time that it has lost there would pass
+/// [`fallback_after`](crate::ModelRetryLayer::fallback_after), or its retries are spent. It leaves at
+/// once if the target cannot serve it: on a quota, a context overflow, a 403 or a 404. It comes back
+/// to unspent retries if the others fail, and if nothing answers, the caller gets the failure of the
+/// request's own target. A policy that mends the request gets its retry first. It sees the policies
+/// added after it, so add it before them.
 ///
 /// [`Health`](crate::Health) and hedging choose among the same targets, by the same rules:
 ///
@@ -54,24 +54,13 @@ struct Fallback {
     targets: Arc<[Arc<Target>]>,
 }
 
-impl Fallback {
-    fn propose(&self, attempt: &ModelAttempt<'_>) -> Option<Retry<ModelRequest>> {
-        let why = reason_to_move(attempt)?;
-        let cause = Cause::after(attempt.failure());
-        let (to, target) = attempt.route?.next(&self.targets, cause, attempt.request())?;
-        Some(
-            Retry::because(format!("falling back to {target}: {why}")).fresh().moving(Move::To(to)),
-        )
-    }
-}
-
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Fallback {
     fn prepare(&self, request: &mut ModelRequest) {
         request.ask().fallbacks.extend(self.targets.iter().cloned());
     }
 
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
-        self.propose(attempt).map_or(Verdict::Pass, Verdict::Retry).into()
+        leave(attempt, Some(attempt.policy)).map_or(Verdict::Pass, Verdict::Retry).into()
     }
 
     fn name(&self) -> &'static str {
@@ -79,20 +68,33 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Fallback {
     }
 }
 
-fn reason_to_move(attempt: &ModelAttempt<'_>) -> Option<String> {
-    let hopeless = |failure: &&ModelError| match failure.kind() {
-        ErrorKind::Quota | ErrorKind::ContextOverflow => true,
-        ErrorKind::Auth => attempt.request().has_configured_key(),
-        ErrorKind::RateLimit | ErrorKind::Overload if failure.should_retry() == Some(false) => true,
-        _ => failure.0.failure.needs_another_model,
-    };
-    match attempt.verdict() {
-        Verdict::Stop => None,
-        Verdict::Exhausted(reason) => Some(reason.to_string()),
-        Verdict::Retry(retry) if attempt.wait() > attempt.longest_wait() => {
-            Some(retry.reason().to_owned())
+/// Votes after all others, and takes a call back to a target that has retries left.
+pub(crate) struct ComeBack;
+
+impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for ComeBack {
+    fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
+        let Some(route) = attempt.route else { return Verdict::Pass.into() };
+        if matches!(attempt.verdict(), Verdict::Exhausted(_))
+            && attempt.decider().is_some_and(|policy| route.counts_all_targets(policy))
+        {
+            return Verdict::Pass.into();
         }
-        Verdict::Retry(retry) if retry.changes_the_request() => None,
-        _ => attempt.failure().filter(hopeless).map(ModelError::to_string),
+        match (leave(attempt, None), attempt.failure().filter(|_| !route.schedule.is_at_home())) {
+            (Some(retry), _) => retry.into(),
+            (None, Some(failure)) => Verdict::Exhausted(failure.to_string().into()).into(),
+            (None, None) => Verdict::Pass.into(),
+        }
     }
+
+    fn name(&self) -> &'static str {
+        "fallback"
+    }
+}
+
+fn leave(attempt: &ModelAttempt<'_>, policy: Option<usize>) -> Option<Retry<ModelRequest>> {
+    let route = attempt.route.filter(|route| route.has_fallbacks())?;
+    let (wanted, why) = attempt.wanted()?;
+    let (step, target) = route.leave(wanted, policy, attempt.request())?;
+    let verb = if route.schedule.has_failed_at(step.to) { "going" } else { "falling" };
+    Some(Retry::because(format!("{verb} back to {target}: {why}")).taking(step))
 }

@@ -58,7 +58,7 @@ pub use self::{
     transient::transient,
     valid_tool_calls::valid_tool_calls,
 };
-pub(crate) use self::{patient::Patient, repair::Repair};
+pub(crate) use self::{fallback::ComeBack, patient::Patience, repair::Repair};
 #[cfg(doc)]
 use crate::hook::RetryPolicy;
 pub use crate::model::Target;

@@ -6,6 +6,9 @@ use crate::{
 
 /// Retries a failure that [is transient](ModelError::is_transient), up to 5 times.
 ///
+/// A request that says that it is its client's own retry gets one, and a call that has been silent
+/// for 30 minutes in all gets none.
+///
 /// It is one of the defaults. It has no wait of its own: that comes from
 /// [`failure_backoff`](super::failure_backoff) and [`server_wait`](super::server_wait).
 ///
@@ -32,6 +35,9 @@ struct Transient;
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Transient {
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
         match attempt.failure() {
+            Some(failure) if failure.is_transient() && has_had_enough(attempt) => {
+                Verdict::Exhausted(failure.to_string().into()).into()
+            }
             Some(failure) if failure.is_transient() => Retry::because(failure.to_string()).into(),
             _ => Verdict::Pass.into(),
         }
@@ -44,4 +50,11 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Transient {
     fn name(&self) -> &'static str {
         "transient"
     }
+}
+
+fn has_had_enough(attempt: &ModelAttempt<'_>) -> bool {
+    attempt.route.is_some_and(|route| {
+        let schedule = &route.schedule;
+        schedule.silence_left().is_zero() || schedule.is_a_clients_retry && attempt.retries() > 0
+    })
 }

@@ -32,6 +32,8 @@ pub(crate) struct Admission<'a> {
 /// Why a call waits, and when it should look again. One that is only backing off has no reason.
 pub(crate) struct Wait {
     pub(crate) reason: Option<&'static str>,
+    /// It waits for an outage or a pace, and not for a ceiling that the user set.
+    pub(crate) is_healths_choice: bool,
     until: Instant,
 }
 
@@ -45,7 +47,11 @@ impl Admission<'_> {
             let may_leave = self.targets[0].is_held();
             return self.try_each(Claim::HasChoice, |_| may_leave).map_err(|blocks| {
                 let until = blocks.iter().map(|(_, blocked)| self.next_look(blocked, now));
-                Wait { reason: None, until: until.fold(self.not_before[0], Instant::min) }
+                Wait {
+                    reason: None,
+                    is_healths_choice: false,
+                    until: until.fold(self.not_before[0], Instant::min),
+                }
             });
         }
         let holds = match self.try_each(Claim::HasChoice, |_| true) {
@@ -72,7 +78,8 @@ impl Admission<'_> {
             looks.chain(overdue.filter(|at| *at > now)).fold(now + LONGEST_SLEEP, Instant::min);
         // A target that is well and at its ceiling is the one that the call is really waiting for.
         let cause = blocks.iter().find(|(_, b)| b.obstacle == Obstacle::Ceiling).or(blocks.first());
-        Err(Wait { reason: cause.map(|(_, blocked)| blocked.reason), until })
+        let is_healths_choice = cause.is_some_and(|(_, b)| b.obstacle != Obstacle::Ceiling);
+        Err(Wait { reason: cause.map(|(_, blocked)| blocked.reason), is_healths_choice, until })
     }
 
     /// Waits until the answer may be another.

@@ -61,6 +61,7 @@ pub(super) fn aim(
     let first_uri = moved.map_or(&home.uri, |moved| &moved.first_uri).clone();
     let mut request = request.clone();
     request.return_to(&home)?;
+    let makes_text = request.profile().makes_text;
 
     if let Err(signed) = request.check_unsigned() {
         // It may go only where its signature is not needed.
@@ -89,8 +90,12 @@ pub(super) fn aim(
     {
         return Err(EditError("its key is for the origin that an earlier call fell back from"));
     }
-    if let Some(model) = &target.model {
-        request.set_model(model)?;
+    match &target.model {
+        Some(model) if makes_text || target.requested.is_some() => request.set_model(model)?,
+        Some(_) if target.endpoint.is_none() && !target.has_key() => {
+            return Err(EditError("it asks for no text: name its model in the fallback's `for`"));
+        }
+        _ => {}
     }
     let operation = home.uri.path().rsplit(['/', ':']).next().unwrap_or_default();
     if request.model() != home.model.as_deref() && operation.to_ascii_lowercase().contains("embed")

@@ -6,11 +6,17 @@ mod budget;
 mod health;
 mod moves;
 mod rules;
+mod schedule;
+mod setback;
+mod stored;
 
 pub use self::health::{Health, TargetHealth};
 pub(crate) use self::{
     admission::Admission,
     budget::HedgeBudget,
     health::{Claim, Evidence, Permit, QueueOrder, Rules},
-    moves::{Cause, Route},
+    moves::Route,
+    schedule::{Schedule, Setback, Step, Wanted},
+    setback::{SILENT, is_a_clients_retry},
+    stored::StoredAnswers,
 };

@@ -1,7 +1,10 @@
 //! Which requests may go to another key, model or origin.
 
 use crate::{
-    model::{ModelRequest, request::secrets},
+    model::{
+        ModelRequest,
+        request::{address::Address, secrets},
+    },
     wire::{model_in_url, request::Purpose, stored},
 };
 
@@ -16,9 +19,12 @@ pub(super) fn may_move(request: &ModelRequest, forwarded: bool) -> bool {
 
 /// Whether all that `request` names is still there once it is `aimed` elsewhere.
 pub(super) fn keeps_what_it_names(request: &ModelRequest, aimed: &ModelRequest) -> bool {
+    only_the_model_differs(&request.address(), aimed) || !stored::is_named_in(request.body())
+}
+
+pub(super) fn only_the_model_differs(address: &Address, request: &ModelRequest) -> bool {
     // A path can name a project or a tenant.
-    let only_the_model_differs = secrets::origin(request.uri()) == secrets::origin(aimed.uri())
-        && model_in_url::without_model(request.uri()) == model_in_url::without_model(aimed.uri())
-        && request.account() == aimed.account();
-    only_the_model_differs || !stored::is_named_in(request.body())
+    secrets::origin(&address.uri) == secrets::origin(request.uri())
+        && model_in_url::without_model(&address.uri) == model_in_url::without_model(request.uri())
+        && address.account() == request.account()
 }

@@ -14,6 +14,7 @@ mod message;
 pub(crate) mod model_in_url;
 mod own_events;
 mod parser;
+pub(crate) mod previous;
 pub(crate) mod repair;
 mod reply;
 pub(crate) mod request;

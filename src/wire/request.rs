@@ -34,6 +34,8 @@ pub(crate) struct Profile {
     pub(crate) wants_nothing: bool,
     /// It is not plainly something other than a model call.
     pub(crate) may_generate: bool,
+    /// It is not known to ask for something else, such as speech, an image or a count.
+    pub(crate) makes_text: bool,
     pub(crate) constrained: bool,
     pub(crate) effect: Effect,
     pub(crate) purpose: Purpose,
@@ -181,6 +183,11 @@ impl Profile {
             model: model_in_url::model(uri).map(Cow::from).or_else(in_body).map(Arc::from),
             may_generate: dialect.is_some()
                 || readable && matches!(purpose, Purpose::Generate | Purpose::Unknown),
+            makes_text: match purpose {
+                Purpose::Generate => generates_text(&path, body),
+                Purpose::Unknown => true,
+                Purpose::Compute | Purpose::Manage => false,
+            },
             effect,
             purpose,
             background: job,
@@ -206,6 +213,15 @@ impl Profile {
         }
         profile
     }
+}
+
+/// For a path that serves text models, and may serve others too.
+fn generates_text(path: &str, body: Json<'_>) -> bool {
+    if path.ends_with("/invoke") || path.ends_with(":predict") {
+        return body.pick(["messages", "prompt"]).iter().any(|text| text.is_set());
+    }
+    let asked = body.get("generationConfig").get("responseModalities");
+    !asked.items().any(|kind| !kind.name().eq_ignore_ascii_case(b"text"))
 }
 
 impl Dialect {

@@ -195,7 +195,8 @@ async fn the_oldest_turns_go_in_whole_pairs_at_once_and_before_a_fallback() {
         let layer = Model::new().policy(policy::fallback(["larger"])).policy(policy::fit_context());
         let (outcome, provider) = call(layer, request, [overflow("Too long.")]).await;
         let (response, mut bodies) = (outcome.unwrap(), sent(&provider));
-        assert_eq!((response.request().model(), start.elapsed()), (Some("larger"), secs(0)));
+        assert_eq!((response.request().model(), start.elapsed()), (Some("test-model"), secs(0)));
+        assert_eq!(models(&provider).last().unwrap(), "larger");
         bodies.pop();
         assert!(bodies.len() > 2 && bodies.is_sorted_by(|a, b| a.len() > b.len()), "{bodies:#?}");
         let first =
@@ -298,8 +299,9 @@ async fn a_revoked_token_ends_after_one_try_and_goes_to_no_other_origin() {
     let model = layer.layer(fleet.clone());
     let mut foreign = chat();
     foreign.set_endpoint(&"https://third.example".parse().unwrap()).unwrap();
-    for request in [chat(), chat().with_header("x-user", "moves"), foreign] {
-        assert_eq!(one(&model, request).await.unwrap_err().kind(), ErrorKind::Auth);
+    let moves = (chat().with_header("x-user", "moves"), ErrorKind::Overload);
+    for (request, kind) in [(chat(), ErrorKind::Auth), moves, (foreign, ErrorKind::Auth)] {
+        assert_eq!(one(&model, request).await.unwrap_err().kind(), kind);
     }
     let keys: Vec<_> = fleet.seen().into_iter().map(|seen| seen.key).collect();
     assert_eq!(keys, ["", "Bearer token-1", "Bearer token-1", "", ""]);

@@ -49,7 +49,8 @@ async fn a_model_that_cannot_serve_the_request_is_left_at_once_or_else_retried()
     ] {
         let turn = || [body(status, json!({"error": {"message": message}}))];
         let layer = Model::new().policy(policy::fallback(["backup"]));
-        assert_eq!(ask(layer, chat(), turn()).await.1, if is_left { 7 } else { 12 }, "{message}");
+        let requests = models(&call(layer, chat(), turn()).await.1);
+        assert_eq!((requests[1] == "backup", requests.len()), (is_left, 12), "{message}");
         assert_eq!(ask(Model::new(), chat(), turn()).await.1, 6);
     }
 }

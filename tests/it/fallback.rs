@@ -2,14 +2,6 @@ use tower_retry_hook::policy::{Target, fallback};
 
 use crate::support::*;
 
-fn models(provider: &Provider) -> Vec<String> {
-    provider
-        .requests()
-        .into_iter()
-        .map(|r| ModelRequest::from(r).model().unwrap().to_owned())
-        .collect()
-}
-
 fn quota() -> Turn {
     Turn::error(429, "insufficient_quota", "No credit")
 }
@@ -190,7 +182,7 @@ async fn a_fallback_starts_with_the_plain_limits_on_silence() {
     let layer = Model::new().stall_timeout(secs(10)).max_retries(2).policy(fallback(["b"]));
     let error = ask(layer, chat(), [Turn::silence()]).await.0.unwrap_err();
     let took = error.history().records().map(|record| record.duration().as_secs());
-    assert_eq!(took.collect::<Vec<_>>(), [10, 20, 40, 10, 20, 40]);
+    assert_eq!(took.collect::<Vec<_>>(), [10, 10, 20, 20, 40, 40]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -229,7 +221,7 @@ async fn it_moves_when_this_target_cannot_serve_and_another_may() {
         (Turn::error(400, "", "The model `old` has been decommissioned."), true),
         (Turn::status(503).header("x-should-retry", "false"), true),
         (Turn::error(400, "", "`top_k` is deprecated for this model."), false),
-        (Turn::error(404, "not_found_error", "File not found: file_1"), false),
+        (Turn::error(404, "not_found_error", "File not found: file_1"), true),
     ] {
         let (_, sent) =
             ask(Model::new().policy(fallback(["b"])), chat(), [turn.clone(), Turn::answer(TEXT)])

@@ -30,6 +30,16 @@ async fn a_late_failure_has_an_error_event_a_log_line_and_no_clean_end() {
 }
 
 #[tokio::test]
+async fn a_header_names_the_variable_of_the_key_that_answered() {
+    let server = Provider::new([Turn::status(403), Turn::answer("Sure")]).serve().await.unwrap();
+    let config = file("pool.toml", "fallbacks = [{ api_key_env = 'SECOND_KEY' }]");
+    let mut program = program(&format!("--config {config}"));
+    let gateway = Gateway::run(program.env("SECOND_KEY", "secret"), server.url()).await;
+    let target = format!("{} with SECOND_KEY", server.url().replace("http://", "test-model at "));
+    assert_eq!(gateway.send(chat()).await.headers()["x-retry-target"], target);
+}
+
+#[tokio::test]
 async fn headers_name_the_attempts_and_the_target_and_a_spent_check_is_an_error() {
     let script = [
         Turn::error(429, "insufficient_quota", "No credit."),

@@ -271,8 +271,9 @@ impl Waits {
 #[tokio::test(start_paused = true)]
 async fn health_is_no_worse_than_none_in_random_worlds() {
     let count = std::env::var("SIMULATED_WORLDS").map_or(36, |count| count.parse().unwrap());
+    let first: u64 = std::env::var("FIRST_WORLD").map_or(0, |first| first.parse().unwrap());
     let mut results = Vec::new();
-    for seed in 0..count {
+    for seed in first..first + count {
         let world = World::draw(seed);
         let mut figures = (world.mean(false, 1).await, world.mean(true, 1).await);
         if figures.1.harm(&figures.0).iter().any(|harm| *harm > 1.0) {

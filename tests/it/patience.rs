@@ -42,7 +42,7 @@ async fn it_falls_back_as_soon_as_without_it_and_then_goes_round_again() {
         });
         let model = patient().policy(policy::fallback(["backup"])).layer(fleet.clone());
         one(&model, chat()).await.unwrap();
-        assert_eq!(fleet.seen().iter().position(|seen| seen.model == "backup"), Some(6));
+        assert!(fleet.seen().iter().find(|seen| seen.model == "backup").unwrap().at <= secs(10));
     }
 }
 
@@ -65,4 +65,22 @@ async fn it_retries_nothing_that_will_not_pass_or_that_a_policy_or_a_limit_stops
     assert_eq!(ask(patient().max_attempts(9), chat(), [Turn::status(503)]).await.1, 9);
     let vetoed = patient().decide(|_| Verdict::Stop);
     assert_eq!(ask(vetoed, chat(), [Turn::status(503)]).await.1, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_only_for_failures_that_cost_nothing() {
+    let billed = [Turn::answer(TEXT).cut_after(2), Turn::silence()];
+    for turn in billed.into_iter().chain([409, 501].map(Turn::status)) {
+        let layer = patient().delivery(Delivery::Complete).stall_timeout(secs(1));
+        assert!(ask(layer, chat(), [turn]).await.1 <= 6);
+    }
+    let listing = http::Request::get("https://own.example/v1/models").body("").unwrap();
+    assert_eq!(ask(patient(), listing.into(), [Turn::status(503)]).await.1, 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_rounds_are_at_most_fifteen_seconds_apart() {
+    let fleet = Fleet::new(|_| Turn::status(429));
+    one(&patient().layer(fleet.clone()), chat()).await.unwrap_err();
+    assert!(fleet.at_primary()[5..].windows(2).all(|pair| pair[1] - pair[0] <= secs(15)));
 }

@@ -109,11 +109,13 @@ async fn a_request_for_text_goes_anywhere() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_that_computes_goes_anywhere_but_to_another_models_embeddings() {
+async fn a_request_that_computes_goes_anywhere_but_to_another_model() {
     let computes = |path| post(path, json!({"model": "m", "input": "x"}));
     let paths = ["/v1/audio/speech", "/v1/images/generations", "/v1/messages/count_tokens"];
-    assert_reach(&paths.map(computes), [true; 3]).await;
-    assert_reach(&[computes("/v1/embeddings")], [true, false, true]).await;
+    assert_reach(&paths.map(computes), [true, false, true]).await;
+    let speech = json!({"contents": [], "generationConfig": {"responseModalities": ["AUDIO"]}});
+    let others = [computes("/v1/embeddings"), post("/v1beta/models/m:generateContent", speech)];
+    assert_reach(&others, [true, false, true]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,7 +147,6 @@ async fn a_request_that_names_something_stored_changes_only_its_model() {
         responses(json!({"mcp_servers": [{"url": "https://mcp.example"}]})),
         responses(json!({"resumption": {"type": "enabled", "token": "t"}})),
         responses(json!({"fallback_credit_token": "t"})),
-        post("/v1/audio/speech", json!({"model": "m", "voice": {"id": "voice_1"}})),
         post("/v1beta/interactions", json!({"model": "m", "agent": "mine", "input": "Hi"})),
         post(
             "/v1beta/interactions",
@@ -163,11 +164,15 @@ async fn a_request_that_names_something_stored_changes_only_its_model() {
         gemini(json!({"fileData": {"fileUri": upload}})),
         gemini(json!({"file_data": {"file_uri": "gs://bucket/f"}})),
         with_fields(gemini(json!({"text": "Hi"})), json!({"cachedContent": "cachedContents/c"})),
-        post("/v1/responses/input_tokens", json!({"model": "m", "previous_response_id": "r"})),
     ];
     assert_reach(&requests, [false, true, false]).await;
     let file = json!({"content": {"parts": [{"fileData": {"fileUri": upload}}]}});
-    assert_reach(&[post("/v1beta/models/m:embedContent", file)], [false; 3]).await;
+    let computes = [
+        post("/v1beta/models/m:embedContent", file),
+        post("/v1/audio/speech", json!({"model": "m", "voice": {"id": "voice_1"}})),
+        post("/v1/responses/input_tokens", json!({"model": "m", "previous_response_id": "r"})),
+    ];
+    assert_reach(&computes, [false; 3]).await;
 }
 
 #[tokio::test(start_paused = true)]

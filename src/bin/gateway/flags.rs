@@ -5,6 +5,11 @@ use clap::{Arg, ArgMatches, Command};
 /// Each flag, its value and its help. One that stands for others comes before them.
 const FLAGS: &[(&str, &str, &str)] = &[
     ("patience", "TIME", "Go on through an outage for this long, such as 10min"),
+    (
+        "fallback-after",
+        "TIME",
+        "How much time a call loses at one target before it tries another, or off",
+    ),
     ("delivery", "MODE", "first-output, complete, restart or resume"),
     (
         "health",

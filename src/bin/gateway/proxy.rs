@@ -44,7 +44,6 @@ pub struct Provider {
     upstream: Upstream,
     origin: Uri,
     max_request_bytes: usize,
-    is_patient: bool,
 }
 
 impl Provider {
@@ -64,7 +63,6 @@ impl Provider {
             origin: upstream.url.parse()?,
             upstream: upstream.clone(),
             max_request_bytes: upstream.max_request_bytes()?,
-            is_patient: upstream.is_patient()?,
         })
     }
 
@@ -106,7 +104,7 @@ impl Proxy {
                 let mut response = forwarded.await.unwrap_or_else(answer::failure);
                 drop_hop_by_hop(response.headers_mut());
                 *response.version_mut() = Version::default();
-                describe(&mut response, lock(&call.state).attempts, provider.is_patient);
+                describe(&mut response, lock(&call.state).attempts);
                 response
             }
             Err((status, why)) => {
@@ -197,17 +195,17 @@ impl Proxy {
     }
 }
 
-fn describe(response: &mut Answer, attempts: u32, is_patient: bool) {
-    let target = response.extensions().get::<ModelRequest>().and_then(|request| {
-        let host = request.uri().authority()?.as_str().rsplit('@').next()?;
-        let model = request.model().map(|model| format!("{model:.200} at ")).unwrap_or_default();
-        HeaderValue::try_from(format!("{}{host}", model.escape_default())).ok()
-    });
-    // A client's own retries may outlast what ours did not, unless we had patience.
+fn describe(response: &mut Answer, attempts: u32) {
+    let target = response.extensions().get().map(ModelRequest::target_name);
+    let target =
+        target.and_then(|name| HeaderValue::try_from(name.escape_default().to_string()).ok());
+    // A client's own retries may outlast what ours did not, unless we have spent our patience.
     let may_pass = response.extensions().get().is_some_and(ModelError::is_transient);
     let is_final = match response.extensions().get().and_then(History::stop_reason) {
         None | Some(StopReason::MaxWait) => false,
-        Some(_) => is_patient && attempts > 1 || !may_pass,
+        // Of the gateway's policies, only patience vetoes.
+        Some(StopReason::Vetoed | StopReason::Silence) => true,
+        Some(_) => !may_pass,
     };
     let headers = response.headers_mut();
     if is_final {

@@ -28,8 +28,8 @@ pub struct RetryArgs {
     /// Print the settings in force, and exit
     #[arg(long)]
     pub print_config: bool,
-    /// A model to move on to when the one before has failed; may be repeated
-    #[arg(long, value_name = "NAME")]
+    /// A model to move on to, for every model or for those that match FOR; may be repeated
+    #[arg(long, value_name = "[FOR=]NAME")]
     fallback_model: Vec<String>,
     #[command(flatten)]
     flags: flags::Flags,

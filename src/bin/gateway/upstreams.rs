@@ -142,10 +142,6 @@ impl Upstream {
         Ok(self.in_force("max_request_bytes")?.parse::<ByteSize>()?.as_u64().try_into()?)
     }
 
-    pub fn is_patient(&self) -> Result<bool, BoxError> {
-        Ok(self.in_force("patience")? != "0s")
-    }
-
     pub fn has_keys(&self) -> Result<bool, BoxError> {
         let has_a_key = |entry: &Value| {
             let url = entry.get("url").and_then(Value::as_str).unwrap_or_default();

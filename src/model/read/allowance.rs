@@ -28,6 +28,10 @@ impl Allowance {
         self.limit
     }
 
+    pub(super) fn spent(&self) -> Duration {
+        self.spent.saturating_add(self.running_since.map_or(Duration::ZERO, |at| at.elapsed()))
+    }
+
     /// Stops the clock, since the consumer is at work.
     #[inline]
     pub(super) fn pause(&mut self) {

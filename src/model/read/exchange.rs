@@ -33,6 +33,8 @@ pub(crate) struct Exchange {
     pub(crate) deadline: Deadline,
     /// How many earlier attempts at this target stalled.
     pub(crate) stalls: u8,
+    /// How much longer the call may be silent.
+    pub(crate) silence_left: Duration,
     /// The caller is reading already, and this attempt continues what it has.
     pub(crate) continuing: bool,
     /// Told that output is arriving.
@@ -77,6 +79,7 @@ impl Exchange {
             settings,
             deadline,
             stalls,
+            silence_left: Duration::ZERO,
             continuing,
             on_output,
             facts,
@@ -111,10 +114,19 @@ impl Exchange {
     }
 
     /// Doubles `limit` for each stall so far, up to four times its value, so that a slow request
-    /// is not killed the same way twice.
+    /// is not killed the same way twice. That never takes a call past its bound on silence.
     #[inline]
     pub(super) fn stretch(&self, limit: Duration) -> Duration {
-        if self.stalls == 0 { limit } else { limit.saturating_mul(1 << self.stalls.min(2)) }
+        if self.stalls == 0 {
+            return limit;
+        }
+        let doubled = limit.saturating_mul(1 << self.stalls.min(2));
+        // With none left, it is a policy of the user's that goes on.
+        if self.silence_left.is_zero() {
+            doubled
+        } else {
+            doubled.min(self.silence_left.max(limit))
+        }
     }
 
     /// Reports that output is arriving, often enough for a status line and no more.

@@ -53,13 +53,13 @@ impl Received {
         reader.job().and(Some(reader))
     }
 
-    /// Closes any connection, and keeps only the reader of a job.
-    pub(crate) fn into_job(self) -> Option<Box<Reader>> {
+    /// Closes the connection of a live answer or a job. Returns the outcome, and the reader of a job.
+    pub(crate) fn hang_up(self) -> (Outcome, Option<Box<Reader>>) {
         let (Running::Answer(mut reader) | Running::Job(mut reader)) = self.running else {
-            return None;
+            return (self.outcome, None);
         };
         reader.hang_up();
-        reader.job().is_some().then_some(reader)
+        (self.outcome, reader.job().is_some().then_some(reader))
     }
 }
 

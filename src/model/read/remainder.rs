@@ -152,6 +152,14 @@ impl Pieces for Remainder {
         self.summary.take()
     }
 
+    fn id(&self) -> Option<&str> {
+        self.summary.as_ref()?.id()
+    }
+
+    fn hang_up(&mut self) {
+        self.source = None;
+    }
+
     fn exact_size(&self) -> Option<u64> {
         let all_here = self.source.is_none() && self.error.is_none() && self.trailers.is_none();
         all_here.then_some(self.bytes.len() as u64)

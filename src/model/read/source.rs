@@ -91,6 +91,10 @@ impl Source {
         self.streak = 0;
     }
 
+    pub(super) fn since_output(&self) -> Duration {
+        self.allowance.spent()
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.watchdog.bytes
     }

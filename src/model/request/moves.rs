@@ -28,8 +28,16 @@ impl ModelRequest {
         address::account(self.uri(), self.headers())
     }
 
-    /// The model and the host that it is aimed at, fit for a log.
-    pub(crate) fn target_name(&self) -> String {
+    /// Where it is aimed, fit for a log: the model, the host, and the variable that holds its key if
+    /// a fallback's `api_key_env` named one.
+    pub fn target_name(&self) -> String {
+        match self.memory().moved.as_ref().and_then(|moved| moved.target.key_name.as_ref()) {
+            Some(key) => format!("{} with {}", self.endpoint_name(), text::printable(key)),
+            None => self.endpoint_name(),
+        }
+    }
+
+    pub(crate) fn endpoint_name(&self) -> String {
         let host = self.uri().authority().and_then(|host| host.as_str().rsplit('@').next());
         let names = [self.model().map(|model| text::truncate(model, 200)), host];
         text::printable(&names.into_iter().flatten().collect::<Vec<_>>().join(" at "))

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use crate::{
     model::{ModelRequest, Outcome},
+    stall::Stalled,
     wire::ErrorKind,
 };
 
@@ -10,6 +11,8 @@ use crate::{
 pub(crate) enum Evidence {
     Well,
     Failing,
+    /// It was silent for this long.
+    Stalled(Duration),
     /// A hedge elsewhere was quicker, which is a reason to steer and none to wait.
     Overtaken,
     /// With the server's hint.
@@ -24,12 +27,14 @@ impl Evidence {
     pub(crate) fn of(outcome: &Outcome, request: &ModelRequest) -> Self {
         let error = outcome.as_ref().map_or_else(Some, |response| response.error());
         let Some(failure) = error.map(|error| &error.0.failure) else { return Self::Well };
+        let silence = error.and_then(|error| error.downcast_ref()).map(Stalled::limit);
         match failure.kind {
             _ if failure.never_fits || failure.is_local => Self::Nothing,
             ErrorKind::Quota => Self::Spent(failure.wait),
             ErrorKind::Auth if request.has_configured_key() => Self::Spent(None),
             _ if failure.should_retry == Some(false) => Self::Nothing,
             ErrorKind::RateLimit => Self::Limited(failure.wait),
+            ErrorKind::Stall if !failure.unsent => Self::Stalled(silence.unwrap_or_default()),
             kind if kind.is_transient() => Self::Failing,
             _ => Self::Nothing,
         }

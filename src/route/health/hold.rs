@@ -56,11 +56,22 @@ pub(super) struct Outcomes {
     failures: u32,
     count: u32,
     run: Run,
+    /// The call of the latest outcome, if that was a stall.
+    stalled_call: Option<u64>,
 }
 
 impl Outcomes {
+    /// Returns whether the endpoint should be held, as it is when two calls stall in a row.
+    pub(super) fn add_stall(&mut self, call: u64) -> bool {
+        let follows_another = self.stalled_call.is_some_and(|earlier| earlier != call);
+        let fails_often = self.add(Some(call));
+        self.stalled_call = Some(call);
+        follows_another || fails_often
+    }
+
     /// Returns whether the endpoint should be held.
     pub(super) fn add(&mut self, failed_call: Option<u64>) -> bool {
+        self.stalled_call = None;
         self.failures = (self.failures << 1 | u32::from(failed_call.is_some())) % (1 << 20);
         self.count = (self.count + 1).min(20);
         match failed_call {

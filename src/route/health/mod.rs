@@ -100,7 +100,7 @@ impl Health {
     /// The target that `request` is aimed at.
     pub(crate) fn target(&self, request: &ModelRequest) -> TargetRef {
         let endpoint = self.endpoint(self.hash(request.endpoint()));
-        endpoint.name.get_or_init(|| request.target_name());
+        endpoint.name.get_or_init(|| request.endpoint_name());
         TargetRef { endpoint, key: self.hash(request.account()) }
     }
 

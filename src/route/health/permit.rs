@@ -60,7 +60,9 @@ impl Permit {
         }
         let TargetRef { endpoint, key: id } = &self.target;
         let (mut state, now) = (lock(&endpoint.state), Instant::now());
-        if !self.has_output && matches!(evidence, Evidence::Failing | Evidence::Limited(_)) {
+        if !self.has_output
+            && matches!(evidence, Evidence::Failing | Evidence::Stalled(_) | Evidence::Limited(_))
+        {
             self.count_refusal(&mut state, evidence, now);
         }
         let (shared, key) = state.key(*id, now);
@@ -77,6 +79,13 @@ impl Permit {
             (Evidence::Failing | Evidence::Overtaken, [true, _]) => {
                 let (on_trial, length) = (shared.is_on_trial(), rules.backoff.delay(shared.level));
                 (state.outcomes.add(Some(self.call)) || on_trial)
+                    .then_some((HoldCause::Failing, length))?
+            }
+            (Evidence::Stalled(silence), [true, _]) => {
+                // A probe may cost as much silence again, so it is not worth making any sooner.
+                let length = rules.backoff.delay(shared.level).max(silence);
+                let on_trial = shared.is_on_trial();
+                (state.outcomes.add_stall(self.call) || on_trial)
                     .then_some((HoldCause::Failing, length))?
             }
             (Evidence::Limited(wait), [_, true]) => {

@@ -69,6 +69,14 @@ pub fn sent(provider: &Provider) -> Vec<String> {
     provider.requests().iter().map(|r| String::from_utf8(r.body().to_vec()).unwrap()).collect()
 }
 
+pub fn models(provider: &Provider) -> Vec<String> {
+    provider
+        .requests()
+        .into_iter()
+        .map(|r| ModelRequest::from(r).model().unwrap().to_owned())
+        .collect()
+}
+
 pub async fn call(
     layer: Model,
     request: ModelRequest,

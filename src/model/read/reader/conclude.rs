@@ -32,6 +32,11 @@ impl Reader {
         (self.earlier_usage, self.delivered) = (carry.usage.map(Box::new), carry.delivered);
     }
 
+    /// The provider's id for the answer.
+    pub(crate) fn id(&self) -> Option<&str> {
+        self.parser.answer.identity.id()
+    }
+
     pub(crate) fn delivered(&self) -> u64 {
         self.delivered
     }
@@ -193,10 +198,10 @@ impl Reader {
     pub(super) fn stamp(&self, mut error: ModelError) -> ModelError {
         self.source.exchange.record_usage(self.parser.answer.usage);
         (error.0.usage, error.0.delivered) = (self.parser.answer.usage, self.delivered);
-        error.0.had_output = self.parser.answer.has_output();
+        error.0.since_output = self.parser.answer.has_output().then(|| self.source.since_output());
         error.0.shows_no_act = self.parser.shows_no_act();
         if self.exchange().starts_a_lone_job() {
-            error.0.job = self.parser.answer.identity.id().map(str::to_owned);
+            error.0.job = self.id().map(str::to_owned);
         }
         error
     }

@@ -1,0 +1,302 @@
+//! Decides where a call's next attempt goes, and when. It does no I/O, and knows a target only by
+//! its place in the route.
+//!
+//! A call stays at a target until it has lost `fallback_after` there, and then goes to the open
+//! target at which it has lost least. When none is open, patience tries those that failed for free.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::base::{
+    backoff::Backoff,
+    duration::{NEVER, after, scale},
+};
+
+/// What the official SDKs allow: three attempts of ten minutes.
+const MAX_SILENCE: Duration = Duration::from_secs(30 * 60);
+const LONGEST_ROUND: Duration = Duration::from_secs(15);
+
+/// What a failed attempt cost, and what it says about its target.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Setback {
+    /// The time since its last output, or since its start.
+    pub(crate) lost: Duration,
+    /// That time counts as silence.
+    pub(crate) was_silent: bool,
+    /// One of our clocks ended it.
+    pub(crate) stalled: bool,
+    /// It will pass, and nothing was billed.
+    pub(crate) is_free: bool,
+    /// Another target may well serve what this one cannot.
+    pub(crate) blames_the_target: bool,
+    pub(crate) is_too_long: bool,
+    /// The wait that the server asked for.
+    pub(crate) named_wait: Option<Duration>,
+}
+
+/// What the policies want at the current target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    RetryAfter(Duration),
+    /// A retry that its count or the limits do not allow.
+    Spent,
+    /// No retry, since the failure will not pass.
+    Nothing,
+}
+
+/// The next attempt.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step {
+    pub(crate) to: usize,
+    pub(crate) wait: Duration,
+    /// What becomes of the target that failed.
+    left: Standing,
+}
+
+/// Where a call stands with one target.
+#[derive(Clone, Copy, Debug, Default)]
+struct Standing {
+    state: State,
+    lost: Duration,
+    /// When the wait that it owes there ends.
+    ready_at: Option<Instant>,
+    failures: u32,
+    stalls: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    /// It has retries left.
+    #[default]
+    Open,
+    /// Only patience tries it again.
+    Spent {
+        named_its_wait: bool,
+    },
+    Closed,
+}
+
+pub(crate) struct Schedule {
+    fallback_after: Duration,
+    /// Spaces the attempts of patience at one target.
+    rounds: Backoff,
+    /// The request says that it is its client's own retry.
+    pub(crate) is_a_clients_retry: bool,
+    /// The request's own target.
+    home: usize,
+    current: usize,
+    /// By place. It grows as targets fail, so a healthy call allocates nothing.
+    standings: Vec<Standing>,
+    last: Setback,
+    silence: Duration,
+    home_found_it_too_long: bool,
+    is_patient: bool,
+}
+
+impl Schedule {
+    pub(crate) fn new(fallback_after: Duration, backoff: Backoff) -> Self {
+        Self {
+            fallback_after,
+            rounds: backoff.at_most(LONGEST_ROUND),
+            is_a_clients_retry: false,
+            home: 0,
+            current: 0,
+            standings: Vec::new(),
+            last: Setback::default(),
+            silence: Duration::ZERO,
+            home_found_it_too_long: false,
+            is_patient: false,
+        }
+    }
+
+    pub(crate) fn start_at(&mut self, home: usize) {
+        (self.home, self.current) = (home, home);
+    }
+
+    pub(crate) fn current(&self) -> usize {
+        self.current
+    }
+
+    pub(crate) fn is_at_home(&self) -> bool {
+        self.current == self.home
+    }
+
+    /// Whether the call needs no policy's say to go to `place`: it is home, or has been tried.
+    pub(crate) fn has_been_at(&self, place: usize) -> bool {
+        place == self.home || self.has_failed_at(place)
+    }
+
+    pub(crate) fn has_failed_at(&self, place: usize) -> bool {
+        self.at(place).failures > 0
+    }
+
+    /// Whether the call would have ended by now, had it no fallbacks.
+    pub(crate) fn is_done_with_home(&self) -> bool {
+        self.at(self.home).state == State::Closed
+    }
+
+    /// Whether `Health` or a hedge may choose `place`.
+    pub(crate) fn is_open(&self, place: usize) -> bool {
+        match self.at(place).state {
+            State::Open => true,
+            State::Spent { .. } => self.is_patient,
+            State::Closed => false,
+        }
+    }
+
+    pub(crate) fn ready_at(&self, place: usize) -> Option<Instant> {
+        self.at(place).ready_at
+    }
+
+    /// How many attempts at the current target have stalled.
+    pub(crate) fn stalls(&self) -> u8 {
+        self.at(self.current).stalls
+    }
+
+    pub(crate) fn forget_stalls(&mut self) {
+        self.here_mut().stalls = 0;
+    }
+
+    /// The defaults start no attempt once this is zero.
+    pub(crate) fn silence_left(&self) -> Duration {
+        MAX_SILENCE.saturating_sub(self.silence)
+    }
+
+    /// Takes note of an attempt at the current target, before the policies vote on it.
+    pub(crate) fn note(&mut self, setback: Setback) {
+        if setback.was_silent {
+            self.silence = self.silence.saturating_add(setback.lost);
+        }
+        self.home_found_it_too_long |= setback.is_too_long && self.is_at_home();
+        self.last = setback;
+    }
+
+    /// The move to one of `places`, if one is due. `may_go` is asked only about the best of them.
+    pub(crate) fn leave(
+        &self,
+        wanted: Wanted,
+        now: Instant,
+        places: impl Iterator<Item = usize>,
+        may_go: impl Fn(usize) -> bool,
+    ) -> Option<Step> {
+        let left = self.after(wanted, now);
+        let must_leave = match wanted {
+            Wanted::RetryAfter(_) => self.last.blames_the_target,
+            Wanted::Spent => true,
+            // The caller has to see its own mistakes, and never a fallback's.
+            Wanted::Nothing => self.last.blames_the_target || !self.is_at_home(),
+        };
+        // A limit on silence that is longer than the bound must not keep out the first fallback.
+        let has_moved =
+            (0..self.standings.len()).any(|p| p != self.current && self.has_failed_at(p));
+        if !must_leave && left.lost <= self.fallback_after
+            || self.silence_left().is_zero() && has_moved
+        {
+            return None;
+        }
+        let mut open: Vec<_> = places
+            .filter(|place| *place != self.current && self.at(*place).state == State::Open)
+            .filter(|place| must_leave || self.at(*place).lost < left.lost)
+            .collect();
+        open.sort_by_key(|place| match self.fallback_after {
+            NEVER => Duration::ZERO,
+            _ => self.at(*place).lost,
+        });
+        let to = open.into_iter().find(|place| may_go(*place))?;
+        Some(Step { to, wait: self.at(to).wait(now), left })
+    }
+
+    /// For a call that would otherwise end, and has `patience` left: the target that failed for free
+    /// and is ready first.
+    pub(crate) fn wait_out(
+        &self,
+        patience: Duration,
+        now: Instant,
+        may_go: impl Fn(usize) -> bool,
+    ) -> Option<Step> {
+        if patience.is_zero()
+            || self.home_found_it_too_long
+            || self.is_a_clients_retry
+            || self.silence_left().is_zero()
+        {
+            return None;
+        }
+        let left = self.after(Wanted::Spent, now);
+        let waits = (0..self.standings.len().max(self.current + 1)).filter_map(|place| {
+            let target = if place == self.current { left } else { self.at(place) };
+            let State::Spent { named_its_wait } = target.state else { return None };
+            let wait = target.wait(now);
+            (wait < patience || !named_its_wait).then_some((wait.min(patience), place))
+        });
+        let mut waits: Vec<_> = waits.collect();
+        waits.sort_unstable();
+        let (wait, to) = waits.into_iter().find(|(_, to)| *to == self.current || may_go(*to))?;
+        Some(Step { to, wait, left })
+    }
+
+    /// Records a retry after `wait`, at the current target unless a `step` was chosen. Returns where
+    /// it goes.
+    pub(crate) fn retry(&mut self, step: Option<Step>, wait: Duration, now: Instant) -> usize {
+        let Some(step) = step else {
+            *self.here_mut() = self.after(Wanted::RetryAfter(wait), now);
+            return self.current;
+        };
+        *self.here_mut() = step.left;
+        self.is_patient |= self.at(step.to).state != State::Open;
+        self.at_mut(step.to).ready_at = Some(after(now, wait));
+        step.to
+    }
+
+    pub(crate) fn arrive(&mut self, place: usize) {
+        self.current = place;
+    }
+
+    /// Where the call would stand with the current target, if it left now.
+    fn after(&self, wanted: Wanted, now: Instant) -> Standing {
+        let mut here = self.at(self.current);
+        here.lost = here.lost.saturating_add(self.last.lost);
+        here.failures = here.failures.saturating_add(1);
+        here.stalls = here.stalls.saturating_add(self.last.stalled.into());
+        if let Wanted::RetryAfter(wait) = wanted {
+            return here.retrying(wait, now);
+        } else if !self.last.is_free {
+            return Standing { state: State::Closed, ..here };
+        }
+        // Callers who were told the same must not all come back together.
+        let named = self.last.named_wait.map(|wait| scale(wait, 1.0 + fastrand::f64() / 5.0));
+        let own = self.rounds.delay(here.failures.saturating_sub(1));
+        Standing {
+            state: State::Spent { named_its_wait: named > Some(own) },
+            ready_at: Some(after(now, own.max(named.unwrap_or_default()))),
+            ..here
+        }
+    }
+
+    fn at(&self, place: usize) -> Standing {
+        self.standings.get(place).copied().unwrap_or_default()
+    }
+
+    fn at_mut(&mut self, place: usize) -> &mut Standing {
+        self.standings.resize(self.standings.len().max(place + 1), Standing::default());
+        &mut self.standings[place]
+    }
+
+    fn here_mut(&mut self) -> &mut Standing {
+        self.at_mut(self.current)
+    }
+}
+
+impl Standing {
+    fn retrying(self, wait: Duration, now: Instant) -> Self {
+        let (lost, ready_at) = (self.lost.saturating_add(wait), Some(after(now, wait)));
+        Self { state: State::Open, lost, ready_at, ..self }
+    }
+
+    fn wait(&self, now: Instant) -> Duration {
+        self.ready_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,121 @@
+use super::{Wanted::*, *};
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+const LASTING: Setback = Setback {
+    lost: Duration::ZERO,
+    was_silent: false,
+    stalled: false,
+    is_free: false,
+    blames_the_target: false,
+    is_too_long: false,
+    named_wait: None,
+};
+const REFUSED: Setback = Setback { is_free: true, ..LASTING };
+const GONE: Setback = Setback { blames_the_target: true, ..LASTING };
+const TOO_LONG: Setback = Setback { is_too_long: true, ..GONE };
+
+const fn silent(seconds: u64) -> Setback {
+    Setback { lost: secs(seconds), was_silent: true, stalled: true, ..LASTING }
+}
+
+const fn retry(seconds: u64) -> Wanted {
+    RetryAfter(secs(seconds))
+}
+
+/// The place of each attempt after the first, and the seconds that it waited, in a route of three.
+fn play(
+    fallback_after: Duration,
+    patience: u64,
+    failures: &[(Setback, Wanted)],
+) -> Vec<(usize, u64)> {
+    let mut schedule = Schedule::new(fallback_after, Backoff::constant(secs(60)));
+    let (start, mut steps) = (Instant::now(), Vec::new());
+    let mut now = start;
+    for &(setback, wanted) in failures {
+        now += setback.lost;
+        schedule.note(setback);
+        let patience = secs(patience).saturating_sub(now - start);
+        let (step, wait) = match (schedule.leave(wanted, now, 0..3, |_| true), wanted) {
+            (Some(step), _) => (Some(step), step.wait),
+            (None, RetryAfter(wait)) => (None, wait),
+            (None, _) => match schedule.wait_out(patience, now, |_| true) {
+                Some(step) => (Some(step), step.wait),
+                None => break,
+            },
+        };
+        let to = schedule.retry(step, wait, now);
+        schedule.arrive(to);
+        steps.push((to, wait.as_secs()));
+        now += wait;
+    }
+    steps
+}
+
+type Row<'a> = (&'a str, &'a [(Setback, Wanted)], &'a [(usize, u64)]);
+
+#[test]
+fn a_call_goes_where_it_has_lost_least_once_it_has_lost_enough() {
+    let table: &[Row<'_>] = &[
+        (
+            "short waits stay, and the coming one counts",
+            &[(REFUSED, retry(2)), (REFUSED, retry(8)), (REFUSED, retry(1))],
+            &[(0, 2), (0, 8), (1, 0)],
+        ),
+        ("silence moves", &[(silent(300), retry(1))], &[(1, 0)]),
+        ("spent retries move", &[(LASTING, Spent)], &[(1, 0)]),
+        ("a target's own fault moves", &[(GONE, Nothing), (GONE, retry(1))], &[(1, 0), (2, 0)]),
+        ("the caller's mistake stays", &[(LASTING, Nothing)], &[]),
+        (
+            "a fallback's refusal closes it, and home gets its wait",
+            &[(REFUSED, retry(30)), (LASTING, Nothing), (LASTING, Nothing), (LASTING, Nothing)],
+            &[(1, 0), (2, 0), (0, 30)],
+        ),
+        (
+            "a slow home is better than silent fallbacks",
+            &[
+                (REFUSED, retry(30)),
+                (silent(300), retry(1)),
+                (silent(300), retry(1)),
+                (REFUSED, retry(30)),
+            ],
+            &[(1, 0), (2, 0), (0, 0), (0, 30)],
+        ),
+        (
+            "half an hour of silence ends the moves",
+            &[(silent(900), retry(1)), (silent(900), Spent)],
+            &[(1, 0)],
+        ),
+        ("but not the first", &[(silent(3600), Spent), (silent(1), Spent)], &[(1, 0)]),
+    ];
+    for (claim, failures, steps) in table {
+        assert_eq!(play(secs(10), 0, failures), *steps, "{claim}");
+    }
+}
+
+#[test]
+fn without_fallback_after_only_spent_retries_move_a_call() {
+    let failures = [(silent(300), retry(60)), (REFUSED, Spent), (REFUSED, retry(60))];
+    assert_eq!(play(NEVER, 0, &failures), [(0, 60), (1, 0), (1, 60)]);
+}
+
+#[test]
+fn patience_goes_round_the_targets_that_failed_for_free() {
+    let (free, billed) = ((REFUSED, Spent), (LASTING, Spent));
+    let far_off = (Setback { named_wait: Some(secs(900)), ..REFUSED }, Spent);
+    let table: &[Row<'_>] = &[
+        (
+            "its rounds are 15 s apart, and the last is at its end",
+            &[free, billed, free, free, free, free, free, free, free],
+            &[(1, 0), (2, 0), (0, 15), (2, 0), (0, 15), (2, 0), (0, 10)],
+        ),
+        ("not for billed attempts", &[billed, billed, billed], &[(1, 0), (2, 0)]),
+        ("not for what is too long", &[(TOO_LONG, Nothing), free, free], &[(1, 0), (2, 0)]),
+        ("not for a wait beyond it", &[far_off, billed, billed], &[(1, 0), (2, 0)]),
+    ];
+    for (claim, failures, steps) in table {
+        assert_eq!(play(secs(10), 40, failures), *steps, "{claim}");
+    }
+}

@@ -1,0 +1,102 @@
+//! Follows a stored answer to where it is stored.
+//!
+//! A caller that goes on from a response names it by its id. If a fallback made it, only that account
+//! has it. If it was resumed, the provider has its end under the continuation's id.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    mem,
+    sync::{Arc, Mutex},
+};
+
+use super::{aim::aim, rules};
+use crate::{
+    base::lock,
+    model::{ModelRequest, ModelResponse, Target, request::secrets},
+    wire::{previous, request::Purpose},
+};
+
+/// The latest so many are always remembered, and never more than twice as many.
+const REMEMBERED: usize = 50_000;
+
+/// The answers that are not stored where their callers would look.
+#[derive(Default)]
+pub(crate) struct StoredAnswers {
+    hasher: RandomState,
+    /// The newer half, and the older one.
+    halves: Mutex<[HashMap<u64, Stored>; 2]>,
+}
+
+#[derive(Clone)]
+struct Stored {
+    /// `None` for the caller's own account.
+    at: Option<Arc<Target>>,
+    /// The provider's id, if the caller knows another.
+    id: Option<Arc<str>>,
+}
+
+impl StoredAnswers {
+    /// Takes note of a whole answer, which began under `first_id` if it was resumed.
+    pub(crate) fn note(&self, response: &mut ModelResponse, first_id: Option<&str>) {
+        if !response.request().dialect().is_some_and(previous::is_kept_by) {
+            return;
+        }
+        let request = &response.request().clone();
+        let Some(id) = response.id() else { return };
+        let moved = request.memory().moved.as_ref();
+        let away = moved.filter(|moved| !rules::only_the_model_differs(&moved.home, request));
+        let at = away.map(|moved| moved.target.clone());
+        if let Some(first_id) = first_id.filter(|first_id| *first_id != id) {
+            self.insert(
+                self.key(request, first_id),
+                Stored { at: at.clone(), id: Some(id.into()) },
+            );
+        }
+        if at.is_some() {
+            self.insert(self.key(request, id), Stored { at, id: None });
+        }
+    }
+
+    /// `request` as it must be sent, if it names one of these answers.
+    pub(crate) fn follow(&self, request: &ModelRequest) -> Option<ModelRequest> {
+        let profile = request.profile();
+        let may_name = profile.dialect.is_some_and(previous::is_kept_by)
+            || matches!(profile.purpose, Purpose::Manage | Purpose::Compute);
+        if !may_name || lock(&self.halves)[0].is_empty() {
+            return None;
+        }
+        let named = previous::id(request.uri(), request.body())?;
+        let key = self.key(request, &named);
+        let Stored { at, id } =
+            lock(&self.halves).iter().find_map(|half| half.get(&key).cloned())?;
+        let mut request = request.clone();
+        let id = id.as_deref().unwrap_or(&named);
+        if id != named {
+            request.check_unsigned().ok()?;
+            let (uri, body) = previous::with_id(request.uri(), request.common_body(), id)?;
+            *request.uri_mut() = uri;
+            request.set_body(body);
+        }
+        if let Some(target) = at {
+            request = aim(&request, request.memory().moved.as_deref(), &target, &[]).ok()?;
+        }
+        // A target with a whole URL has no place for an id in the path.
+        (previous::id(request.uri(), request.body())? == id).then_some(request)
+    }
+
+    /// It includes the caller's account, so that no caller can reach another's answers.
+    fn key(&self, request: &ModelRequest, id: &str) -> u64 {
+        let address = request.address();
+        let home = request.memory().moved.as_ref().map_or(&address, |moved| &moved.home);
+        self.hasher.hash_one((secrets::origin(&home.uri), home.account(), id))
+    }
+
+    fn insert(&self, key: u64, stored: Stored) {
+        let [newer, older] = &mut *lock(&self.halves);
+        if newer.len() >= REMEMBERED {
+            *older = mem::take(newer);
+        }
+        newer.insert(key, stored);
+    }
+}
