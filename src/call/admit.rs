@@ -56,7 +56,6 @@ impl Call {
         let mut told = Instant::now();
         let mut started = admission.try_start();
         self.state.announce_retry(if started.is_ok() { Duration::ZERO } else { backoff });
-        self.was_delayed = false;
         let (place, permit) = loop {
             let wait = match started {
                 Ok(admitted) => break admitted,
@@ -79,9 +78,9 @@ impl Call {
         Some(permit)
     }
 
-    /// Whether `Health` chose the time of the latest attempt, within `max_wait` of the call's start.
-    /// If that attempt is refused, the call is not to blame, and keeps its retry.
-    pub(super) fn is_within_healths_time(&self) -> bool {
+    /// A call that `Health` has made wait no longer chose its own times, and may have been sent into
+    /// a bad spell. So its retries of refusals count as half, within `max_wait` of its start.
+    pub(super) fn is_owed_retries(&self) -> bool {
         self.was_delayed && self.queue_order.0.elapsed() < self.resolved.chain.limits.max_wait
     }
 

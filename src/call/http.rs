@@ -25,7 +25,7 @@ use crate::{
         duration::{self, NEVER},
     },
     config::Resolved,
-    model::{ModelBody, ModelError, ModelRequest},
+    model::{Allowed, ModelBody, ModelError, ModelRequest},
     wire::ErrorKind,
 };
 
@@ -60,6 +60,7 @@ pub struct HttpRetryLayer<B> {
 struct Options {
     fail_on_rejection: bool,
     error_events: bool,
+    explains_breaks: bool,
     pass_bad_samples: bool,
 }
 
@@ -89,13 +90,24 @@ impl<B> HttpRetryLayer<B> {
 
     /// Ends a stream that fails after its release with an error event in its dialect, which an SDK
     /// raises with the reason. The body's own error still follows.
+    ///
+    /// If it is the provider's connection that broke, there is only the body's error, so that the
+    /// client raises what it would without this layer.
     pub fn with_error_events(mut self) -> Self {
         self.options.error_events = true;
         self
     }
 
+    /// The same even where the provider's connection broke, for an SDK that would miss that.
+    #[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]
+    pub(super) fn with_all_error_events(mut self) -> Self {
+        self.options.explains_breaks = true;
+        self.with_error_events()
+    }
+
     /// Never leaves a stream's client without a byte for longer than `interval`, once the provider
-    /// has answered with a 200. This is the setting `keep_alive`.
+    /// has answered with a 200. This is the setting `keep_alive`. A client that states its timeout, as
+    /// OpenAI's and Anthropic's SDKs do, gets half of that if it is shorter.
     ///
     /// That head is then handed over, filler follows, and the call goes on behind it. So a failure
     /// can no longer be a status, and comes as with [`with_error_events`](Self::with_error_events).
@@ -145,7 +157,8 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let Options { fail_on_rejection, error_events, pass_bad_samples } = self.options;
+        let Options { fail_on_rejection, error_events, explains_breaks, pass_bad_samples } =
+            self.options;
         let resolved = self.inner.resolved.for_call(&head.extensions);
         let (ready, started) = (self.inner.client.take_ready(), Instant::now());
         async move {
@@ -153,12 +166,13 @@ where
             let body = resolved.deadline(started).guard(pin!(buffer(body, &resolved))).await;
             let body = body.map_err(|late| unreadable(ModelError::raw(late).into()))??;
             let request = ModelRequest::from(Request::from_parts(head, body));
-            let keep_alive = if request.profile().stream { resolved.keep_alive } else { NEVER };
+            let keep_alive = keep_alive::interval(&request, resolved.keep_alive);
+            let allowed = Allowed { keep_alive, explains_breaks };
             let call =
                 Call::new(resolved, ready, request, Entry::Forwarded { pass_bad_samples }, started);
             let mut response = match keep_alive {
                 NEVER => Box::pin(live::start(call)).await?,
-                _ => match keep_alive::run(call, started).await {
+                _ => match keep_alive::run(call, started, allowed).await {
                     Released::InTime(outcome) => outcome?,
                     Released::HeadOnly(response) => return Ok(response),
                 },
@@ -167,7 +181,7 @@ where
             if is_rejected || fail_on_rejection && response.status().is_success() {
                 response = response.into_result()?;
             }
-            Ok(response.into_http_with((error_events || keep_alive != NEVER).then_some(keep_alive)))
+            Ok(response.into_http_with((error_events || keep_alive != NEVER).then_some(allowed)))
         }
         .boxed()
     }

@@ -5,6 +5,7 @@ use std::{
     pin::pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
@@ -13,10 +14,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Call, live};
 use crate::{
-    base::{duration::after, history::History},
+    base::{
+        duration::{self, NEVER, SECOND, after},
+        history::History,
+    },
     model::{
-        Additions, ModelBody, ModelError, ModelResponse, NextPiece, Outcome, Pieces, View,
-        read::FirstHead,
+        Additions, Allowed, ModelBody, ModelError, ModelRequest, ModelResponse, NextPiece, Outcome,
+        Pieces, View, read::FirstHead,
     },
     wire::{ErrorKind, OwnEvents},
 };
@@ -27,12 +31,25 @@ pub(super) enum Released {
     HeadOnly(Response<ModelBody>),
 }
 
+/// The `configured` interval, or half of a timeout that the client states if that is shorter.
+pub(super) fn interval(request: &ModelRequest, configured: Duration) -> Duration {
+    if !request.profile().stream || configured == NEVER {
+        return NEVER;
+    }
+    let stated =
+        ["x-stainless-read-timeout", "x-stainless-timeout"].into_iter().filter_map(|name| {
+            let seconds = request.headers().get(name)?.to_str().ok()?;
+            duration::parse_number(seconds, SECOND).filter(|timeout| !timeout.is_zero())
+        });
+    stated.map(|timeout| (timeout / 2).max(SECOND / 10)).fold(configured, Duration::min)
+}
+
 /// Runs a call up to its release, or until `keep_alive` has passed and some attempt has had a head.
-pub(super) async fn run(mut call: Call, started: Instant) -> Released {
-    let (first_head, keep_alive) = (Arc::new(FirstHead::new()), call.resolved.keep_alive);
+pub(super) async fn run(mut call: Call, started: Instant, allowed: Allowed) -> Released {
+    let first_head = Arc::new(FirstHead::new());
     call.first_head = Arc::downgrade(&first_head);
     let mut running = live::start(call).boxed();
-    let mut due = pin!(sleep_until(after(started, keep_alive)));
+    let mut due = pin!(sleep_until(after(started, allowed.keep_alive)));
     let first = poll_fn(|cx| {
         if let Poll::Ready(outcome) = running.poll_unpin(cx) {
             return Poll::Ready(Ok(outcome));
@@ -46,7 +63,7 @@ pub(super) async fn run(mut call: Call, started: Instant) -> Released {
         Err(early) => early,
     };
     let writer = || request.own_events(&head.headers).expect("only a stream's head is offered");
-    let additions = Additions::new(writer(), request.clone(), keep_alive).with_filler_due();
+    let additions = Additions::new(writer(), request.clone(), allowed).with_filler_due();
     let body = ModelBody::new(Box::new(BehindHead::Waiting(running, writer())), Some(additions));
     head.headers.remove(header::CONTENT_LENGTH);
     head.extensions.insert(History::default());

@@ -184,7 +184,9 @@ impl Call {
         let mut vote = self.state.vote_on(ticket);
         let setback = Setback::of(&received.outcome, &self.state.request, ticket.sent.elapsed());
         self.note(setback, &received.outcome);
-        vote.is_excused = setback.is_free && self.is_within_healths_time();
+        if setback.is_free && self.is_owed_retries() {
+            vote.count_by_halves();
+        }
         poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &received.outcome, Some(&self.route)))
             .await;
         if !vote.has_objection() {

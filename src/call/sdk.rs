@@ -64,7 +64,7 @@ struct Sender {
 impl Sender {
     fn new(layer: ModelRetryLayer<Body>, client: Client) -> Self {
         // An SDK shows an error event, but not the cause of a body's error.
-        let layer = layer.for_http().fail_on_rejection().with_error_events();
+        let layer = layer.for_http().fail_on_rejection().with_all_error_events();
         Self { retry: layer.layer(ReqwestClient::new(client.clone())), client }
     }
 

@@ -49,7 +49,7 @@ pub(super) struct Call {
     pub(super) waited: Duration,
     /// Why it is waiting for admission.
     pub(super) waits_for: Option<&'static str>,
-    /// `Health` chose the time of the latest attempt.
+    /// `Health` has made it wait.
     pub(super) was_delayed: bool,
     pub(super) first_head: Weak<FirstHead>,
     pub(super) span: Span,

@@ -23,14 +23,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) type Connector =
     BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
-pub(super) fn connector(mut tls: ClientConfig) -> Connector {
+pub(super) fn connector(mut tls: ClientConfig, offers_http2: bool) -> Connector {
     let proxies = Arc::new(Matcher::from_env());
     tls.alpn_protocols.clear();
-    let https = HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_all_versions()
-        .wrap_connector(service_fn(move |to| open(proxies.clone(), to).boxed()));
+    let tcp = service_fn(move |to| open(proxies.clone(), to).boxed());
+    let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
+    let https = match offers_http2 {
+        true => https.enable_http2().wrap_connector(tcp),
+        false => https.wrap_connector(tcp),
+    };
     Connector::new(service_fn(move |to| {
         timeout(CONNECT_TIMEOUT, https.clone().oneshot(to))
             .map(|opened| opened.unwrap_or_else(|_| Err("no connection within 10 s".into())))

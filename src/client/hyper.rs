@@ -34,9 +34,10 @@ pub fn hyper_client() -> HyperClient {
 /// As [`hyper_client`], with your own roots or client certificate. It sets the ALPN protocols.
 /// Needs the `hyper` feature.
 pub fn hyper_client_with_tls(tls: ClientConfig) -> HyperClient {
-    let connector = connector(tls);
+    let for_upgrades = connector(tls.clone(), false);
+    let connector = connector(tls, true);
     let pool = Pool { client: builder().build(connector.clone()), signs_of_life: 0 };
-    HttpClient { connector, pool: Arc::new(Mutex::new(pool)) }
+    HttpClient { connector, for_upgrades, pool: Arc::new(Mutex::new(pool)) }
 }
 
 /// The type of [`hyper_client`]. Needs the `hyper` feature.
@@ -54,6 +55,8 @@ pub type HyperClient = HttpClient;
 #[derive(Clone)]
 pub struct HttpClient {
     connector: Connector,
+    /// Only HTTP/1 can switch protocols.
+    for_upgrades: Connector,
     pool: Arc<Mutex<Pool>>,
 }
 
@@ -96,7 +99,9 @@ impl HttpClient {
     where
         B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        builder().build(self.connector.clone()).request(request)
+        let upgrades = request.headers().contains_key(http::header::UPGRADE);
+        let connector = if upgrades { &self.for_upgrades } else { &self.connector };
+        builder().build(connector.clone()).request(request)
     }
 
     /// Sends a `GET`.
@@ -131,6 +136,8 @@ fn builder() -> Builder {
     Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
+        // The default is 100, which a chain of routers can pass.
+        .http1_max_headers(512)
         .http2_keep_alive_interval(Duration::from_secs(20))
         .http2_keep_alive_timeout(Duration::from_secs(10))
         .http2_keep_alive_while_idle(true)

@@ -147,15 +147,15 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         plain_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(600));
         /// The wait between two chunks. The default is 90 s. Zero is no limit.
         gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(90));
-        /// The same before the first output, and in a tool call or reasoning block. The default is
-        /// 360 s. Zero is no limit.
+        /// The same before the first output, in a reasoning block, and if the request offers tools.
+        /// The default is 360 s. Zero is no limit.
         thinking_gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(360));
         /// The wait for model output, which keep-alives do not end. The default is 600 s. Zero is no
         /// limit.
         no_output_timeout: Duration, Timeout = secs(600);
         /// The wait for usage and the end marker after the finish reason. Then the answer is a
-        /// success. The default is 2 s. Zero is no limit.
-        finish_timeout: Duration, Timeout = secs(2);
+        /// success. The default is 10 s. Zero is no limit.
+        finish_timeout: Duration, Timeout = secs(10);
         /// A stream whose text comes more slowly than this has stalled. Reasoning and tool calls
         /// do not count. Zero, the default, is no floor.
         min_bytes_per_minute: usize, Size = 0;

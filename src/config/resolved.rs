@@ -168,7 +168,12 @@ impl Resolved {
     }
 
     pub(crate) fn schedule(&self) -> Schedule {
-        Schedule::new(in_force::fallback_after(&self.setup.config), backoff(&self.setup.config))
+        let config = &self.setup.config;
+        Schedule::new(
+            in_force::fallback_after(config),
+            in_force::max_retries(config),
+            backoff(config),
+        )
     }
 
     pub(crate) fn deadline(&self, started: Instant) -> Deadline {

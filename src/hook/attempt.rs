@@ -117,7 +117,8 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
 
     /// How many of this call's retries the policy set a floor under.
     pub(crate) fn floors(&self) -> u32 {
-        self.count().floors
+        let floors = self.count().floors;
+        self.voting.map_or(floors, |(_, tally)| tally.counted(floors))
     }
 
     fn count(&self) -> Count {

@@ -45,25 +45,21 @@ pub(crate) struct Vote<Req> {
     asked: usize,
     /// The answer of the policy at `asked`, while it is not on the tally yet.
     pub(super) uncounted: Option<Decision<Req>>,
-    /// A retry of this attempt spends nothing of the policies' counts.
-    pub(crate) is_excused: bool,
 }
 
 impl<Req> Vote<Req> {
     pub(super) fn new(ticket: Ticket, asked: usize) -> Self {
-        Self {
-            ticket,
-            ended: Instant::now(),
-            tally: Tally::new(),
-            asked,
-            uncounted: None,
-            is_excused: false,
-        }
+        Self { ticket, ended: Instant::now(), tally: Tally::new(), asked, uncounted: None }
     }
 
     /// Whether any policy wanted another attempt.
     pub(crate) fn has_objection(&self) -> bool {
         self.tally.objection.is_some()
+    }
+
+    /// Makes each retry so far count as half, towards the policies' limits and their backoff.
+    pub(crate) fn count_by_halves(&mut self) {
+        self.tally.by_halves = true;
     }
 
     pub(crate) fn is_exhausted(&self) -> bool {
@@ -216,7 +212,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     fn within_count(&self, vote: &Vote<Req>, verdict: Verdict<Req>) -> Verdict<Req> {
         let policy = vote.asked;
         let retries = || self.ledger.get_or_default().count(policy).retries;
-        let spent = |max| retries().saturating_sub(vote.is_excused.into()) >= max;
+        let spent = |max| vote.tally.counted(retries()) >= max;
         match verdict {
             Verdict::Retry(retry) if self.max_retries(policy).is_some_and(spent) => {
                 Verdict::Exhausted(retry.reason)
@@ -234,7 +230,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         report: &OutcomeFacts,
         obstacle: Option<StopReason>,
     ) -> Option<Next> {
-        let Vote { ticket, ended, tally, is_excused, .. } = vote;
+        let Vote { ticket, ended, tally, .. } = vote;
         let (wait, mut record) = (tally.wait(), self.record(ticket, report, ended));
         let stop = match (&tally.verdict, &tally.objection) {
             (_, None) => report.stop,
@@ -262,17 +258,11 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         }
         record.wait = Some(wait);
         let step = if let Verdict::Retry(retry) = &tally.verdict { retry.step } else { None };
-        self.schedule(result, tally, record, is_excused);
+        self.schedule(result, tally, record);
         Some(Next { wait, step })
     }
 
-    fn schedule(
-        &mut self,
-        result: &Result<Res, E>,
-        tally: Tally<Req>,
-        record: Record,
-        is_excused: bool,
-    ) {
+    fn schedule(&mut self, result: &Result<Res, E>, tally: Tally<Req>, record: Record) {
         let attempt = record.number;
         for &policy in &tally.retriers {
             let attempt = Attempt {
@@ -287,9 +277,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         let ledger = self.ledger.get_mut_or_default();
         ledger.history.push(record);
         ledger.waiting_since = Some(Instant::now());
-        if !is_excused {
-            tally.count_retry(&mut ledger.counts, self.chain.entries.len());
-        }
+        tally.count_retry(&mut ledger.counts, self.chain.entries.len());
         if let Verdict::Retry(retry) = tally.verdict
             && let Some(edit) = retry.edit
         {

@@ -19,6 +19,7 @@ pub(super) struct Tally<Req> {
     floors: Vec<(usize, Duration)>,
     /// The delay that a `Retry` without one takes over.
     inherited: Duration,
+    pub(super) by_halves: bool,
 }
 
 impl<Req> Tally<Req> {
@@ -31,7 +32,13 @@ impl<Req> Tally<Req> {
             retriers: Vec::new(),
             floors: Vec::new(),
             inherited: Duration::ZERO,
+            by_halves: false,
         }
+    }
+
+    /// What so many `retries` count as in this vote.
+    pub(super) fn counted(&self, retries: u32) -> u32 {
+        if self.by_halves { retries / 2 } else { retries }
     }
 
     pub(super) fn cast(&mut self, policy: usize, verdict: Verdict<Req>) {

@@ -15,20 +15,28 @@ use crate::{
     wire::OwnEvents,
 };
 
+/// What a stream may have added to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowed {
+    pub(crate) keep_alive: Duration,
+    /// An error event even where the provider's connection broke.
+    pub(crate) explains_breaks: bool,
+}
+
 /// Filler while the stream is silent, and an error event if it fails.
 pub(crate) struct Additions {
     events: OwnEvents,
     /// Its headers say which client is reading.
     request: ModelRequest,
-    keep_alive: Duration,
+    allowed: Allowed,
     /// When filler is due. It is set at the first wait after any bytes.
     due: Option<Instant>,
     alarm: Alarm,
 }
 
 impl Additions {
-    pub(crate) fn new(events: OwnEvents, request: ModelRequest, keep_alive: Duration) -> Self {
-        Self { events, request, keep_alive, due: None, alarm: Alarm::default() }
+    pub(crate) fn new(events: OwnEvents, request: ModelRequest, allowed: Allowed) -> Self {
+        Self { events, request, allowed, due: None, alarm: Alarm::default() }
     }
 
     /// For a client that has waited its time already.
@@ -44,18 +52,22 @@ impl Additions {
 
     #[inline]
     pub(super) fn poll_filler(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
-        if self.keep_alive == NEVER {
+        if self.allowed.keep_alive == NEVER {
             return Poll::Pending;
         }
         let now = Instant::now();
-        let due = *self.due.get_or_insert_with(|| after(now, self.keep_alive));
+        let due = *self.due.get_or_insert_with(|| after(now, self.allowed.keep_alive));
         ready!(self.alarm.poll_until(cx, now, due));
         self.due = None;
         Poll::Ready(self.events.filler(self.request.headers()).into())
     }
 
-    pub(super) fn error_event(self, error: &ModelError) -> Bytes {
+    /// Clients catch and retry a broken connection by its class, so that gets no event.
+    pub(super) fn error_event(self, error: &ModelError) -> Option<Bytes> {
+        if error.0.is_a_break && !self.allowed.explains_breaks {
+            return None;
+        }
         let status = error.status().map(|status| status.as_u16());
-        self.events.error(&error.0.failure, status, &error.to_string()).into()
+        Some(self.events.error(&error.0.failure, status, &error.to_string()).into())
     }
 }

@@ -70,8 +70,7 @@ impl Body for ModelBody {
                 }
                 Some(Ok(Piece::Event(_))) => unreachable!("bytes were asked for"),
                 Some(Err(error)) => {
-                    if let Some(additions) = self.additions.take() {
-                        let event = additions.error_event(&error);
+                    if let Some(event) = self.additions.take().and_then(|a| a.error_event(&error)) {
                         self.state = State::Open(SyncWrapper::new(Box::new(error)));
                         return Poll::Ready(Some(Ok(Frame::data(event))));
                     }

@@ -31,6 +31,8 @@ pub(crate) struct Details {
     pub(crate) job: Option<String>,
     /// The time since the model's last output, if it had begun its answer.
     pub(crate) since_output: Option<Duration>,
+    /// The connection to the provider failed, which a client learns from its own failing likewise.
+    pub(crate) is_a_break: bool,
     /// The answer so far shows that no tool which acts on the outside world had begun.
     pub(crate) shows_no_act: bool,
 }
@@ -59,6 +61,7 @@ impl ModelError {
             delivered: 0,
             job: None,
             since_output: None,
+            is_a_break: false,
             shows_no_act: false,
         }))
     }
@@ -72,6 +75,7 @@ impl ModelError {
     pub(crate) fn cannot_resume(mut self, message: String) -> Self {
         let mut error = Self::new(ErrorKind::CannotResume, message);
         (error.0.status, error.0.history) = (self.status(), std::mem::take(&mut self.0.history));
+        error.0.is_a_break = self.0.is_a_break;
         error.caused_by(Arc::new(self) as Arc<_>)
     }
 

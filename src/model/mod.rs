@@ -29,7 +29,7 @@ mod response;
 mod target;
 
 pub(crate) use self::{
-    additions::Additions,
+    additions::{Additions, Allowed},
     deadline::Deadline,
     meter::{Copies, Counted},
     pieces::{NextPiece, Piece, Pieces, View},

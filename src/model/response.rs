@@ -1,4 +1,4 @@
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -7,7 +7,7 @@ use serde_json::json;
 use sync_wrapper::SyncWrapper;
 
 use super::{
-    Additions, EventStream, ModelBody, ModelError, ModelRequest, Pieces, View,
+    Additions, Allowed, EventStream, ModelBody, ModelError, ModelRequest, Pieces, View,
     read::{Exchange, Remainder},
 };
 use crate::{
@@ -205,12 +205,12 @@ impl ModelResponse {
         self.into_http_with(None)
     }
 
-    /// With a `keep_alive`, even one that never comes, a live answer gets [`Additions`].
-    pub(crate) fn into_http_with(self, keep_alive: Option<Duration>) -> Response<ModelBody> {
+    /// A live answer gets the [`Additions`] that are `allowed`.
+    pub(crate) fn into_http_with(self, allowed: Option<Allowed>) -> Response<ModelBody> {
         let Content { mut head, body, error, history, request, own_events, .. } = *self.0;
-        let additions = own_events.zip(keep_alive);
+        let additions = own_events.zip(allowed);
         let additions =
-            additions.map(|(events, every)| Additions::new(events, request.clone(), every));
+            additions.map(|(events, allowed)| Additions::new(events, request.clone(), allowed));
         head.extensions.insert(request);
         head.extensions.insert(history);
         if let Some(error) = error {

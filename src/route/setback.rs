@@ -6,7 +6,7 @@ use super::schedule::Setback;
 use crate::{
     model::{ModelError, ModelRequest, ModelResponse, Outcome},
     stall::Stalled,
-    wire::{ErrorKind, Reply, request::Purpose},
+    wire::{ErrorKind, Reply},
 };
 
 /// An attempt without output for this long was silent, whoever ended it.
@@ -21,11 +21,13 @@ impl Setback {
         };
         let lost = error.0.since_output.unwrap_or(took);
         let was_silent = !error.is_unsent() && (error.kind() == ErrorKind::Stall || lost >= SILENT);
+        let will_pass = error.is_transient() && request.profile().is_a_model_call();
         Self {
             lost,
             was_silent,
+            will_pass,
             stalled: error.downcast_ref::<Stalled>().is_some(),
-            is_free: !was_silent && is_a_model_call(request) && is_refusal(error),
+            is_free: will_pass && !was_silent && is_refusal(error),
             blames_the_target: blames_the_target(error, request),
             is_too_long: error.kind() == ErrorKind::ContextOverflow,
             named_wait: error.retry_after(),
@@ -33,14 +35,9 @@ impl Setback {
     }
 }
 
-fn is_a_model_call(request: &ModelRequest) -> bool {
-    request.profile().may_generate || request.profile().purpose == Purpose::Compute
-}
-
-/// Whether it is a refusal that passes, or a connection that was lost before any output.
+/// Whether it is a refusal, or a connection that was lost before any output.
 fn is_refusal(error: &ModelError) -> bool {
-    error.is_transient()
-        && error.0.since_output.is_none()
+    error.0.since_output.is_none()
         && !matches!(error.kind(), ErrorKind::BadSample | ErrorKind::Repetition)
         && !matches!(error.status().map(u16::from), Some(409 | 501))
 }

@@ -12,6 +12,7 @@ use super::{
     framing::{Layout, Scanner, Shape},
     json::{Index, Invalid, Json, MAX_DEPTH, Nodes},
     request::Profile,
+    splice::Output,
 };
 
 /// What a body that has stopped amounts to.
@@ -147,7 +148,8 @@ impl Parser {
                 self.answer.is_finished() || self.answer.ended || !self.seen_known
             }
             Ok(()) => {
-                self.answer.marks.ending || shape == Shape::Filler && self.answer.is_finished()
+                let is_blank = matches!(self.scanner.raw().trim_ascii(), [] | [b':', ..]);
+                self.answer.marks.ending || is_blank && self.answer.is_finished()
             }
             Err(failure) if self.json_in.is_some() => return Err(failure),
             Err(_) => false,
@@ -235,6 +237,25 @@ impl Parser {
 
     pub(crate) fn own_events(&self) -> OwnEvents {
         OwnEvents::new(self.dialect, self.scanner.layout())
+    }
+
+    pub(crate) fn broke_in_frame(&self) -> bool {
+        self.broke_in_frame
+    }
+
+    /// What SDKs need after `last`, the last bytes of a whole answer whose stream was cut short.
+    pub(crate) fn missing_ending(&self, last: &[u8]) -> Vec<u8> {
+        let layout = self.scanner.layout();
+        let mut out = Output::new(layout);
+        let line_ends = last.iter().rev().take_while(|byte| byte.is_ascii_whitespace());
+        if layout == Layout::Events && !last.trim_ascii().is_empty() {
+            let missing = 2usize.saturating_sub(line_ends.filter(|byte| **byte == b'\n').count());
+            out.verbatim(&"\n".repeat(missing));
+        }
+        if !self.answer.ended && matches!(layout, Layout::Events | Layout::Chunks) {
+            self.dialect.wire().end_marker(&mut out);
+        }
+        out.take()
     }
 
     /// Whether the response has begun in its dialect.

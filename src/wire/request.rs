@@ -36,6 +36,9 @@ pub(crate) struct Profile {
     pub(crate) may_generate: bool,
     /// It is not known to ask for something else, such as speech, an image or a count.
     pub(crate) makes_text: bool,
+    /// Its path is a dialect's, though its body may be unreadable.
+    is_at_a_model: bool,
+    pub(crate) offers_tools: bool,
     pub(crate) constrained: bool,
     pub(crate) effect: Effect,
     pub(crate) purpose: Purpose,
@@ -188,6 +191,8 @@ impl Profile {
                 Purpose::Unknown => true,
                 Purpose::Compute | Purpose::Manage => false,
             },
+            is_at_a_model: at_a_model,
+            offers_tools: tools::are_offered(body),
             effect,
             purpose,
             background: job,
@@ -212,6 +217,11 @@ impl Profile {
                 profile.wants_nothing || profile.may_stop_early || is_tool_result(last_turn);
         }
         profile
+    }
+
+    /// Whether it may be a call to a model, for an answer or for anything else.
+    pub(crate) fn is_a_model_call(&self) -> bool {
+        self.may_generate || self.purpose == Purpose::Compute || self.is_at_a_model
     }
 }
 

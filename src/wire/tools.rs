@@ -33,6 +33,10 @@ pub(super) fn can_act(body: Json<'_>) -> bool {
         || offered(body).any(acts)
 }
 
+pub(super) fn are_offered(body: Json<'_>) -> bool {
+    offered(body).next().is_some() || body.get("functions").is_set()
+}
+
 /// Whether running a tool of this name twice does no harm.
 pub(super) fn is_repeatable(name: &str) -> bool {
     let name = name.to_ascii_lowercase();

@@ -2,9 +2,14 @@
 
 use std::{fs, time::Duration};
 
+use http_body_util::BodyExt;
 use serde_json::json;
 use tokio::{process::Command, time::timeout};
-use tower_retry_hook::testing::{Provider, Turn};
+use tower::ServiceExt;
+use tower_retry_hook::{
+    Dialect,
+    testing::{self, Provider, Turn},
+};
 
 const TEXT: &str = "The keeper climbed the stairs at dusk and lit the lamp.";
 
@@ -14,24 +19,36 @@ async fn finishes(flags: &str, script: &str, turns: &[Turn]) -> bool {
 
 /// Runs a shell `script` under `retry-gateway run`, and returns what it printed if it succeeded.
 async fn run(flags: &str, script: &str, turns: &[Turn]) -> Option<String> {
-    let server = Provider::new(turns.to_vec()).serve().await.unwrap();
+    run_at(&Provider::new(turns.to_vec()), flags, script).await
+}
+
+async fn run_at(provider: &Provider, flags: &str, script: &str) -> Option<String> {
+    let server = provider.serve().await.unwrap();
     let home = tempfile::tempdir().unwrap();
     fs::create_dir_all(home.path().join(".pi/agent")).unwrap();
     fs::write(home.path().join("note.txt"), "A note.").unwrap();
+    let upstream = format!("[upstreams.anthropic]\nurl = '{}'", server.url());
+    fs::write(home.path().join("gateway.toml"), upstream).unwrap();
     let clocks = json!({"httpIdleTimeoutMs": 2000, "retry": {"baseDelayMs": 10, "maxRetries": 1}});
     fs::write(home.path().join(".pi/agent/settings.json"), clocks.to_string()).unwrap();
 
     let mut command = Command::new("retry-gateway");
     command
-        .args(["run", "--backoff", "10ms"])
+        .args(["run", "--backoff", "10ms", "--config", "gateway.toml"])
         .args(flags.split_whitespace())
-        .args(["--", "sh", "-c", script]);
+        .arg("--");
+    // `run` knows an agent by its name.
+    match script.strip_prefix("pi ") {
+        Some(arguments) => command.arg("pi").args(arguments.split(' ')),
+        None => command.args(["sh", "-c", script]),
+    };
     command.env_clear().current_dir(home.path()).kill_on_drop(true);
     command.env("PATH", std::env::var("AGENTS_PATH").unwrap() + ":/usr/bin:/bin");
     command.envs([("HOME", home.path()), ("TMPDIR", home.path())]);
     command.env("HERE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents"));
     command.env("OPENAI_BASE_URL", format!("{}/v1", server.url()));
-    command.envs(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, server.url())));
+    command.env("GOOGLE_GEMINI_BASE_URL", server.url()).env("PROVIDER", server.url());
+    command.env("MODULES", concat!(env!("CARGO_MANIFEST_DIR"), "/.cache/agents/node_modules"));
     let keys = [
         "OPENAI_API_KEY",
         "ANTHROPIC_API_KEY",
@@ -49,8 +66,7 @@ async fn run(flags: &str, script: &str, turns: &[Turn]) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
 }
 
-const PI: &str = r#"echo "{\"providers\": {\"anthropic\": {\"baseUrl\": \"$ANTHROPIC_BASE_URL\"}}}" > ~/.pi/agent/models.json
-    pi --provider anthropic --model claude-sonnet-4-5 -p "Read note.txt.""#;
+const PI: &str = "pi --provider anthropic --model claude-sonnet-4-5 -p Read note.txt.";
 const STRANDS: &str = r#"python "$HERE/strands_agent.py" openai"#;
 /// The scripted provider speaks every dialect at one address.
 const STRANDS_ON_BEDROCK: &str = r#"AWS_ENDPOINT_URL_BEDROCK_RUNTIME=$ANTHROPIC_BASE_URL python "$HERE/strands_agent.py" bedrock"#;
@@ -80,9 +96,11 @@ async fn agents_outlast_an_outage_a_cut_and_an_answer_that_is_slower_than_their_
 
 #[tokio::test]
 #[ignore = "needs tests/agents/run"]
-async fn pi_retries_after_our_error_event_as_it_would_after_a_bare_cut() {
+async fn pi_retries_after_a_cut_and_after_our_error_event() {
     let answer = Turn::answer(TEXT);
-    assert!(finishes("", PI, &[reads(), answer.clone().cut_after(3), answer]).await);
+    for half in [answer.clone().cut_after(3), answer.clone().end_after(3)] {
+        assert!(finishes("", PI, &[reads(), half, answer.clone()]).await);
+    }
 }
 
 /// That SDK hands any error event to its caller, and raises only at the broken connection.
@@ -96,4 +114,58 @@ async fn google_genai_gives_the_reason_for_an_interaction_that_ends_early_and_th
         printed.starts_with("connection lost: cut") && printed.ends_with("and it raised\n"),
         "{printed}"
     );
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn after_a_cut_an_sdk_raises_the_class_that_it_raises_alone() {
+    for sdk in ["openai", "anthropic", "gemini"] {
+        let alone = "OPENAI_BASE_URL=$PROVIDER/v1 ANTHROPIC_BASE_URL=$PROVIDER GOOGLE_GEMINI_BASE_URL=$PROVIDER";
+        let script =
+            format!(r#"python "$HERE/stream.py" {sdk}; {alone} python "$HERE/stream.py" {sdk}"#);
+        let turn = Turn::answer(TEXT).pace(Duration::from_millis(20)).cut_after(3);
+        let printed = run("", &script, &[turn]).await.unwrap();
+        let (through, alone) = printed.trim_end().split_once('\n').unwrap();
+        assert!(through == alone && through.starts_with("raised"), "{printed}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn anthropics_node_sdk_gets_its_ending_if_that_is_late_or_never_comes() {
+    let request = testing::request(Dialect::Anthropic, true);
+    let response = Provider::new([Turn::answer(TEXT)])
+        .oneshot(request.map(http_body_util::Full::new))
+        .await
+        .unwrap();
+    let whole = response.into_body().collect().await.unwrap().to_bytes();
+    let (answer, ending) =
+        whole.split_at(str::from_utf8(&whole).unwrap().find("event: message_stop").unwrap());
+    let stream = Turn::raw(200, [answer.to_vec(), ending.to_vec()])
+        .header("content-type", "text/event-stream");
+    for turn in [stream.clone().pace(Duration::from_secs(3)), stream.cut_after(1)] {
+        assert!(finishes("", &node("anthropic"), &[turn]).await);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn vercels_sdk_reaches_anthropic_through_a_base_url_with_no_version() {
+    let provider = Provider::new([Turn::answer(TEXT)]);
+    assert!(run_at(&provider, "", &node("vercel")).await.unwrap().contains(TEXT));
+    assert_eq!(provider.requests()[0].uri().path(), "/v1/messages");
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn googles_sdks_read_through_our_filler() {
+    let slow = [Turn::answer(TEXT).pace(Duration::from_millis(250))];
+    for script in [r#"python "$HERE/stream.py" gemini"#, &node("gemini")] {
+        assert!(finishes("--keep-alive 100ms", script, &slow).await, "{script}");
+    }
+}
+
+/// Node looks for packages beside the script.
+fn node(sdk: &str) -> String {
+    format!(r#"ln -s "$MODULES" . && cp "$HERE/stream.mjs" . && node stream.mjs {sdk}"#)
 }

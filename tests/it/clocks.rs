@@ -68,14 +68,14 @@ async fn long_reasoning_is_not_a_stall() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn keep_alives_after_the_finish_end_in_success_two_seconds_later() {
+async fn keep_alives_after_the_finish_end_in_success_ten_seconds_later() {
     let finished = sse(&[r#"{"choices":[{"delta":{"content":"Hi"},"finish_reason":"stop"}]}"#]);
     for delivery in [Delivery::FirstOutput, Delivery::Complete] {
         let start = Instant::now();
         let (reply, _) =
             ask(Model::new().delivery(delivery), chat(), [finished.clone().keep_alives_after(1)])
                 .await;
-        assert_eq!((reply.unwrap().text(), start.elapsed()), ("Hi", secs(2)));
+        assert_eq!((reply.unwrap().text(), start.elapsed()), ("Hi", secs(10)));
     }
 }
 

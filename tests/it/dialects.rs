@@ -152,7 +152,7 @@ async fn half_an_event_never_reaches_the_caller() {
     let (outcome, _) = call(Model::new(), chat(), [turn]).await;
     assert!(!outcome.as_ref().unwrap().headers().contains_key("content-length"));
     let (bytes, error) = bytes_of(outcome).await;
-    assert!(error.is_none() && bytes == whole.as_bytes());
+    assert!(error.is_none() && bytes == format!("{whole}data: [DONE]\n\n").as_bytes());
 }
 
 #[tokio::test(start_paused = true)]

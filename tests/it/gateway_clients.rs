@@ -57,7 +57,7 @@ async fn a_call_that_unpacks_to_too_much_is_refused_and_a_broken_one_is_the_prov
 }
 
 #[tokio::test]
-async fn a_websocket_handshake_gets_a_426_and_goes_no_further() {
+async fn a_websocket_for_responses_gets_a_426_and_goes_no_further() {
     let provider = Provider::new([Turn::status(405)]);
     let server = provider.serve().await.unwrap();
     let gateway = Gateway::start(server.url(), "").await;
@@ -66,6 +66,64 @@ async fn a_websocket_handshake_gets_a_426_and_goes_no_further() {
         .header("upgrade", "WebSocket");
     assert_eq!(gateway.send(handshake.body("").unwrap().into()).await.status(), 426);
     assert!(provider.requests().is_empty());
+}
+
+#[tokio::test]
+async fn any_other_websocket_is_passed_through() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let gateway = Gateway::start(&format!("http://{}", listener.local_addr().unwrap()), "").await;
+    let mut client = tokio::net::TcpStream::connect(&gateway.address).await.unwrap();
+    let upgrade = "connection: upgrade\r\nupgrade: websocket\r\n\r\n";
+    let head = async |socket: &mut tokio::net::TcpStream| {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            head.push(socket.read_u8().await.unwrap().into());
+        }
+        head
+    };
+    client
+        .write_all(format!("GET /v1/realtime HTTP/1.1\r\nhost: h\r\n{upgrade}").as_bytes())
+        .await
+        .unwrap();
+    let (mut provider, _) = listener.accept().await.unwrap();
+    assert!(head(&mut provider).await.contains("upgrade: websocket"));
+    provider
+        .write_all(format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}a").as_bytes())
+        .await
+        .unwrap();
+    assert!(head(&mut client).await.contains("upgrade: websocket"));
+    client.write_all(b"b").await.unwrap();
+    assert_eq!((client.read_u8().await.unwrap(), provider.read_u8().await.unwrap()), (b'a', b'b'));
+    drop(provider);
+    assert_eq!(client.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_redirect_to_the_upstream_leads_back_through_the_gateway_and_many_headers_pass() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let upstream = format!("http://{}", listener.local_addr().unwrap());
+    let app = axum::Router::new().fallback(async |request: axum::extract::Request| {
+        let moved =
+            http::Response::builder().status(307).header("location", &request.headers()["x-to"]);
+        let moved = (0..120).fold(moved, |moved, n| moved.header(format!("x-{n}"), n));
+        moved.body(axum::body::Body::empty()).unwrap()
+    });
+    tokio::spawn(async { axum::serve(listener, app).await });
+    let config = file("redirect.toml", &format!("[upstreams.one]\nurl = '{upstream}/api'"));
+    let gateway = Gateway::run(&mut program(&format!("--config {config}")), &upstream).await;
+    let client = tower_retry_hook::client::hyper_client();
+    for (given, expected) in [
+        (&*format!("{upstream}/api/v2?a=b"), "/one/v2?a=b"),
+        ("/api/v2", "/one/v2"),
+        ("https://other.example/api/v2", "https://other.example/api/v2"),
+    ] {
+        let request = http::Request::get(format!("http://{}/one/v1", gateway.address));
+        let response =
+            client.request(request.header("x-to", given).body("".into()).unwrap()).await.unwrap();
+        assert_eq!(response.headers()["location"], expected);
+        assert_eq!(response.headers()["x-119"], "119");
+    }
 }
 
 #[tokio::test]
@@ -147,7 +205,7 @@ async fn every_setting_is_a_flag_with_the_files_units() {
         toml::from_slice::<toml::Table>(&output.stdout).unwrap()
     };
     let mut wanted = printed(Vec::new()).await;
-    assert_eq!(wanted["keep_alive"].as_str(), Some("30s"));
+    assert_eq!(wanted["keep_alive"].as_str(), Some("15s"));
     wanted.insert("delivery".into(), "resume".into());
     wanted.insert("repair".into(), true.into());
     let mut flags = Vec::new();

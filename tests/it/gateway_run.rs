@@ -86,3 +86,77 @@ async fn a_proxy_is_kept_away_from_the_gateway_and_a_missing_command_is_named() 
     assert_eq!(output.status.code(), Some(127));
     assert!(String::from_utf8(output.stderr).unwrap().contains("no-such-agent"));
 }
+
+async fn post(base: &str) -> http::StatusCode {
+    let call = http::Request::post(format!("{base}/chat/completions"));
+    client().request(call.body(Full::new(chat().body().clone())).unwrap()).await.unwrap().status()
+}
+
+#[tokio::test]
+async fn an_upstream_that_has_never_answered_gets_no_patience() {
+    let mut process = run("echo $OPENAI_BASE_URL; read _", "http://127.0.0.1:1").spawn().unwrap();
+    let base = first_line(&mut process).await;
+    assert_eq!(timeout(LONG_ENOUGH, post(&base)).await.unwrap(), 502);
+}
+
+#[tokio::test]
+async fn a_wait_is_shown_and_the_last_line_has_the_fallbacks_and_the_call_that_was_aborted() {
+    let later = Turn::status(429).header("retry-after", "60");
+    let server =
+        Provider::new([Turn::status(403), Turn::answer(TEXT), later]).serve().await.unwrap();
+    let mut command = run("echo $OPENAI_BASE_URL; read _", server.url());
+    let mut process = command.env("RETRY_FALLBACKS", "spare").spawn().unwrap();
+    let base = first_line(&mut process).await;
+    assert_eq!(post(&base).await, 200);
+    tokio::spawn(async move { post(&base).await });
+    let mut lines = BufReader::new(process.stderr.take().unwrap()).lines();
+    let wait = timeout(LONG_ENOUGH, lines.next_line()).await.unwrap().unwrap().unwrap();
+    assert!(
+        wait.contains("rate limit (HTTP 429): waiting") && wait.contains("next try in"),
+        "{wait}"
+    );
+    drop(process.stdin.take());
+    let last = lines.next_line().await.unwrap().unwrap();
+    assert!(last.contains("1 failed. Fallbacks answered (spare at 127.0.0.1"), "{last}");
+}
+
+#[tokio::test]
+async fn an_agent_gets_what_it_needs_unless_its_user_has_chosen_otherwise() {
+    use std::{fs, os::unix::fs::symlink};
+    let (key, none) = (Some("CODEX_API_KEY"), ("x", ""));
+    let own_pi = r#"{"providers": {"openai": {"baseUrl": "http://own.example"}}}"#;
+    let google = r#"{"security": {"auth": {"selectedType": "oauth-personal"}}} // mine"#;
+    // What the agent's arguments, variables and extension must hold, and what they must not.
+    for (agent, variable, (path, content), has, lacks) in [
+        ("codex", key, none, "-c openai_base_url=\"http://127.0.0.1", "do not go"),
+        ("codex", key, (".codex/config.toml", "model_provider = 'own'"), "do not go", "-c "),
+        ("codex", None, (".codex/auth.json", r#"{"tokens": {}}"#), "ChatGPT", "-c "),
+        ("pi", None, none, "registerProvider(\"openai\"", "do not go"),
+        ("pi", None, (".pi/agent/models.json", own_pi), "(\"anthropic\"", "(\"openai\""),
+        ("gemini", Some("GEMINI_API_KEY"), none, "OVERRIDE=gemini-api-key", "do not go"),
+        (
+            "gemini",
+            Some("GEMINI_API_KEY"),
+            (".gemini/settings.json", google),
+            "do not go",
+            "GEMINI_BASE",
+        ),
+        ("claude", None, none, "ENABLE_TOOL_SEARCH=true", "do not go"),
+        ("claude", Some("ENABLE_TOOL_SEARCH"), none, "ENABLE_TOOL_SEARCH=own", "do not go"),
+    ] {
+        let home = tempfile::tempdir().unwrap();
+        fs::create_dir_all(home.path().join(path).parent().unwrap()).unwrap();
+        fs::write(home.path().join(path), content).unwrap();
+        symlink(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/fixtures/agent"),
+            home.path().join(agent),
+        )
+        .unwrap();
+        let mut command = program("run --");
+        command.arg(home.path().join(agent)).arg("exec").env_clear().env("PATH", "/usr/bin:/bin");
+        command.envs([("HOME", home.path()), ("TMPDIR", home.path())]);
+        let output = command.envs(variable.map(|name| (name, "own"))).output().await.unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(said.contains(has) && !said.contains(lacks), "{agent} {path}: {said}");
+    }
+}

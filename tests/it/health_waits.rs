@@ -34,12 +34,10 @@ async fn max_wait_is_for_the_whole_call() {
     let (model, start) = (layer.layer(Provider::new([Turn::status(503)])), Instant::now());
     for end in join_all((0..50).map(|_| one(&model, chat()))).await {
         let error = end.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Overload);
-        // A probe that is refused spends no retry.
-        assert!((6..=8).contains(&error.history().attempts()));
+        assert_eq!((error.kind(), error.history().attempts()), (ErrorKind::Overload, 6));
     }
-    // Backoffs of up to a second, and one wait.
-    assert!((secs(10)..=secs(17)).contains(&start.elapsed()), "{:?}", start.elapsed());
+    // Five backoffs of up to a second, and one wait.
+    assert!((secs(10)..=secs(15)).contains(&start.elapsed()), "{:?}", start.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -92,7 +92,7 @@ async fn each_client_gets_the_filler_that_it_can_take() {
             request(Dialect::Anthropic, true),
             "event: ping\ndata: {\"type\":\"ping\"}\n\nevent: error",
         ),
-        (request(Dialect::Gemini, true), "\ndata: {\"error"),
+        (request(Dialect::Gemini, true), "\n\ndata: {\"error"),
         (request(Dialect::Ollama, true), " {\"error"),
         (array, " [{\"error"),
     ] {

@@ -49,6 +49,7 @@ mod request;
 mod restart;
 mod resume;
 mod route;
+mod same;
 mod schedule;
 mod seam;
 mod simulation;

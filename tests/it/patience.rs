@@ -79,6 +79,12 @@ async fn it_is_only_for_failures_that_cost_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outage_does_not_use_up_the_retries_of_a_cut() {
+    let script = std::iter::repeat_n(Turn::status(503), 8).chain([Turn::answer(TEXT).cut_after(2)]);
+    assert_eq!(ask(patient().delivery(Delivery::Complete), chat(), script).await.1, 8 + 6);
+}
+
+#[tokio::test(start_paused = true)]
 async fn its_rounds_are_at_most_fifteen_seconds_apart() {
     let fleet = Fleet::new(|_| Turn::status(429));
     one(&patient().layer(fleet.clone()), chat()).await.unwrap_err();

@@ -1,10 +1,12 @@
 //! `retry-gateway run`: a gateway for as long as one command lasts.
 
 use std::{
+    collections::BTreeMap,
     env,
     ffi::OsString,
-    io::{self, Write},
+    io,
     net::Ipv4Addr,
+    path::Path,
     process::ExitCode,
     sync::{Arc, Mutex},
     time::Duration,
@@ -15,11 +17,14 @@ use tokio::process::Command;
 use tower::BoxError;
 
 use super::{
+    agents::{self, Launch},
     args::Options,
     bases::Base,
     lock,
     log::Log,
-    machine, signals,
+    machine,
+    notice::{Notices, say},
+    signals,
     start::{self, Gateway},
     summary::Summary,
     upstreams::{self, Upstream},
@@ -28,7 +33,7 @@ use super::{
 
 pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, BoxError> {
     let (file, mut tables) = upstreams::read(&options.retry)?;
-    let bases = Base::all(&tables)?;
+    let bases = Base::all(|vendor| tables.get(vendor)?.url.clone())?;
     for vendor in VENDORS {
         let origin =
             bases.iter().find(|base| base.vendor.name == vendor.name).map(|base| &*base.origin);
@@ -55,8 +60,9 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
     };
     let log = Log::start(options, Some(&log_file))?;
     gateway.serve_admin(&log)?;
-    let mut child = Command::new(program);
-    child.args(arguments).envs(without_a_proxy());
+    let folder = tempfile::tempdir()?;
+    let mut launch =
+        Launch { arguments: arguments.to_vec(), variables: BTreeMap::new(), folder: folder.path() };
     let workers = [machine::worker()?];
     let mut servers = Vec::new();
     // Each has a port of its own, since some clients keep only the origin of their base URL.
@@ -70,9 +76,17 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
             Duration::ZERO,
         )?;
         log.announce(&format!("listening on http://{address} for ${}", base.variable));
-        child.env(base.variable, base.through(address));
+        launch.variables.insert(base.variable, base.through(address).into());
+        // Claude Code stops searching its MCP tools behind any base URL, lest the server not know how.
+        if base.variable == "ANTHROPIC_BASE_URL" && base.is_the_vendors_own() {
+            let chosen = env::var_os("ENABLE_TOOL_SEARCH");
+            launch.variables.insert("ENABLE_TOOL_SEARCH", chosen.unwrap_or("true".into()));
+        }
         servers.push(serving);
     }
+    agents::adapt(Path::new(program), &mut launch)?.iter().for_each(|why| say(why));
+    let mut child = Command::new(find(program));
+    child.args(launch.arguments).envs(launch.variables).envs(without_a_proxy());
     let child = match child.spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -86,15 +100,22 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
         }
     };
     tokio::spawn(join_all(servers));
+    let watched = summary.clone();
+    let notices = Notices::start(move || lock(&watched).longest_wait(Duration::from_secs(4)));
     let status = signals::wait_for(child).await?;
-    drop(log);
+    drop((notices, log, folder));
     let summary = lock(&summary).to_string();
     say(&format!("{summary}. The log is in {}", log_file.display()));
     Ok(signals::exit_as(status))
 }
 
-fn say(line: &str) {
-    let _or_nobody_reads = writeln!(io::stderr(), "retry-gateway: {line}");
+/// Windows looks only for `.exe`, and npm installs its programs as `.cmd`.
+fn find(program: &OsString) -> OsString {
+    #[cfg(windows)]
+    if let Ok(path) = which::which(program) {
+        return path.into();
+    }
+    program.clone()
 }
 
 /// The upstream at the port for `base`, with the settings of its vendor's table.
@@ -104,7 +125,7 @@ fn behind(base: &Base, upstreams: &[Upstream]) -> Vec<Upstream> {
         name: String::new(),
         url: base.origin.clone(),
         config: own.config.clone(),
-        guessed: base.is_guessed.then_some(base.vendor),
+        base: Some(base.clone()),
     })
     .collect()
 }

@@ -1,6 +1,7 @@
 //! The gateway. All that it knows of retries is in the library.
 
 mod admin;
+mod agents;
 mod answer;
 mod args;
 mod bases;
@@ -13,8 +14,10 @@ mod lock;
 mod log;
 mod machine;
 mod metrics;
+mod notice;
 mod open_call;
 mod outgoing;
+mod provider;
 mod proxy;
 mod server;
 mod settings;
@@ -24,6 +27,7 @@ mod start;
 mod summary;
 mod upstreams;
 mod vendors;
+mod websocket;
 
 use std::{net::SocketAddr, process::ExitCode, time::Duration};
 
@@ -38,8 +42,9 @@ use self::{
     upstreams::Upstream,
 };
 
-/// It gives memory back after a peak, which glibc's does not.
-#[cfg(target_os = "linux")]
+/// It gives memory back after a peak, which glibc's does not. It aborts on larger pages than it was built
+/// for, and only on x86 is their size certain.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
@@ -106,7 +111,7 @@ mod tests {
             let (name, url, config) = (String::new(), String::new(), toml::from_str(file).unwrap());
             let found = exposes_keys(
                 listen.parse().unwrap(),
-                &[Upstream { name, url, config, guessed: None }],
+                &[Upstream { name, url, config, base: None }],
             );
             assert_eq!(found.unwrap(), is_exposed, "{listen}, {file}");
         }

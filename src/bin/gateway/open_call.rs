@@ -48,6 +48,7 @@ pub enum Step {
     Retry {
         after: String,
         delay: Duration,
+        is_patient: bool,
     },
     Health(String),
     Finished,
@@ -66,7 +67,7 @@ impl Step {
             Self::Request => "the request's body".into(),
             Self::FirstOutput => "the first output".into(),
             Self::MoreOutput => "more output".into(),
-            Self::Retry { after, delay } => format!("a backoff of {delay:.1?} after {after}"),
+            Self::Retry { after, delay, .. } => format!("a backoff of {delay:.1?} after {after}"),
             Self::Health(reason) => format!("admission, since {reason}"),
             Self::Finished => "the client".into(),
         }
@@ -90,9 +91,9 @@ impl OpenCall {
                 (state.attempts, state.step) = (attempt, Step::FirstOutput)
             }
             CallEvent::Receiving { .. } => state.step = Step::MoreOutput,
-            CallEvent::RetryScheduled { reason, delay, .. } => {
+            CallEvent::RetryScheduled { reason, delay, policy, .. } => {
                 let after = format!("{:.80}", reason.split(':').next().unwrap_or_default());
-                state.step = Step::Retry { after, delay };
+                state.step = Step::Retry { after, delay, is_patient: policy == "patient" };
             }
             CallEvent::Waiting { reason, .. } => state.step = Step::Health(reason.into()),
             CallEvent::Finished { history, .. } => {

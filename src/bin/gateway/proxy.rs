@@ -1,17 +1,14 @@
 //! Forwards one request.
 
-use std::{future::poll_fn, net::SocketAddr, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, mem, net::SocketAddr, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, Version, header, request::Parts};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use tower::{BoxError, Layer, ServiceExt, service_fn};
-use tower_retry_hook::{
-    ErrorKind, History, HttpRetry, ModelError, ModelRequest, ModelRetryLayer, StopReason,
-    client::HttpClient,
-};
+use tower::ServiceExt;
+use tower_retry_hook::{ErrorKind, History, ModelError, ModelRequest, StopReason};
 
 use super::{
     answer::{self, Answer, Forwarded},
@@ -22,8 +19,9 @@ use super::{
     lock,
     open_call::OpenCall,
     outgoing,
+    provider::Provider,
     shutdown::Shutdown,
-    upstreams::Upstream,
+    websocket,
 };
 
 pub struct Proxy {
@@ -37,47 +35,6 @@ pub struct Proxy {
     pub client_timeout: Duration,
 }
 
-/// An upstream, ready to be called.
-pub struct Provider {
-    service: HttpRetry,
-    prefix: String,
-    upstream: Upstream,
-    origin: Uri,
-    max_request_bytes: usize,
-}
-
-impl Provider {
-    pub fn new(
-        layer: ModelRetryLayer<Bytes>,
-        mut client: HttpClient,
-        upstream: &Upstream,
-    ) -> Result<Self, BoxError> {
-        let client = service_fn(move |request| outgoing::send(&mut client, request));
-        Ok(Self {
-            service: layer.for_http().with_error_events().pass_bad_samples().layer(client),
-            prefix: if upstream.name.is_empty() {
-                String::new()
-            } else {
-                format!("/{}", upstream.name)
-            },
-            origin: upstream.url.parse()?,
-            upstream: upstream.clone(),
-            max_request_bytes: upstream.max_request_bytes()?,
-        })
-    }
-
-    /// A client that takes us for its proxy writes `http` for an upstream that has TLS.
-    fn is_at(&self, uri: &Uri) -> bool {
-        let is_usual = |port| matches!(port, None | Some(80 | 443));
-        let (own, asked) = (self.origin.port_u16(), uri.port_u16());
-        self.origin
-            .host()
-            .zip(uri.host())
-            .is_some_and(|(own, asked)| own.eq_ignore_ascii_case(asked))
-            && (own == asked || is_usual(own) && is_usual(asked))
-    }
-}
-
 type Refusal = (StatusCode, String);
 
 impl Proxy {
@@ -87,22 +44,22 @@ impl Proxy {
         let upload = Upload::new(body, self.client_timeout);
         let response = match self.admit(&head) {
             Ok((provider, url)) => {
-                (head.uri, head.version) = (url, Version::default());
+                let is_proxied = mem::replace(&mut head.uri, url).host().is_some();
+                let is_a_websocket = websocket::is_asked_for(&head.headers);
+                head.version = Version::default();
                 drop_hop_by_hop(&mut head.headers);
-                let mut forwarding = pin!(self.forward(provider, head, upload, &call));
-                let forwarded = poll_fn(|cx| {
-                    call.share.watch(cx);
-                    match forwarding.poll_unpin(cx) {
-                        Poll::Pending => self
-                            .shutdown
-                            .stops(&call)
-                            .map_or(Poll::Pending, |stop| Poll::Ready(Err(stop))),
-                        Poll::Ready(_) if call.share.must_end() => Poll::Ready(Err(no_room())),
-                        ready => ready,
-                    }
-                });
-                let mut response = forwarded.await.unwrap_or_else(answer::failure);
+                let mut response = match is_a_websocket {
+                    true => Box::pin(websocket::open(&provider.client, head)).await,
+                    false => self.forward_until_stopped(provider, head, upload, &call).await,
+                };
                 drop_hop_by_hop(response.headers_mut());
+                if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    websocket::add_upgrade(response.headers_mut());
+                }
+                let location = response.headers().get(header::LOCATION).filter(|_| !is_proxied);
+                if let Some(path) = location.and_then(|location| provider.path_for(location)) {
+                    response.headers_mut().insert(header::LOCATION, path);
+                }
                 *response.version_mut() = Version::default();
                 describe(&mut response, lock(&call.state).attempts);
                 response
@@ -123,17 +80,19 @@ impl Proxy {
             callers.check(&head.headers, self.address).map_err(forbidden)?;
         }
         let (provider, url) = self.choose(head)?;
-        if let Some(vendor) = provider.upstream.guessed {
-            vendor.check_key(head, incoming::is_model_call(head)).map_err(forbidden)?;
+        if let Some(base) = provider.upstream.base.as_ref().filter(|base| base.is_guessed) {
+            let has_prompts =
+                incoming::is_model_call(head) || websocket::is_asked_for(&head.headers);
+            base.vendor.check_key(head, has_prompts).map_err(forbidden)?;
         }
         Ok((provider, url))
     }
 
     fn choose(&self, head: &Parts) -> Result<(&Provider, Uri), Refusal> {
-        let upgrade = head.headers.get(header::UPGRADE).map(HeaderValue::as_bytes);
-        if upgrade.is_some_and(|to| to.eq_ignore_ascii_case(b"websocket")) {
+        if websocket::is_asked_for(&head.headers) && head.uri.path().ends_with("/responses") {
             // This status sends Codex to HTTP at once.
-            return Err((StatusCode::UPGRADE_REQUIRED, "the gateway speaks no WebSocket".into()));
+            let why = "use HTTP for Responses, so that the gateway can retry";
+            return Err((StatusCode::UPGRADE_REQUIRED, why.into()));
         }
         let no_path = || (StatusCode::BAD_REQUEST, "the request's target is not a path".to_owned());
         let target = head.uri.path_and_query().map(|target| target.as_str());
@@ -153,6 +112,9 @@ impl Proxy {
             let rest = target.strip_prefix(&provider.prefix);
             if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
             {
+                let with_version =
+                    provider.upstream.base.as_ref().and_then(|base| base.with_version(rest));
+                let rest = with_version.as_deref().unwrap_or(rest);
                 return Ok((
                     provider,
                     format!("{}{rest}", provider.upstream.url).parse().map_err(|_| no_path())?,
@@ -164,6 +126,28 @@ impl Proxy {
             StatusCode::NOT_FOUND,
             format!("the path must begin with one of {}", known.join(", ")),
         ))
+    }
+
+    async fn forward_until_stopped(
+        &self,
+        provider: &Provider,
+        head: Parts,
+        upload: Upload,
+        call: &Arc<OpenCall>,
+    ) -> Answer {
+        let mut forwarding = pin!(self.forward(provider, head, upload, call));
+        let forwarded = poll_fn(|cx| {
+            call.share.watch(cx);
+            match forwarding.poll_unpin(cx) {
+                Poll::Pending => {
+                    let stop = self.shutdown.stops(call).or_else(|| provider.gives_up_on(call));
+                    stop.map_or(Poll::Pending, |stop| Poll::Ready(Err(stop)))
+                }
+                Poll::Ready(_) if call.share.must_end() => Poll::Ready(Err(no_room())),
+                ready => ready,
+            }
+        });
+        forwarded.await.unwrap_or_else(answer::failure)
     }
 
     async fn forward(

@@ -4,17 +4,17 @@
 use std::{
     convert::Infallible,
     future::poll_fn,
-    pin::pin,
+    pin::{Pin, pin},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use futures::{FutureExt, Stream, StreamExt};
-use http::{HeaderValue, Request, Version, header};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use http::{HeaderValue, Request, StatusCode, Version, header};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -26,7 +26,9 @@ use tokio_io_timeout::TimeoutWriter;
 
 use super::{
     answer::Answer,
+    lock,
     shutdown::{Phase, Shutdown},
+    websocket,
 };
 
 /// How long the calls that are cut have to say so.
@@ -119,12 +121,15 @@ impl Connection {
         // Tokens are small writes, and should not wait for each other.
         let _ = socket.set_nodelay(true);
         let (is_old, places) = (AtomicBool::new(false), place.semaphore());
+        let upgrade = Mutex::new(None::<OnUpgrade>);
         let ended = {
             let service = service_fn(|request: Request<Incoming>| {
                 is_old.store(request.version() == Version::HTTP_10, Relaxed);
                 respond(request).map(|mut answer| {
-                    // An idle connection must not keep out one that waits to be accepted.
-                    if places.available_permits() == 0 {
+                    if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
+                        *lock(&upgrade) = answer.extensions_mut().remove();
+                    } else if places.available_permits() == 0 {
+                        // An idle connection must not keep out one that waits to be accepted.
                         answer
                             .headers_mut()
                             .insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -136,8 +141,7 @@ impl Connection {
             writer.set_timeout(Some(timeout));
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(BUFFER);
-            let mut connection =
-                pin!(builder.serve_connection(TokioIo::new(Box::pin(writer)), service));
+            let mut connection = builder.serve_connection(TokioIo::new(Box::pin(writer)), service);
             let (mut changing, mut is_listening) =
                 (pin!(async { while changes.changed().await.is_ok() {} }), false);
             let mut is_closing = false;
@@ -147,13 +151,23 @@ impl Connection {
                     let _never_ready = changing.poll_unpin(cx);
                 }
                 if shutdown.has_begun() && !std::mem::replace(&mut is_closing, true) {
-                    connection.as_mut().graceful_shutdown();
+                    Pin::new(&mut connection).graceful_shutdown();
                 }
                 connection.poll_unpin(cx)
             })
             .await
+            .map(|()| connection.into_parts().read_buf)
         };
-        let Err(error) = ended else { return };
+        let provider = lock(&upgrade).take();
+        let error = match (ended, provider) {
+            (Ok(early), Some(provider)) => {
+                // It holds up a drain as an open call does, and is cut with those.
+                let relayed = Box::pin(websocket::relay(&mut socket, &early, provider)).await;
+                return tracing::debug!(?relayed, "a WebSocket ended");
+            }
+            (Ok(_), None) => return,
+            (Err(error), _) => error,
+        };
         tracing::debug!(?error, "a connection broke");
         // In HTTP/1.0 a close is a clean end. A reset is none, but discards what the client has not read.
         if is_old.load(Relaxed) {

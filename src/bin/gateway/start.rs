@@ -16,16 +16,8 @@ use tower_retry_hook::{
 };
 
 use super::{
-    admin::Admin,
-    args::Options,
-    budget::Budget,
-    callers::Callers,
-    log::Log,
-    machine,
-    proxy::{Provider, Proxy},
-    server::Server,
-    shutdown::Shutdown,
-    upstreams::Upstream,
+    admin::Admin, args::Options, budget::Budget, callers::Callers, log::Log, machine,
+    provider::Provider, proxy::Proxy, server::Server, shutdown::Shutdown, upstreams::Upstream,
 };
 
 const ADMIN_CONNECTIONS: usize = 32;
@@ -34,7 +26,7 @@ const BACKLOG: u32 = 4096;
 
 /// The settings in which a gateway differs from the library.
 pub fn defaults() -> Config {
-    Config::new().keep_alive(Duration::from_secs(30))
+    Config::new().keep_alive(Duration::from_secs(15))
 }
 
 /// What all listeners of one gateway share.

@@ -1,6 +1,10 @@
-//! One line on what the gateway did for a command.
+//! What the gateway is doing for a command, and one line on what it did.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    time::{Duration, Instant},
+};
 
 use tower_retry_hook::CallEvent;
 
@@ -9,23 +13,83 @@ pub struct Summary {
     calls: u64,
     /// The calls that succeeded after a retry, by what first went wrong.
     recovered: BTreeMap<String, u64>,
+    /// The calls that each fallback answered.
+    fallbacks: BTreeMap<String, u64>,
     failed: u64,
+    open: BTreeMap<u64, Open>,
+}
+
+struct Open {
+    home: String,
+    /// From a failure until there is output again.
+    wait: Option<Wait>,
+}
+
+struct Wait {
+    since: Instant,
+    why: String,
+    /// When the latest backoff began, and its length.
+    backoff: (Instant, Duration),
 }
 
 impl Summary {
     pub fn count(&mut self, event: &CallEvent<'_>) {
-        match event {
-            CallEvent::Began { .. } => self.calls += 1,
-            CallEvent::GaveUp { .. } => self.failed += 1,
-            CallEvent::Finished { history, .. } if history.stop_reason().is_none() => {
-                let Some(first) = history.records().find(|record| record.wait().is_some()) else {
+        let (call, target) = (event.call(), event.target());
+        match *event {
+            CallEvent::Began { .. } => {
+                self.calls += 1;
+                self.open.insert(call, Open { home: target.into(), wait: None });
+            }
+            CallEvent::RetryScheduled { reason, delay, .. } => {
+                // The kind of the failure, without the provider's words.
+                let kind = reason.split(": ").find(|part| !part.contains(" back to "));
+                self.note_wait(call, kind.unwrap_or_default().replace('_', " "), delay);
+            }
+            CallEvent::Waiting { reason, .. } => {
+                self.note_wait(call, reason.into(), Duration::ZERO)
+            }
+            CallEvent::Receiving { .. } => {
+                _ = self.open.entry(call).and_modify(|open| open.wait = None)
+            }
+            CallEvent::Dropped { .. } => {
+                self.failed +=
+                    u64::from(self.open.remove(&call).is_some_and(|open| open.wait.is_some()));
+            }
+            CallEvent::Finished { history, .. } => {
+                let home = self.open.remove(&call).map(|open| open.home);
+                if history.stop_reason().is_some() {
+                    self.failed += 1;
                     return;
-                };
-                let cause = if first.outcome() == "ok" { "bad answer" } else { first.outcome() };
-                *self.recovered.entry(cause.replace('_', " ")).or_default() += 1;
+                } else if home.is_some_and(|home| home != target) {
+                    *self.fallbacks.entry(target.into()).or_default() += 1;
+                }
+                if let Some(first) = history.records().find(|record| record.wait().is_some()) {
+                    let cause =
+                        if first.outcome() == "ok" { "bad answer" } else { first.outcome() };
+                    *self.recovered.entry(cause.replace('_', " ")).or_default() += 1;
+                }
             }
             _ => {}
         }
+    }
+
+    fn note_wait(&mut self, call: u64, why: String, delay: Duration) {
+        let Some(open) = self.open.get_mut(&call) else { return };
+        let since = open.wait.as_ref().map_or_else(Instant::now, |wait| wait.since);
+        open.wait = Some(Wait { since, why, backoff: (Instant::now(), delay) });
+    }
+
+    /// Says why the call that has waited longest waits, and for how long, once that is `at_least`.
+    pub fn longest_wait(&self, at_least: Duration) -> Option<String> {
+        let waits = self.open.values().filter_map(|open| Some((&open.home, open.wait.as_ref()?)));
+        let (home, Wait { since, why, backoff }) = waits.min_by_key(|(_, wait)| wait.since)?;
+        let next = match backoff.1.saturating_sub(backoff.0.elapsed()).as_secs() {
+            0 => String::new(),
+            seconds => format!(", next try in {seconds} s"),
+        };
+        let waited = since.elapsed();
+        (waited >= at_least)
+            .then(|| format!("{why:.80}: waiting {} s{next}, for {home}", waited.as_secs()))
     }
 }
 
@@ -39,9 +103,18 @@ impl fmt::Display for Summary {
             (if self.calls == 1 { "" } else { "s" }, self.recovered.values().sum::<u64>());
         write!(f, "{} call{plural}, {recovered} recovered", self.calls)?;
         if recovered > 0 {
-            let causes = self.recovered.iter().map(|(cause, count)| format!("{cause}: {count}"));
-            write!(f, " ({})", causes.collect::<Vec<_>>().join(", "))?;
+            write!(f, " ({})", listed(&self.recovered))?;
         }
-        write!(f, ", {} failed", self.failed)
+        // A call that the user gave up on while it was failing has failed.
+        let aborted = self.open.values().filter(|open| open.wait.is_some()).count();
+        write!(f, ", {} failed", self.failed + aborted as u64)?;
+        if !self.fallbacks.is_empty() {
+            write!(f, ". Fallbacks answered ({})", listed(&self.fallbacks))?;
+        }
+        Ok(())
     }
+}
+
+fn listed(counts: &BTreeMap<String, u64>) -> String {
+    counts.iter().map(|(name, count)| format!("{name}: {count}")).collect::<Vec<_>>().join(", ")
 }

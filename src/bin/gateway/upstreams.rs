@@ -13,8 +13,8 @@ use tower::BoxError;
 use tower_retry_hook::Config;
 
 use super::{
+    bases::Base,
     settings::{self, RetryArgs},
-    vendors::Vendor,
 };
 
 #[derive(Clone)]
@@ -24,8 +24,8 @@ pub struct Upstream {
     /// Without a slash at its end.
     pub url: String,
     pub config: Config,
-    /// Whose it is, if `run` has only guessed its URL.
-    pub guessed: Option<&'static Vendor>,
+    /// What it stands for under `run`.
+    pub base: Option<Base>,
 }
 
 /// A table `[upstreams.NAME]` of the file.
@@ -88,14 +88,14 @@ pub fn resolve(
         };
         let chosen: Config = Table::from_iter([("fallbacks".into(), chosen.into())]).try_into()?;
         let config = args.over(shared.clone().merge(&own))?.merge(&chosen);
-        upstreams.push(Upstream { name, url, config, guessed: None });
+        upstreams.push(Upstream { name, url, config, base: None });
     }
     if let Some(url) = default {
         upstreams.push(Upstream {
             name: String::new(),
             url: base_url(url, "--upstream")?,
             config: common,
-            guessed: None,
+            base: None,
         });
     }
     Ok(upstreams)

@@ -50,7 +50,12 @@ impl Vendor {
             .map(|value| value.split_once(' ').map_or(value, |(_scheme, key)| key));
         let query = head.uri.query().unwrap_or_default();
         let in_query = query.split('&').filter_map(|pair| pair.strip_prefix("key="));
-        let keys: Vec<_> = in_headers.chain(in_query).filter(|key| !key.is_empty()).collect();
+        let protocols =
+            head.headers.get("sec-websocket-protocol").and_then(|list| list.to_str().ok());
+        let in_protocols = (protocols.unwrap_or_default().split(','))
+            .filter_map(|protocol| protocol.trim().strip_prefix("openai-insecure-api-key."));
+        let keys: Vec<_> =
+            in_headers.chain(in_query).chain(in_protocols).filter(|key| !key.is_empty()).collect();
         let is_own = |key: &&str| self.key_prefixes.iter().any(|prefix| key.starts_with(prefix));
         if keys.iter().all(is_own) && !(keys.is_empty() && is_model_call) {
             return Ok(());

@@ -188,7 +188,10 @@ async fn read_other(head: Parts, mut source: Source, rejoining: bool) -> Outcome
     }
     source.exchange.report_output();
     let response = ModelResponse::new(head, &source.exchange);
-    let enough = bytes_to_hold(&response.0.head, &source.exchange);
+    source.may_pause = !source.exchange.request.profile().is_a_model_call();
+    source.may_idle = source.may_pause && has_type(&response.0.head, "text/event-stream");
+    let enough =
+        if source.may_idle { 0 } else { bytes_to_hold(&response.0.head, &source.exchange) };
     complete(response, Remainder::new(Bytes::new(), source, Rest::Unread), enough).await
 }
 
@@ -214,11 +217,7 @@ async fn complete(mut response: ModelResponse, mut rest: Remainder, enough: usiz
 /// For a body in an unknown format. A document is held whole, so that a cut can be retried. A
 /// stream is held for one chunk, which shows that it has begun.
 fn bytes_to_hold(head: &Parts, exchange: &Exchange) -> usize {
-    let kind = head.headers.get(header::CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
-    let is_json = kind
-        .split(|byte| *byte == b';')
-        .next()
-        .is_some_and(|kind| kind.trim_ascii() == b"application/json");
+    let is_json = has_type(head, "application/json");
     let (profile, max_held) = (exchange.request.profile(), exchange.settings.max_held);
     match profile.stream {
         true if exchange.delivery() == Delivery::Complete => max_held,
@@ -226,6 +225,11 @@ fn bytes_to_hold(head: &Parts, exchange: &Exchange) -> usize {
         false if is_json || profile.dialect.is_some() => max_held,
         _ => 1,
     }
+}
+
+fn has_type(head: &Parts, expected: &str) -> bool {
+    let given = head.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    given.and_then(|kind| kind.split(';').next()).is_some_and(|kind| kind.trim() == expected)
 }
 
 async fn inspect_error(mut head: Parts, source: Source) -> ModelResponse {

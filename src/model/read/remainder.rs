@@ -18,6 +18,8 @@ use crate::{
 
 /// How long the call waits for the body of an error status, before it goes by the status alone.
 const INSPECTED_FOR: Duration = Duration::from_secs(2);
+/// How long to read on after the end marker, which only saves the connection.
+const AFTER_THE_END: Duration = Duration::from_secs(2);
 /// A server that was given all at once would drop the body, and still hold its bytes uncounted.
 const LARGEST_FRAME: usize = 256 << 10;
 
@@ -51,8 +53,8 @@ pub(crate) struct Remainder {
 impl Remainder {
     pub(super) fn new(bytes: Bytes, mut source: Source, kind: Rest) -> Self {
         source.allow(match kind {
-            Rest::Optional => source.exchange.settings.closing(),
-            Rest::Unread => source.exchange.stretch(source.exchange.settings.no_output),
+            Rest::Optional => source.exchange.settings.closing().min(AFTER_THE_END),
+            Rest::Unread => source.unread_allowance(),
             Rest::Error => INSPECTED_FOR,
         });
         let counted = mem::take(&mut source.counted);
@@ -95,7 +97,7 @@ impl Remainder {
         let Some(source) = &mut self.source else { return Poll::Ready(Err(Stop::End)) };
         let (chunk, settings) = (ready!(source.poll_chunk(cx))?, &source.exchange.settings);
         if self.kind == Rest::Unread && !chunk.trim_ascii().is_empty() {
-            source.allow(source.exchange.stretch(settings.no_output));
+            source.allow(source.unread_allowance());
         } else if self.kind == Rest::Error && source.bytes() > settings.max_held as u64 {
             let error = ModelError::raw(Failure::too_much_held(settings.max_held));
             return Poll::Ready(Err(Stop::Broken(error.into())));

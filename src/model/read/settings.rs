@@ -42,7 +42,7 @@ pub(crate) struct ReadSettings {
 }
 
 impl ReadSettings {
-    /// How long to read on once the answer has ended.
+    /// How long to read on after the finish reason.
     pub(super) fn closing(&self) -> Duration {
         self.finish.min(self.no_output)
     }
@@ -96,7 +96,9 @@ impl ReadSettings {
             }
             None => classify::from_below(&*error, in_body, self.form == Form::Http),
         };
-        ModelError::raw(failure).caused_by(error)
+        let mut error = ModelError::raw(failure).caused_by(error);
+        error.0.is_a_break = matches!(error.kind(), ErrorKind::Cut | ErrorKind::Network);
+        error
     }
 
     /// A limit on silence, for just after the service below was polled and was pending.

@@ -34,6 +34,10 @@ pub(super) struct Source {
     pub(super) trailers: Option<Box<HeaderMap>>,
     /// Long silences are normal just now.
     pub(super) thinking: bool,
+    /// It is no model's answer, so it has no clock on gaps.
+    pub(super) may_pause: bool,
+    /// Nor any other, since it is a stream of events that may be idle.
+    pub(super) may_idle: bool,
     watchdog: Watchdog,
     allowance: Allowance,
     /// The clock that the allowance stands for.
@@ -57,6 +61,8 @@ impl Source {
             counted: Counted::default(),
             trailers,
             thinking,
+            may_pause: false,
+            may_idle: false,
             watchdog,
             allowance,
             clock: Clock::NoOutput,
@@ -89,6 +95,11 @@ impl Source {
             self.allowance.park();
         }
         self.streak = 0;
+    }
+
+    /// How long a body in an unknown format may bring nothing.
+    pub(super) fn unread_allowance(&self) -> Duration {
+        if self.may_idle { NEVER } else { self.exchange.stretch(self.exchange.settings.no_output) }
     }
 
     pub(super) fn since_output(&self) -> Duration {
@@ -139,7 +150,8 @@ impl Source {
                 let (clock, limit) = self.watchdog.clock(clock, self.exchange.stretch(limit));
                 let limit = self.exchange.settings.silence_limit(limit);
                 let now = Instant::now();
-                let stall = (limit != NEVER).then(|| self.watchdog.stalls_at(now, limit));
+                let stall = (limit != NEVER && !self.may_pause)
+                    .then(|| self.watchdog.stalls_at(now, limit));
                 let first = earlier(earlier(stall, self.allowance.spent_at(now)), deadline.at);
                 let Some(first) = first else { return Poll::Pending };
                 ready!(self.watchdog.alarm.poll_until(cx, now, first));

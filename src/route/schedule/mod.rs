@@ -26,6 +26,7 @@ pub(crate) struct Setback {
     pub(crate) was_silent: bool,
     /// One of our clocks ended it.
     pub(crate) stalled: bool,
+    pub(crate) will_pass: bool,
     /// It will pass, and nothing was billed.
     pub(crate) is_free: bool,
     /// Another target may well serve what this one cannot.
@@ -62,6 +63,8 @@ struct Standing {
     /// When the wait that it owes there ends.
     ready_at: Option<Instant>,
     failures: u32,
+    /// Those of them that were not free.
+    billed: u32,
     stalls: u8,
 }
 
@@ -79,6 +82,7 @@ enum State {
 
 pub(crate) struct Schedule {
     fallback_after: Duration,
+    max_retries: u32,
     /// Spaces the attempts of patience at one target.
     rounds: Backoff,
     /// The request says that it is its client's own retry.
@@ -95,9 +99,10 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub(crate) fn new(fallback_after: Duration, backoff: Backoff) -> Self {
+    pub(crate) fn new(fallback_after: Duration, max_retries: u32, backoff: Backoff) -> Self {
         Self {
             fallback_after,
+            max_retries,
             rounds: backoff.at_most(LONGEST_ROUND),
             is_a_clients_retry: false,
             home: 0,
@@ -258,9 +263,13 @@ impl Schedule {
         here.lost = here.lost.saturating_add(self.last.lost);
         here.failures = here.failures.saturating_add(1);
         here.stalls = here.stalls.saturating_add(self.last.stalled.into());
+        here.billed = here.billed.saturating_add((!self.last.is_free).into());
+        // An outage must not use up the retries that a cut after it would have had.
+        let is_owed_a_retry =
+            self.last.will_pass && here.billed < here.failures && here.billed <= self.max_retries;
         if let Wanted::RetryAfter(wait) = wanted {
             return here.retrying(wait, now);
-        } else if !self.last.is_free {
+        } else if !self.last.is_free && !is_owed_a_retry {
             return Standing { state: State::Closed, ..here };
         }
         // Callers who were told the same must not all come back together.

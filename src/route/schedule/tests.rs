@@ -8,6 +8,7 @@ const LASTING: Setback = Setback {
     lost: Duration::ZERO,
     was_silent: false,
     stalled: false,
+    will_pass: false,
     is_free: false,
     blames_the_target: false,
     is_too_long: false,
@@ -31,7 +32,7 @@ fn play(
     patience: u64,
     failures: &[(Setback, Wanted)],
 ) -> Vec<(usize, u64)> {
-    let mut schedule = Schedule::new(fallback_after, Backoff::constant(secs(60)));
+    let mut schedule = Schedule::new(fallback_after, 5, Backoff::constant(secs(60)));
     let (start, mut steps) = (Instant::now(), Vec::new());
     let mut now = start;
     for &(setback, wanted) in failures {

@@ -155,6 +155,9 @@ pub(in crate::wire) trait WriteStream {
         out.verbatim(": keep-alive\n");
     }
 
+    /// Writes what follows the finish reason, if this dialect's clients need anything there.
+    fn end_marker(&self, _out: &mut Output) {}
+
     /// Writes an error event that this dialect's clients raise and classify.
     fn error_event(&self, error: &LateError, out: &mut Output) {
         out.frame(format!(r#"{{"error":{{{}}}}}"#, error.members()));

@@ -8,6 +8,8 @@ pub(in crate::wire) struct Output {
     /// The caller's last byte, and its last that is not whitespace.
     last: u8,
     last_solid: u8,
+    /// Its lines end in a carriage return and a line feed.
+    has_returns: bool,
 }
 
 impl Output {
@@ -24,9 +26,15 @@ impl Output {
         }
     }
 
+    /// Writes an event with nothing in it, in the stream's own line ends.
+    pub(in crate::wire) fn empty_event(&mut self) {
+        self.verbatim(if self.has_returns { "\r\n\r\n" } else { "\n\n" });
+    }
+
     /// Takes note of bytes that reached the caller untouched.
     pub(in crate::wire) fn follow(&mut self, raw: &[u8], layout: Layout) {
         self.layout = layout;
+        self.has_returns |= raw.ends_with(b"\r\n");
         self.last = raw.last().copied().unwrap_or(self.last);
         self.last_solid = raw.trim_ascii_end().last().copied().unwrap_or(self.last_solid);
     }

@@ -174,15 +174,21 @@ impl Reader {
     }
 
     fn take_last_bytes(&mut self) -> Bytes {
-        match &mut self.splicer {
+        let last = match &mut self.splicer {
             Some(splicer) if splicer.is_continuing() => {
                 self.source.close();
-                splicer.take().into()
+                return splicer.take().into();
             }
             _ if self.parser.answer.ended => self.parser.scanner.take_all(),
             // Anything further is half an event.
             _ => self.parser.scanner.take(self.ready_bytes + self.held_bytes),
-        }
+        };
+        let ending = self.lacks_its_ending.then(|| self.parser.missing_ending(&last));
+        let Some(ending) = ending.filter(|ending| !ending.is_empty()) else { return last };
+        tracing::warn!(
+            "a whole answer's stream stopped before its end, so its usage may be missing"
+        );
+        [&last[..], &ending].concat().into()
     }
 
     fn total_usage(&self) -> Option<Usage> {

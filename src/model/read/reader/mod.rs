@@ -70,6 +70,10 @@ pub(crate) struct Reader {
     trickled: Option<usize>,
     delivered: u64,
     has_buffers: bool,
+    /// A server may hold a tool call back until it is whole, so any pause may be one.
+    offers_tools: bool,
+    /// The answer is whole, but its stream was broken or given up before its end.
+    lacks_its_ending: bool,
     end: Option<End>,
 }
 
@@ -87,6 +91,7 @@ impl Reader {
             .then(|| Box::new(Splicer::new(dialect, &request.profile().prefill)));
         // Any policy of the user's may look at the reply when the stream has ended.
         let kept = (exchange.plan.reply || exchange.settings.has_policies).then(Box::default);
+        let offers_tools = request.profile().offers_tools;
         let transcript = exchange.plan.turn.then(Vec::new);
         let watchers = exchange.plan.watchers.iter().map(|make| make()).collect();
         source.allow(exchange.stretch(exchange.settings.no_output));
@@ -113,6 +118,8 @@ impl Reader {
             trickled: None,
             delivered: 0,
             has_buffers: false,
+            offers_tools,
+            lacks_its_ending: false,
             end: None,
         })
     }
@@ -205,7 +212,8 @@ impl Reader {
     /// Gives the parser another chunk, or else ends the answer.
     #[inline]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.source.thinking = !self.parser.answer.has_output() || self.parser.answer.block_open;
+        let answer = &self.parser.answer;
+        self.source.thinking = self.offers_tools || !answer.has_output() || answer.block_open;
         let Poll::Ready(next) = self.source.poll_chunk(cx) else {
             self.leave_buffers();
             return Poll::Pending;
@@ -235,6 +243,7 @@ impl Reader {
         self.holding |= matches!(last, Ok(true));
         self.on_parsed(last);
         self.source.close();
+        self.lacks_its_ending = !matches!(stop, Stop::End) || self.parser.broke_in_frame();
         self.end = self.end.take().or_else(|| {
             Some(match self.parser.ending(matches!(stop, Stop::End)) {
                 Ending::Whole => End::Whole,

@@ -126,6 +126,10 @@ impl WriteStream for Anthropic {
         out.typed("ping", "");
     }
 
+    fn end_marker(&self, out: &mut Output) {
+        out.typed("message_stop", "");
+    }
+
     fn error_event(&self, error: &LateError, out: &mut Output) {
         let kind = match error.status {
             _ if error.code.ends_with("_error") && error.code != "server_error" => &error.code,

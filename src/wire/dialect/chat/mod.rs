@@ -17,7 +17,7 @@ use crate::wire::{
     answer::{Answer, Fragment, Part},
     classify::has_error,
     json::Json,
-    splice::Splice,
+    splice::{Output, Splice},
     url,
 };
 
@@ -119,6 +119,10 @@ impl ReadAnswer for Chat {
 }
 
 impl WriteStream for Chat {
+    fn end_marker(&self, out: &mut Output) {
+        out.frame("[DONE]");
+    }
+
     fn splice(&self) -> Option<Box<dyn Splice>> {
         Some(Box::<splice::ChatSplice>::default())
     }

@@ -147,9 +147,10 @@ impl WriteStream for Gemini {
         if asks_for_events { Layout::Events } else { Layout::Array }
     }
 
-    /// Google's SDKs raise on a comment, and on an event that they do not know.
+    /// Google's SDKs raise on a comment, and on an event that they do not know. The one for Go splits
+    /// at blank lines, and raises if a lone newline is left before the next `data:`.
     fn filler(&self, _: &HeaderMap, out: &mut Output) {
-        out.verbatim("\n");
+        out.empty_event();
     }
 
     fn error_event(&self, error: &LateError, out: &mut Output) {

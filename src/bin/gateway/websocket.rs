@@ -1,0 +1,59 @@
+//! Passes a WebSocket through, unread and with no retries.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header, request::Parts};
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncWriteExt, copy_bidirectional},
+    net::TcpStream,
+    time::timeout,
+};
+use tower::BoxError;
+use tower_retry_hook::{ErrorKind, client::HttpClient};
+
+use super::answer::{self, Answer};
+
+const HANDSHAKE: Duration = Duration::from_secs(60);
+const LARGEST_REFUSAL: usize = 64 << 10;
+
+pub fn is_asked_for(headers: &HeaderMap) -> bool {
+    headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+pub fn add_upgrade(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// The provider's answer to the handshake. If that is a 101, its extensions have the connection.
+pub async fn open(client: &HttpClient, mut head: Parts) -> Answer {
+    add_upgrade(&mut head.headers);
+    head.extensions.clear();
+    let handshake = async {
+        let response = client.send_streaming(Request::from_parts(head, Full::<Bytes>::default()));
+        let (head, body) = response.await?.into_parts();
+        let body = Limited::new(body, LARGEST_REFUSAL).collect().await?.to_bytes();
+        Ok::<_, BoxError>(Response::from_parts(head, Either::Left(body.into())))
+    };
+    let answer = timeout(HANDSHAKE, handshake).await.unwrap_or_else(|late| Err(late.into()));
+    answer.unwrap_or_else(|error| {
+        let message = format!("the WebSocket could not be opened: {error}");
+        answer::error(StatusCode::BAD_GATEWAY, ErrorKind::Network, &message)
+    })
+}
+
+/// Copies bytes both ways until both sides have closed. The `client` has sent `early` already.
+pub async fn relay(
+    client: &mut TcpStream,
+    early: &[u8],
+    provider: OnUpgrade,
+) -> Result<(), BoxError> {
+    let mut provider = TokioIo::new(provider.await?);
+    provider.write_all(early).await?;
+    copy_bidirectional(client, &mut provider).await?;
+    Ok(())
+}
