@@ -2,10 +2,10 @@
 
 use super::{Call, Entry, state::HomeFailure};
 use crate::{
-    base::history::StopReason,
+    base::history::{Record, StopReason},
     hook::{Objection, OutcomeFacts},
     model::{
-        ModelError, ModelResponse, Outcome,
+        ModelError, ModelRequest, ModelResponse, Outcome,
         read::{Reader, Received, naming},
     },
     route::{Evidence, SILENT},
@@ -38,14 +38,38 @@ impl Call {
     }
 
     /// Closes the connection of an attempt that is being retried, and returns the reader of its job.
-    pub(super) fn put_aside(&mut self, received: Received, at_home: bool) -> Option<Box<Reader>> {
+    /// It was made with `request`, at the target in that `place`.
+    pub(super) fn put_aside(
+        &mut self,
+        received: Received,
+        request: ModelRequest,
+        place: usize,
+    ) -> Option<Box<Reader>> {
         let (mut outcome, job) = received.hang_up();
+        outcome.iter_mut().for_each(ModelResponse::hang_up);
         let objection = self.objection.take();
-        if at_home && self.route.has_fallbacks() {
-            outcome.iter_mut().for_each(ModelResponse::hang_up);
+        if self.state.history().records().next_back().and_then(Record::policy) == Some("repair") {
+            self.first_refusal.get_or_insert(Box::new((outcome, request)));
+            return job;
+        } else if place != self.route.schedule.current() {
+            outcome = self.without_repairs(outcome);
+        }
+        if self.route.schedule.is_home(place) && self.route.has_fallbacks() {
             self.home_failure = Some(Box::new(HomeFailure { outcome, objection }));
         }
         job
+    }
+
+    /// For the `last` outcome at a target. If the repairs there did not help, none is kept, and the
+    /// refusal of the caller's own request takes its place.
+    fn without_repairs(&mut self, last: Outcome) -> Outcome {
+        let failure = last.as_ref().map_or_else(Some, ModelResponse::error);
+        let is_refused =
+            failure.is_some_and(|e| e.0.failure.refusal.is_some() && !e.is_transient());
+        let Some(first) = self.first_refusal.take().filter(|_| is_refused) else { return last };
+        let (refusal, request) = *first;
+        self.state.request.undo_repairs(&request);
+        refusal
     }
 
     /// What the caller gets of a call that is over.
@@ -53,7 +77,7 @@ impl Call {
         let was_refused = received.job().is_some_and(|job| !job.can_rejoin());
         let (outcome, objection) = match self.home_failure.take() {
             Some(home) if self.ends_with_homes_failure(&received) => (home.outcome, home.objection),
-            _ => (received.outcome, self.objection.take()),
+            _ => (self.without_repairs(received.outcome), self.objection.take()),
         };
         let mut outcome = outcome.map(|response| match objection {
             Some(objection) if response.error().is_none() => self.reject(response, &objection),

@@ -49,14 +49,15 @@ impl Call {
                     None => Box::pin(self.attempt(Duration::ZERO, recovery, None)).await?,
                 };
                 loop {
-                    let was_at_home = self.route.schedule.is_at_home();
+                    let (request, place) =
+                        (self.state.request.clone(), self.route.schedule.current());
                     let wait = match self.vote(&mut received, recovery).await {
                         Decided::RetryAfter(wait) => wait,
                         Decided::Release => return Ok(self.release(received)),
                         Decided::Stop => return Ok(Exit::Over(self.end(received))),
                     };
                     // Nothing may hold a connection or a permit through the wait.
-                    let job = self.put_aside(received, was_at_home);
+                    let job = self.put_aside(received, request, place);
                     received = Box::pin(self.attempt(wait, recovery, job)).await?;
                 }
             });
@@ -201,7 +202,7 @@ impl Call {
         let obstacle = self.obstacle(received, recovery);
         if obstacle.is_some() {
             // The caller has part of this answer, or must know that it took effect.
-            self.home_failure = None;
+            (self.home_failure, self.first_refusal) = (None, None);
         }
         let is_too_silent = vote.is_exhausted() && self.route.schedule.silence_left().is_zero();
         let obstacle = obstacle.or(is_too_silent.then_some(StopReason::Silence));

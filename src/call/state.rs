@@ -42,6 +42,8 @@ pub(super) struct Call {
     pub(super) objection: Option<Box<Objection>>,
     /// What the caller gets if nothing answers.
     pub(super) home_failure: Option<Box<HomeFailure>>,
+    /// The refusal that began the repairs at the current target, and the request before them.
+    pub(super) first_refusal: Option<Box<(Outcome, ModelRequest)>>,
     /// The id that the caller knows a resumed answer by.
     pub(super) first_id: Option<Box<str>>,
     pub(super) queue_order: QueueOrder,
@@ -129,6 +131,7 @@ impl Call {
             job: None,
             objection: None,
             home_failure: None,
+            first_refusal: None,
             first_id: None,
             queue_order: (started, number),
             waited: Duration::ZERO,

@@ -164,6 +164,9 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// Lets the layer's calls learn from each other: see [`Health`](crate::Health). Off by
         /// default, but a ceiling turns it on.
         health: bool, Switch = false;
+        /// As a last repair, puts a note in place of attachments that are refused, but never of those in
+        /// the user's latest message. Off by default.
+        repair_media: bool, Switch = false;
         /// A ceiling for each key, endpoint and model. Attempts are spaced evenly. None by default.
         max_requests_per_minute: u32, CountLimit = u32::MAX;
         /// A ceiling on open attempts, for each key, endpoint and model. None by default.

@@ -96,9 +96,9 @@ impl Resolved {
             chain.add(Patience(in_force::patience(config))).setting = Some("patience");
             chain.entries.rotate_right(1);
         }
-        if config.repair.unwrap_or(!setup.without_defaults) {
-            chain.add(Repair { only_our_own_doing: config.repair.is_none() }).setting =
-                Some("repair");
+        let media = in_force::repair_media(config);
+        if media || config.repair.unwrap_or(!setup.without_defaults) {
+            chain.add(Repair { conversation: config.repair, media }).setting = Some("repair");
         }
         if !setup.without_defaults {
             let transient = policy::transient().times(in_force::max_retries(config));

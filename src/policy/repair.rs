@@ -3,6 +3,7 @@ use crate::{
     hook::{Decision, Retry, RetryPolicy, Verdict},
     model::{ModelError, ModelRequest, ModelResponse},
     route::Route,
+    wire::repair::Permitted,
 };
 
 /// Mends a conversation that a target refuses for another provider's habits, and sends it again.
@@ -30,13 +31,14 @@ use crate::{
 /// # Ok(()) }
 /// ```
 pub fn repair() -> impl RetryPolicy<ModelRequest, ModelResponse, ModelError> + Clone {
-    Repair { only_our_own_doing: false }
+    Repair { conversation: Some(true), media: false }
 }
 
 #[derive(Clone)]
 pub(crate) struct Repair {
-    /// It acts only where a move or a shortening may have caused the refusal.
-    pub(crate) only_our_own_doing: bool,
+    /// If this is not set, it acts only where a move or a shortening may have caused the refusal.
+    pub(crate) conversation: Option<bool>,
+    pub(crate) media: bool,
 }
 
 impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Repair {
@@ -48,7 +50,9 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Repair {
         let mut request = attempt.request().clone();
         let may_be_ours =
             request.memory().was_shortened || attempt.route.is_some_and(Route::has_fallbacks);
-        match (may_be_ours || !self.only_our_own_doing).then(|| request.repair(refusal)).flatten() {
+        let conversation = self.conversation.unwrap_or(may_be_ours || self.media);
+        let permitted = Permitted { conversation, media: self.media };
+        match (conversation || self.media).then(|| request.repair(refusal, permitted)).flatten() {
             Some(done) => {
                 let reason = format!("the conversation was refused, so {done}");
                 Retry::because(reason).fresh().edit(move |next| *next = request).into()

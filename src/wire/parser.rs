@@ -21,6 +21,8 @@ pub(crate) enum Ending {
     Whole,
     /// JSON in some format other than the dialect's.
     Foreign,
+    /// JSON with neither an answer nor an error in it.
+    Empty,
     Cut,
 }
 
@@ -59,6 +61,10 @@ pub(crate) struct Parser {
     naming_frames: u8,
     seen_known: bool,
     seen_unknown: bool,
+    /// Something of unknown format may be an answer.
+    seen_foreign: bool,
+    /// A line was no event. It may have been an error, so only a finish reason makes the answer whole.
+    seen_unreadable: bool,
     broke_in_frame: bool,
 }
 
@@ -81,6 +87,8 @@ impl Parser {
             naming_frames: 4,
             seen_known: false,
             seen_unknown: false,
+            seen_foreign: false,
+            seen_unreadable: false,
             broke_in_frame: false,
         }
     }
@@ -183,7 +191,9 @@ impl Parser {
             answer.marks.ending = done || shape == Shape::ArrayEnd;
             answer.ended |= done && self.dialect.wire().ends_with_done(answer) && self.seen_known
                 || shape == Shape::ArrayEnd && answer.is_finished();
-            return Ok(());
+            self.seen_unreadable |= self.scanner.layout() == Layout::Events
+                && (!done && !data.is_empty() || has_a_stray_line(self.scanner.raw()));
+            return self.check_end();
         }
         let json = if indexed { Ok(self.index.root(data)) } else { self.index.parse(data) };
         let json = json.map_err(|invalid| match invalid {
@@ -213,14 +223,29 @@ impl Parser {
             Decoded::Hollow if classify::is_error(json, bare, true) => json,
             Decoded::Unknown => {
                 self.seen_unknown |= !is_keep_alive(name, json);
+                self.seen_foreign |= !self.seen_known && classify::may_hold_an_answer(json);
                 return Ok(());
             }
             Decoded::Known | Decoded::Hollow => {
                 self.seen_known = true;
-                return answer.failure.take().map_or(Ok(()), |failure| Err(*failure));
+                return answer
+                    .failure
+                    .take()
+                    .map_or_else(|| self.check_end(), |failure| Err(*failure));
             }
         };
         Err(classify::in_band(error, &self.request, SystemTime::now()))
+    }
+
+    #[inline]
+    fn check_end(&mut self) -> Result<(), Failure> {
+        if self.seen_unreadable && self.answer.ended && !self.answer.is_finished() {
+            self.answer.ended = false;
+            let message =
+                "the stream had a line that is no event, and ended without a finish reason";
+            return Err(Failure::new(ErrorKind::Cut, message));
+        }
+        Ok(())
     }
 
     /// The frame that was just read. It is gone once bytes are taken from the scanner.
@@ -289,11 +314,20 @@ impl Parser {
         if answer.ended || answer.is_finished() && !doubtful && !array_open {
             Ending::Whole
         } else if cleanly && self.seen_unknown && !self.seen_known && !self.broke_in_frame {
-            Ending::Foreign
+            if self.seen_foreign { Ending::Foreign } else { Ending::Empty }
         } else {
             Ending::Cut
         }
     }
+}
+
+/// Whether a server-sent event has a line that is neither a field nor a comment.
+fn has_a_stray_line(raw: &[u8]) -> bool {
+    let mut lines = raw.split(|byte| matches!(byte, b'\n' | b'\r'));
+    lines.any(|line| {
+        let field = line.split(|byte| *byte == b':').next().unwrap_or_default();
+        !matches!(field.trim_ascii(), b"" | b"data" | b"event" | b"id" | b"retry")
+    })
 }
 
 fn is_keep_alive(name: &[u8], json: Json<'_>) -> bool {

@@ -20,6 +20,9 @@ async fn a_4xx_that_speaks_of_a_passing_fault_is_retried_unless_it_names_a_mista
         (says(404, "The model is currently loading."), true),
         (says(422, "Something went wrong. Please try again."), true),
         (says(400, "服务暂时不可用"), true),
+        (says(400, "This node finds the model unknown. Retry later."), true),
+        (says(400, "Invalid image: the download timed out."), true),
+        (Turn::error(400, "invalid_image_url", "The upstream failed to fetch it."), true),
         (body(403, "Blocked for now. Try again later."), true),
         (body(400, json!({"error": {"message": "Provider returned error", "code": 400}})), false),
         (says(400, "Upstream error: `top_p` must be at most 1."), false),
@@ -146,5 +149,75 @@ fn a_rule_without_a_condition_or_a_known_kind_is_an_error_that_names_it() {
     ] {
         let error = toml::from_str::<Config>(&format!("[[rules]]\n{rule}")).unwrap_err();
         assert!(error.message().contains(names) && error.message().contains(says), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_line_that_is_no_event_only_a_finish_reason_makes_an_answer_whole() {
+    let chat = [
+        r#"{"choices":[{"delta":{"content":"Hi"}}]}"#,
+        r#"{"choices":[{"finish_reason":"stop"}]}"#,
+        "[DONE]",
+    ];
+    let claude = [
+        r#"{"type":"content_block_delta","delta":{"type":"text_delta","text":"Hi"}}"#,
+        r#"{"type":"message_delta","delta":{"stop_reason":"end_turn"}}"#,
+        r#"{"type":"message_stop"}"#,
+    ];
+    for (dialect, events) in [(Dialect::Chat, chat), (Dialect::Anthropic, claude)] {
+        let [text, finish, end] = events.map(|event| format!("data: {event}\n\n"));
+        for (line, is_harmless) in [
+            ("data: Internal Server Error\n\n", false),
+            ("data: \"failed\"\n\n", false),
+            ("Bad Gateway\n\n", false),
+            (": a comment\n\nretry: 10\n\nevent: ping\ndata:\n\n", true),
+        ] {
+            for finish in ["", &finish] {
+                let stream = body(200, format!("{text}{line}{finish}{end}"));
+                let reply = ask(Model::new(), request(dialect, true), [stream]).await.0;
+                assert_eq!(reply.is_ok(), is_harmless || !finish.is_empty(), "{line:?} {finish:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_200_with_no_answer_and_no_error_is_asked_for_again() {
+    let usage = json!({"input_tokens": 3, "tier": "usual"});
+    for (dialect, stream) in forms() {
+        for empty in [
+            json!({"id": "c1", "usage": usage}),
+            json!({"id": "c1", "object": "chat.completion", "model": "m"}),
+            json!({"id": "c1", "object": "response", "usage": usage}),
+            json!({"id": "c1", "type": "message", "role": "assistant"}),
+            json!({"responseId": "c1", "usageMetadata": {"promptTokenCount": 3}}),
+            json!({"data": null, "created": 1}),
+        ] {
+            // Even where an empty answer may be right.
+            let mut request = request(dialect, stream);
+            request.append_message(Role::Assistant, "So").unwrap();
+            assert_eq!(
+                ask(Model::new(), request, [body(200, &empty), healthy()]).await.1,
+                2,
+                "{dialect:?} {empty}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_block_or_a_mistake_in_an_interaction_is_not_retried() {
+    use ErrorKind::{ContentFilter, InvalidRequest};
+    for (code, kind) in [
+        ("spii", ContentFilter),
+        ("image_prohibited_content", ContentFilter),
+        ("parameter_unknown", InvalidRequest),
+        ("unimplemented", InvalidRequest),
+    ] {
+        let event = json!({"event_type": "error", "error": {"code": code, "message": "No."}});
+        let (reply, sent) =
+            ask(Model::new(), request(Dialect::Interactions, true), [sse(&[&event.to_string()])])
+                .await;
+        assert_eq!((reply.unwrap_err().kind(), sent), (kind, 1));
     }
 }

@@ -89,7 +89,11 @@ async fn a_proxy_is_kept_away_from_the_gateway_and_a_missing_command_is_named() 
 
 async fn post(base: &str) -> http::StatusCode {
     let call = http::Request::post(format!("{base}/chat/completions"));
-    client().request(call.body(Full::new(chat().body().clone())).unwrap()).await.unwrap().status()
+    let response =
+        client().request(call.body(Full::new(chat().body().clone())).unwrap()).await.unwrap();
+    let status = response.status();
+    read(response).await;
+    status
 }
 
 #[tokio::test]

@@ -60,5 +60,6 @@ mod stored;
 mod support;
 mod tower_contract;
 mod traces;
+mod trials;
 mod turns;
 mod types;

@@ -48,7 +48,7 @@ fn exchange(n: usize, more: &[Value]) -> [Value; 2] {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_is_known_by_what_it_names_in_any_providers_words() {
+async fn a_refusal_that_points_at_a_turn_or_names_a_cure_is_mended_in_one_step() {
     let pydantic = json!({"detail": [{"type": "extra_forbidden", "loc": ["body", "messages", 1, "reasoning"],
         "msg": "Extra inputs are not permitted"}]});
     let routed = json!({"error": {"message": "Provider returned error", "code": 400, "metadata": {
@@ -87,7 +87,8 @@ async fn a_refusal_is_known_by_what_it_names_in_any_providers_words() {
     ] {
         let request = chat_with(json!({"reasoning": "THOUGHT", "reasoning_details": ["DETAILS"]}));
         let start = tokio::time::Instant::now();
-        let sent = bodies(Model::new().repair(true), request, [refusal.clone()]).await;
+        let sent =
+            bodies(Model::new().repair(true), request, [refusal.clone(), Turn::answer(TEXT)]).await;
         let [_, repaired] = &sent[..] else { panic!("{refusal:?}: {sent:?}") };
         assert!(
             !repaired.to_string().contains(gone) && repaired.to_string().contains(new),
@@ -98,15 +99,14 @@ async fn a_refusal_is_known_by_what_it_names_in_any_providers_words() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn any_other_refusal_stands_and_so_does_one_that_we_did_not_cause() {
+async fn a_refusal_of_something_else_stands_and_so_does_one_that_we_did_not_cause() {
     let request = || chat_with(json!({"name": "Ada", "reasoning": "Hm."}));
     for words in [
-        "Unknown parameter: 'reasoning'.",
-        "Unknown parameter: 'messages[1].tool_calls'.",
-        "messages[1].name is not supported",
+        "tools[0].function.name is too long",
+        "Unsupported value for 'stream'.",
+        "The model `old` has been decommissioned.",
         "max_tokens is too large: 9000.",
-        "Invalid request signature.",
-        "Invalid value: 'what about the thinking block whose signature is invalid'",
+        "Your prompt was flagged by moderation.",
     ] {
         assert_eq!(
             ask(Model::new().repair(true), request(), [invalid(words)]).await.1,
@@ -119,6 +119,10 @@ async fn any_other_refusal_stands_and_so_does_one_that_we_did_not_cause() {
     assert_eq!(ask(Model::new(), request(), refusal()).await.1, 1);
     assert_eq!(ask(Model::new().repair(true), signed, refusal()).await.1, 1);
     assert_eq!(ask(Model::new().policy(policy::fallback(["b"])), request(), refusal()).await.1, 2);
+    let by_field = body(400, json!({"error": {"message": "No.", "param": "stream"}}));
+    for refusal in [by_field, Turn::status(404)] {
+        assert_eq!(ask(Model::new().repair(true), request(), [refusal]).await.1, 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -21,6 +21,7 @@ const FLAGS: &[(&str, &str, &str)] = &[
         SWITCH,
         "Mend a conversation that is refused for another provider's habits. On with fallbacks",
     ),
+    ("repair-media", SWITCH, "As a last repair, put a note in place of earlier attachments"),
     ("keep-alive", "TIME", "The longest that a stream's client goes without a byte, or off"),
     ("max-retries", "N", "Retries of transient failures, for each model"),
     ("max-resamples", "N", "Retries of empty or malformed answers, for each model"),

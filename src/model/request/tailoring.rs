@@ -8,7 +8,11 @@ use std::{
 use bytes::Bytes;
 
 use super::ModelRequest;
-use crate::wire::{classify::Refusal, edit, repair::Repairs};
+use crate::wire::{
+    classify::Refusal,
+    edit,
+    repair::{Permitted, Repairs},
+};
 
 /// How many targets' repairs a request remembers.
 const REMEMBERED: usize = 16;
@@ -42,11 +46,11 @@ impl ModelRequest {
     }
 
     /// Takes one more step against `refusal` at the current target, and says which.
-    pub(crate) fn repair(&mut self, refusal: &Refusal) -> Option<String> {
+    pub(crate) fn repair(&mut self, refusal: &Refusal, permitted: Permitted) -> Option<String> {
         self.check_unsigned().ok()?;
         let (so_far, before) = (self.repairs().cloned().unwrap_or_default(), self.body().clone());
         let (repairs, done) =
-            so_far.extended(refusal, self.common_body(), self.profile().shape?)?;
+            so_far.extended(refusal, self.common_body(), self.profile().shape?, permitted)?;
         let target = self.target_id();
         self.remember(|memory| {
             memory.repairs.retain(|(other, _)| *other != target);
@@ -54,6 +58,11 @@ impl ModelRequest {
             memory.repairs.truncate(REMEMBERED);
         });
         (*self.body() != before).then_some(done)
+    }
+
+    /// Undoes the repairs that were made since it was `earlier`.
+    pub(crate) fn undo_repairs(&mut self, earlier: &Self) {
+        self.remember(|memory| memory.repairs.clone_from(&earlier.memory().repairs));
     }
 
     fn repairs(&self) -> Option<&Repairs> {

@@ -124,7 +124,11 @@ impl Schedule {
     }
 
     pub(crate) fn is_at_home(&self) -> bool {
-        self.current == self.home
+        self.is_home(self.current)
+    }
+
+    pub(crate) fn is_home(&self, place: usize) -> bool {
+        place == self.home
     }
 
     /// Whether the call needs no policy's say to go to `place`: it is home, or has been tried.

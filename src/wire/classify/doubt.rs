@@ -2,10 +2,12 @@
 //! seconds, and a missed one costs the call. The lists are in [`Words::has`]'s form.
 
 use super::{own_words::OwnWords, rules};
-use crate::wire::words::Words;
 
-const LATER: &str = "again later|try later|retry later|again in$|again after|again shortly|again soon|\
-    try your request again|retry your request|retry the request|please retry|please try again|temporar|稍后|稍候|暂时|请重试";
+/// These say that time is the trouble, whatever else is said.
+const LATER: &str =
+    "again later|try later|retry later|request later|again shortly|again soon|timed out|稍后|稍候";
+const AGAIN: &str = "again in$|again after|try your request again|retry your request|retry the request|\
+    please retry|please try again|temporar|暂时|请重试";
 /// What is to be tried again is another request.
 const AFTER_A_CHANGE: &str =
     "and try again|then try again|and retry|then retry|again with|retry with|后重试";
@@ -13,14 +15,12 @@ const UPSTREAM: &str = "upstream|backend|from provider|from the provider|origin 
 const BROKEN: &str =
     "fail|error|unavailable|unreachable|reset|closed|refused|disconnect|no response|失败|错误|异常";
 const SERVER_FAULT: &str = "internal server error|internal error|bad gateway|service unavailable|\
-    timed out|timeout|time out|connection reset|超时";
+    timeout|time out|connection reset|超时";
 const NOT_LOADED: &str = "not loaded|unloaded|is loading|being loaded|currently loading|still loading|\
     warming up|not ready|has crashed|加载";
 const MISTAKE: &str = "invalid|unsupported|not support|t support|unknown|unrecognized|must$|should$|required|missing|\
     not allowed|not permitted|malformed|too long|too large|too many|exceed|expected$|cannot be|not found|not exist|\
     bad request|400$|404$|422$|参数|不支持|不存在|无效";
-/// Codes that some servers put on any 4xx.
-const ANY_4XX: &str = "invalid request error|invalid request$|invalid argument|bad request|validation exception|400$|404$|422$";
 
 const TEMPLATE: &str =
     "jinja|chat template|prompt template|template error|apply template|render template";
@@ -34,19 +34,18 @@ const PLAN: &str = "extra usage|not included in|not available on your|not availa
 pub(super) fn passes(own: &OwnWords, named: Option<u16>) -> bool {
     let says = |terms| own.sentences.iter().any(|words| words.has(terms));
     let both = |one, other| own.sentences.iter().any(|words| words.has(one) && words.has(other));
-    let (codes, message) = own.sentences.split_at(own.codes);
-    let is_a_mistake =
-        |words: &Words| words.has(MISTAKE) && !words.has("invalid response|unknown error");
-    let names_a_mistake = message.iter().any(is_a_mistake)
-        || codes.iter().any(|code| is_a_mistake(code) && !code.has(ANY_4XX));
+    // A code alone is no mistake, since some servers put the same on any 4xx.
+    let names_a_mistake = own.sentences[own.codes..]
+        .iter()
+        .any(|words| words.has(MISTAKE) && !words.has("invalid response|unknown error"));
     let names_a_5xx = named.is_some_and(|status| status >= 500)
         || both("status|code|error|http|returned", "500$|502$|503$|504$|520$|522$|524$|529$");
     let is_passing = names_a_5xx
         || says(SERVER_FAULT)
         || both(UPSTREAM, BROKEN)
         || both("model|模型", NOT_LOADED)
-        || says(LATER) && (!says(AFTER_A_CHANGE) || says("later|稍后|wait"));
-    is_passing && !names_a_mistake
+        || says(AGAIN) && (!says(AFTER_A_CHANGE) || says("wait"));
+    says(LATER) || is_passing && !names_a_mistake
 }
 
 /// Whether a 5xx or a 429 says that this model cannot serve this request.

@@ -30,8 +30,19 @@ pub(super) const CODE: &[&str] = &[
     "status",
 ];
 const ERROR: &[&str] = &["error", "errors", "err", "detail"];
-const PAYLOAD: &[&str] =
-    &["data", "result", "output", "response", "text", "content", "choices", "answer", "body"];
+const PAYLOAD: &[&str] = &[
+    "data",
+    "result",
+    "output",
+    "response",
+    "text",
+    "content",
+    "choices",
+    "answer",
+    "body",
+    "completion",
+    "generation",
+];
 
 /// The members of `object` under these keys that are set, in the order of the keys.
 pub(super) fn members<'a>(
@@ -119,6 +130,19 @@ pub(in crate::wire) fn is_error(json: Json<'_>, whole_body: bool, hollow: bool) 
         || !has_payload
             && (verdicts.contains(&Some(false))
                 || whole_body && !said.is_empty() && !verdicts.contains(&Some(true)))
+}
+
+/// Whether JSON in no known format may hold an answer, and not only ids, counts and the like.
+pub(in crate::wire) fn may_hold_an_answer(json: Json<'_>) -> bool {
+    fn has_text(json: Json<'_>) -> bool {
+        json.is_string() && json.is_set()
+            || json.items().chain(json.members().map(|(_, value)| value)).any(has_text)
+    }
+    let is_about_it = |key: &str| Words::new(key).has("usage|meta|filter");
+    members(json, PAYLOAD).any(has_text)
+        || json
+            .members()
+            .any(|(key, value)| !value.is_string() && has_text(value) && !is_about_it(&key.text()))
 }
 
 /// Whether an object's own status says that all is well, if it says.

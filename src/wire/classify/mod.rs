@@ -19,11 +19,11 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
 
-pub(super) use self::envelope::{has_error, is_error};
+pub(super) use self::envelope::{has_error, is_error, may_hold_an_answer};
 pub use self::kind::ErrorKind;
 pub(crate) use self::{
     overflow::Overflow,
-    refusal::Refusal,
+    refusal::{Blames, Cure, Refusal},
     transport::{causes, from_below},
 };
 use self::{own_words::OwnWords, report::Report};
@@ -48,8 +48,8 @@ pub(crate) struct Failure {
     pub(crate) needs_another_model: bool,
     /// For the user's rules, after which it is dropped.
     pub(crate) source: Option<Box<FullText>>,
-    /// What it names that a repair may cure.
-    pub(crate) refusal: Option<Refusal>,
+    /// Present if a repair may cure it. It is never shown, since its texts are not redacted.
+    pub(crate) refusal: Option<Box<Refusal>>,
     /// The request alone is larger than the limit that it hit.
     pub(crate) never_fits: bool,
     /// The request provably never reached the server.
@@ -82,6 +82,10 @@ impl Failure {
             unsent: false,
             is_local: false,
         }
+    }
+
+    pub(crate) fn no_answer() -> Self {
+        Self::new(ErrorKind::BadSample, "the response has neither an answer nor an error")
     }
 
     pub(crate) fn not_spliceable() -> Self {
@@ -153,11 +157,11 @@ fn judge(
         .unwrap_or_else(|| rules::refine(codes::listed(&report.codes).or(by_status), &own));
     let said =
         [&report.message, &report.upstream].map(|said| text::truncate(said, 4096)).join("\n");
-    let refusal = matches!(kind, InvalidRequest | Server)
-        .then(|| refusal::named(&[&*own.as_written, &report.codes.join(" ")].join(" "), &said))
+    let cure = matches!(kind, InvalidRequest | Server)
+        .then(|| refusal::cure(&[&*own.as_written, &report.codes.join(" ")].join(" ")))
         .flatten();
     let may_pass = match kind {
-        InvalidRequest => refusal.is_none() && report.status != Some(413),
+        InvalidRequest => cure.is_none() && report.status != Some(413),
         Auth => {
             codes::listed(&report.codes).is_none()
                 && report.status == Some(403)
@@ -166,7 +170,7 @@ fn judge(
         _ => false,
     };
     if may_pass
-        && matches!(report.status, Some(400..500))
+        && matches!(report.status, None | Some(400..500))
         && doubt::passes(&own, report.named_status)
     {
         kind = Server;
@@ -196,9 +200,22 @@ fn judge(
     }
 
     let is_limit = wait.is_none() && report.status == Some(429);
-    let Report { message, codes, should_retry, headers, status, .. } = report;
+    let Report { message, field, codes, should_retry, headers, status, .. } = report;
     let names_model = status == Some(404) && own.text.starts_with("model:");
     let message = if message.is_empty() { "the provider gave no details".into() } else { message };
+    let needs_another_model = match kind {
+        InvalidRequest => names_model || rules::is_model_gone(&own),
+        _ => kind.is_transient() && doubt::is_the_models_own(&own),
+    };
+    let blames = match status {
+        Some(413) => Blames::Attachments,
+        None | Some(400 | 422) if kind == InvalidRequest && !needs_another_model => {
+            Blames::Anything
+        }
+        _ => Blames::Nothing,
+    };
+    let refusal = matches!(kind, InvalidRequest | Server)
+        .then(|| Box::new(Refusal { cure, field, said: said.clone(), blames }));
     Failure {
         code: codes.first().cloned(),
         source: Some(Box::new(FullText { codes, said })),
@@ -207,10 +224,7 @@ fn judge(
         never_fits,
         refusal,
         refill: is_limit.then(|| hint::refill(&headers, now)).flatten(),
-        needs_another_model: match kind {
-            InvalidRequest => names_model || rules::is_model_gone(&own),
-            _ => kind.is_transient() && doubt::is_the_models_own(&own),
-        },
+        needs_another_model,
         ..Failure::new(kind, message)
     }
 }

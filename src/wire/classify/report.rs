@@ -21,6 +21,8 @@ pub(super) struct Report {
     pub(super) message: String,
     /// What a router passes on of the provider behind it.
     pub(super) upstream: String,
+    /// The path of the field that it is about, with dots.
+    pub(super) field: String,
     /// Every code, type and reason in it, the most specific first.
     pub(super) codes: Vec<String>,
     /// Its `type`, which is also among the codes.
@@ -111,7 +113,11 @@ impl Report {
             .filter_map(Json::scalar)
             .find(|wait| wait != "0s");
         let headers = metadata.get("headers").members().take(64);
+        let steps = root.get("detail").first().get("loc").items().chain([error.get("param")]);
+        let steps: Vec<_> =
+            steps.take(16).filter_map(Json::scalar).filter(|step| step != "body").collect();
         Self {
+            field: text::truncate(&steps.join("."), 200).to_owned(),
             message: text::truncate(&message, Self::INSPECTED).to_owned(),
             upstream: text::truncate(&metadata.get("raw").text(), Self::INSPECTED).to_owned(),
             codes,

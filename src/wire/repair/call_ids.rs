@@ -1,48 +1,71 @@
-//! Renames the id of a tool call, in the call and in its result.
+//! Gives tool calls ids that any provider takes, in the call and in its result.
 
-use std::collections::BTreeSet;
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{
     base::text,
     wire::{
-        json::{Json, patch::Change, quote},
+        Dialect,
+        json::{
+            Json,
+            patch::{Change, Patch},
+            quote,
+        },
         turn_kind::parts,
     },
 };
 
 /// Where the id stands in a turn, in each dialect.
-const PLACES: [&[&str]; 10] = [
+const PLACES: [&[&str]; 12] = [
     &["id"],
     &["tool_calls", "*", "id"],
     &["tool_call_id"],
     &["call_id"],
     &["content", "*", "id"],
+    &["content", "*", "call_id"],
     &["content", "*", "tool_use_id"],
+    &["content", "*", "caller", "tool_id"],
     &["content", "*", "toolUse", "toolUseId"],
     &["content", "*", "toolResult", "toolUseId"],
     &["parts", "*", "functionCall", "id"],
     &["parts", "*", "functionResponse", "id"],
 ];
 
-/// The ids of the calls that a turn makes. A result whose call the server keeps must keep its id.
-pub(super) fn of_calls(turn: Json<'_>) -> impl Iterator<Item = String> {
-    let in_parts = parts(turn).map(|part| match part.get("type").name() {
-        b"tool_use" => part.get("id"),
-        _ => part.at(&["toolUse", "toolUseId"]).or(part.at(&["functionCall", "id"])),
+/// The id of each call that a turn makes, and the prefix that a new one must have. A result whose
+/// call the server keeps is not among them, and so keeps its id.
+pub(super) fn of_calls(turn: Json<'_>, dialect: Dialect) -> Vec<(String, &'static str)> {
+    let in_parts = parts(turn).chain([turn]).map(|part| match part.get("type").name() {
+        b"server_tool_use" => (part.get("id"), "srvtoolu_"),
+        b"mcp_tool_use" => (part.get("id"), "mcptoolu_"),
+        b"tool_use" => (part.get("id"), ""),
+        // There, `id` is the item's.
+        kind if kind.ends_with(b"_call") && dialect == Dialect::Responses => {
+            (part.get("call_id"), "")
+        }
+        kind if kind.ends_with(b"_call") => (part.get("id"), ""),
+        _ => (part.at(&["toolUse", "toolUseId"]).or(part.at(&["functionCall", "id"])), ""),
     });
-    let is_a_call = turn.get("type").name().ends_with(b"_call");
-    let ids = turn.get("tool_calls").items().map(|call| call.get("id")).chain(in_parts);
-    ids.chain(is_a_call.then(|| turn.get("call_id").or(turn.get("id"))))
-        .filter(|id| id.is_set())
-        .map(|id| id.text().into())
+    let ids = turn.get("tool_calls").items().map(|call| (call.get("id"), "")).chain(in_parts);
+    ids.filter(|(id, _)| id.is_set()).map(|(id, prefix)| (id.text().into(), prefix)).collect()
 }
 
-pub(super) fn rename(turn: Json<'_>, ids: &BTreeSet<String>) -> Change {
-    let renamed = |id: Json<'_>| match ids.get(&*id.text()) {
-        Some(id) => Change::To(quote(&new_id(id))),
-        None => Change::Keep,
-    };
-    Change::by(turn, |turn| PLACES.iter().for_each(|place| turn.change(place, renamed)))
+pub(super) fn rename(body: &mut Patch, dialect: Dialect, ids: &BTreeSet<String>) {
+    // Some servers give each turn's first call the same id, so the latest call of that id counts.
+    let new_ids = RefCell::new(BTreeMap::<String, String>::new());
+    body.change(&[dialect.wire().turns_key(), "*"], |turn| {
+        let mut new_ids = new_ids.borrow_mut();
+        for (id, prefix) in of_calls(turn, dialect).into_iter().filter(|(id, _)| ids.contains(id)) {
+            let new = prefix.to_owned() + &new_id(new_ids.get(&id).unwrap_or(&id));
+            new_ids.insert(id, new);
+        }
+        let renamed = |id: Json<'_>| {
+            new_ids.get(&*id.text()).map_or(Change::Keep, |new| Change::To(quote(new)))
+        };
+        Change::by(turn, |turn| PLACES.iter().for_each(|place| turn.change(place, renamed)))
+    });
 }
 
 /// Nine letters and digits, which is all that Mistral takes. A hash keeps apart ids that begin alike.

@@ -1,24 +1,29 @@
 //! Mends a conversation for one target that has refused it.
 //!
-//! [`Repairs`] says what to do, and leaves the conversation itself alone. So another target gets it
-//! whole, and this one gets the same earlier turns at every later step.
+//! A refusal costs nothing, so the provider is asked and its words are not read: each step of a
+//! ladder is tried in turn. [`Repairs`] says what to do, and leaves the conversation itself alone. So
+//! another target gets it whole, and this one gets the same earlier turns in every later call.
 
 mod call_ids;
+mod media;
+mod pointer;
 mod reasoning;
 
-use std::collections::BTreeSet;
+use std::{cell::RefCell, collections::BTreeSet};
 
+use memchr::memmem;
+
+use self::pointer::Pointer;
 pub(super) use self::reasoning::without_thinking;
 use super::{
     Dialect,
-    classify::Refusal,
+    classify::{Blames, Cure, Refusal},
     json::{
-        Json,
+        Index, Json,
         patch::{Change, Patch},
     },
-    turn_kind::{TurnKind, is_assistant},
+    turn_kind::TurnKind,
 };
-
 use crate::base::text;
 
 /// The fields of a turn that say something, or hold it together.
@@ -38,18 +43,28 @@ pub(crate) struct Repairs {
     /// The token limit's name in the request, and its new one.
     token_limit: Option<[&'static str; 2]>,
     dropped_fields: BTreeSet<String>,
+    /// The hashes of the attachments that are left out.
+    without_attachments: BTreeSet<u64>,
+}
+
+/// Which repairs a call may make.
+#[derive(Clone, Copy)]
+pub(crate) struct Permitted {
+    /// Those that lose nothing but reasoning.
+    pub(crate) conversation: bool,
+    pub(crate) media: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Step {
+enum Step<'a> {
+    Cure(Cure),
     DropEarlierReasoning,
+    /// It also renames the calls.
     DropAllReasoning,
-    StopThinking,
-    SignCalls,
-    PadReasoning,
-    RenameIds,
-    RenameTokenLimit,
-    DropFields,
+    /// Those that the refusal names, of this turn or else of any.
+    DropFields(Option<Json<'a>>),
+    /// Those in this part of a turn, or else all.
+    DropAttachments(Option<Json<'a>>),
 }
 
 impl Repairs {
@@ -59,128 +74,138 @@ impl Repairs {
         refusal: &Refusal,
         body: &[u8],
         dialect: Dialect,
+        permitted: Permitted,
     ) -> Option<(Self, String)> {
-        use Step::*;
-        let steps: &[Step] = match refusal {
-            Refusal::ForeignReasoning => &[DropEarlierReasoning, DropAllReasoning],
-            Refusal::MissingThinking => &[StopThinking, DropAllReasoning],
-            Refusal::MissingThoughtSignature => &[SignCalls],
-            Refusal::MissingReasoningContent if dialect == Dialect::Chat => &[PadReasoning],
-            Refusal::CallId => &[RenameIds],
-            Refusal::TokenLimitName if dialect == Dialect::Chat && self.token_limit.is_none() => {
-                &[RenameTokenLimit]
+        let sent = self.apply(body, dialect);
+        let (mut index, mut sent_index) = (Index::default(), Index::default());
+        let conversation = index.parse(body).ok()?;
+        let pointer =
+            pointer::find(refusal, sent_index.parse(&sent).ok()?, dialect.wire().turns_key());
+        let mut first = None;
+        for step in ladder(refusal, &pointer) {
+            let is_media = matches!(step, Step::DropAttachments(_));
+            if is_media && !permitted.media || !is_media && !permitted.conversation {
+                continue;
             }
-            // Converse has a block for it, where the others have a field.
-            Refusal::Field(names)
-                if dialect == Dialect::Converse
-                    && names.iter().any(|n| n.starts_with("reasoning")) =>
-            {
-                &[DropAllReasoning]
-            }
-            Refusal::Field(_) => &[DropFields],
-            _ => &[],
-        };
-        let (sent, conversation) = (self.apply(body, dialect), Patch(body.to_vec()));
-        steps.iter().find_map(|step| {
             let mut extended = self.clone();
-            let done = conversation.read(|root| extended.add(*step, refusal, root, dialect))?;
-            (extended.apply(body, dialect) != sent).then_some((extended, done))
-        })
+            let done = extended.add(step, refusal, conversation, dialect);
+            let repaired = extended.apply(body, dialect);
+            // The step that changes what is pointed at comes before the others.
+            let misses = match (&pointer, step) {
+                (_, Step::Cure(_) | Step::DropFields(Some(_))) => false,
+                (Pointer::Inside { part, .. }, _) => count(&repaired, *part) >= count(&sent, *part),
+                _ => false,
+            };
+            if repaired != sent && !misses {
+                return Some((extended, done));
+            } else if repaired != sent {
+                first = first.or(Some((extended, done)));
+            }
+        }
+        first
     }
 
     /// Returns what the step does, for the history.
-    fn add(&mut self, step: Step, refusal: &Refusal, body: Json<'_>, dialect: Dialect) -> String {
-        let turns: Vec<_> = body.get(dialect.wire().turns_key()).items().collect();
-        let done = match step {
+    fn add(
+        &mut self,
+        step: Step<'_>,
+        refusal: &Refusal,
+        body: Json<'_>,
+        dialect: Dialect,
+    ) -> String {
+        let key = dialect.wire().turns_key();
+        let turns: Vec<_> = body.get(key).items().collect();
+        let hash = |json: &Json<'_>| text::hash(None, json.bytes());
+        match step {
+            Step::Cure(Cure::SignCalls) => {
+                self.signs_calls = true;
+                "calls without a thought signature got the placeholder".into()
+            }
+            Step::Cure(Cure::PadReasoning) => {
+                self.pads_reasoning = true;
+                "turns without reasoning got a blank in its place".into()
+            }
+            Step::Cure(Cure::RenameTokenLimit) => {
+                let (old, new) = ("max_tokens", "max_completion_tokens");
+                let names = if body.get(old).exists() { [old, new] } else { [new, old] };
+                self.token_limit = self.token_limit.or((dialect == Dialect::Chat).then_some(names));
+                "the token limit was renamed".into()
+            }
             Step::DropEarlierReasoning => {
                 let is_the_models = |turn: &Json<'_>| TurnKind::of(*turn) == TurnKind::Assistant;
                 let last = turns.iter().rposition(is_the_models).unwrap_or(0);
                 let latest =
                     turns[..last].iter().rposition(|turn| !is_the_models(turn)).unwrap_or(0);
-                self.without_reasoning
-                    .extend(turns[..latest].iter().map(|turn| text::hash(None, turn.bytes())));
-                "the reasoning of earlier turns was dropped"
+                self.without_reasoning.extend(turns[..latest].iter().map(hash));
+                "the reasoning of earlier turns was dropped".into()
             }
             Step::DropAllReasoning => {
-                self.without_reasoning
-                    .extend(turns.iter().map(|turn| text::hash(None, turn.bytes())));
+                self.without_reasoning.extend(turns.iter().map(hash));
                 self.stops_thinking = true;
-                "all reasoning was dropped"
+                let calls = turns.iter().flat_map(|turn| call_ids::of_calls(*turn, dialect));
+                self.renamed_ids.extend(calls.map(|(id, _)| id));
+                "all reasoning was dropped, and the calls got new ids".into()
             }
-            Step::StopThinking => {
-                self.stops_thinking = true;
-                "thinking is off for this tool turn"
-            }
-            Step::SignCalls => {
-                self.signs_calls = true;
-                "calls without a thought signature got the placeholder"
-            }
-            Step::PadReasoning => {
-                self.pads_reasoning = true;
-                "turns without `reasoning_content` got a blank one"
-            }
-            Step::RenameIds => {
-                self.renamed_ids.extend(turns.iter().flat_map(|turn| call_ids::of_calls(*turn)));
-                "the ids of tool calls were renamed"
-            }
-            Step::RenameTokenLimit => {
-                let (old, new) = ("max_tokens", "max_completion_tokens");
-                self.token_limit =
-                    Some(if body.get(old).exists() { [old, new] } else { [new, old] });
-                "the token limit was renamed"
-            }
-            Step::DropFields => {
-                let Refusal::Field(named) = refusal else { return String::new() };
+            Step::DropFields(turn) => {
+                let named: BTreeSet<_> =
+                    pointer::names(&refusal.field).chain(pointer::names(&refusal.said)).collect();
+                let turns = turn.map_or(turns, |turn| vec![turn]);
                 let objects =
                     turns.iter().flat_map(|turn| turn.get("tool_calls").items().chain([*turn]));
-                let fields =
-                    objects.flat_map(Json::members).map(|(key, value)| (key.text(), value));
-                let may_go = |name: &str, value: Json<'_>| {
-                    named.iter().any(|n| n == name)
-                        && (!is_essential(name) || name == "refusal" && !value.exists())
-                };
-                self.dropped_fields.extend(
-                    fields
-                        .filter(|(name, value)| may_go(name, *value))
-                        .map(|(name, _)| name.into()),
-                );
-                return format!(
+                for (name, value) in objects.flat_map(Json::members) {
+                    let name = name.text();
+                    if named.contains(&*name)
+                        && (!is_essential(&name) || name == "refusal" && !value.exists())
+                    {
+                        self.dropped_fields.insert(name.into());
+                    }
+                }
+                format!(
                     "the fields {:?} were left out of its turns",
                     Vec::from_iter(&self.dropped_fields)
-                );
+                )
             }
-        };
-        done.into()
+            Step::DropAttachments(within) => {
+                let found = RefCell::new(Vec::new());
+                media::each(&mut Patch::of(body), key, |part, kind, turn| {
+                    if within.is_none_or(|within| count(within.bytes(), part) > 0) {
+                        found.borrow_mut().push((hash(&part), format!("{kind} in {key}[{turn}]")));
+                    }
+                    false
+                });
+                let (hashes, names): (Vec<_>, Vec<_>) = found.into_inner().into_iter().unzip();
+                self.without_attachments.extend(hashes);
+                format!("attachments were left out: {}", names.join(", "))
+            }
+        }
     }
 
     /// The body as the target gets it.
     pub(crate) fn apply(&self, body: &[u8], dialect: Dialect) -> Vec<u8> {
         let (key, mut body) = (dialect.wire().turns_key(), Patch(body.to_vec()));
+        // This goes first, since it knows a turn by the hash of its bytes.
         if !self.without_reasoning.is_empty() {
             body.change(&[key, "*"], |turn| {
                 match self.without_reasoning.contains(&text::hash(None, turn.bytes())) {
-                    true => reasoning::without_any(turn),
+                    true => reasoning::without_any(turn, dialect),
                     false => Change::Keep,
                 }
             });
+        }
+        if !self.without_attachments.is_empty() {
+            media::leave_out(&mut body, key, &self.without_attachments);
+        }
+        if self.pads_reasoning {
+            reasoning::pad(&mut body, dialect);
         }
         if self.stops_thinking {
             reasoning::stop_thinking(&mut body, key);
         }
         if self.signs_calls {
-            body.change(&[key, "*"], |turn| Change::by(turn, reasoning::sign_first_call));
-        }
-        if self.pads_reasoning {
-            body.change(&[key, "*"], |turn| {
-                match is_assistant(turn) && !turn.get("reasoning_content").is_set() {
-                    // DeepSeek refuses an empty one.
-                    true => Change::by(turn, |turn| _ = turn.set(&["reasoning_content"], r#"" ""#)),
-                    false => Change::Keep,
-                }
-            });
+            reasoning::sign(&mut body, dialect);
         }
         if !self.renamed_ids.is_empty() {
-            body.change(&[key, "*"], |turn| call_ids::rename(turn, &self.renamed_ids));
+            call_ids::rename(&mut body, dialect, &self.renamed_ids);
         }
         if let Some([old, new]) = self.token_limit
             && let Some(limit) = body.read(|root| root.get(new).or(root.get(old)).u64()).flatten()
@@ -200,4 +225,30 @@ impl Repairs {
 
 fn is_essential(field: &str) -> bool {
     ESSENTIAL.split(' ').any(|essential| essential == field)
+}
+
+/// The steps to try against `refusal`, in order.
+fn ladder<'a>(refusal: &Refusal, pointer: &Pointer<'a>) -> Vec<Step<'a>> {
+    use Step::{DropAllReasoning, DropAttachments, DropEarlierReasoning, DropFields};
+    let general = [DropEarlierReasoning, DropAllReasoning, DropFields(None)];
+    let mut steps = Vec::from_iter(refusal.cure.map(Step::Cure));
+    match (pointer, refusal.blames) {
+        (&Pointer::Inside { turn, part }, _) => {
+            steps.push(DropFields(Some(turn)));
+            steps.extend(general);
+            steps.extend([DropAttachments(Some(part)), DropAttachments(None)]);
+        }
+        (Pointer::Nowhere, Blames::Anything) => {
+            steps.extend(general);
+            steps.push(DropAttachments(None));
+        }
+        (Pointer::Nowhere, Blames::Attachments) => steps.push(DropAttachments(None)),
+        (Pointer::Nowhere, Blames::Nothing) | (Pointer::Outside, _) => {}
+    }
+    steps
+}
+
+/// How often `json` stands in `body`.
+fn count(body: &[u8], json: Json<'_>) -> usize {
+    memmem::find_iter(body, json.bytes()).count()
 }

@@ -1,11 +1,14 @@
-//! Takes reasoning out of a turn, in whichever dialect's form it stands there.
+//! Takes reasoning out of a turn, or puts a placeholder in, in whichever dialect's form it stands there.
+
+use std::cell::Cell;
 
 use crate::wire::{
+    Dialect,
     json::{
         Json,
         patch::{Change, Patch},
     },
-    turn_kind::{is_assistant, is_tool_result, parts},
+    turn_kind::{TurnKind, is_assistant, is_tool_result, parts},
 };
 
 /// What Google takes in place of a thought signature that it did not issue.
@@ -13,10 +16,11 @@ const PLACEHOLDER: &str = r#""skip_thought_signature_validator""#;
 const SIGNATURES: [&str; 2] = ["thoughtSignature", "thought_signature"];
 const SIGNATURE_IN_CHAT: [&str; 3] = ["extra_content", "google", "thought_signature"];
 
-/// Claude's, in Messages or Converse.
+/// Claude's, in Messages or Converse, or a thought of Gemini's.
 fn is_thinking(part: Json<'_>) -> bool {
-    matches!(part.get("type").name(), b"thinking" | b"redacted_thinking")
+    matches!(part.get("type").name(), b"thinking" | b"redacted_thinking" | b"thought")
         || part.get("reasoningContent").exists()
+        || part.get("thought").bool() == Some(true)
 }
 
 pub(in crate::wire) fn without_thinking(turn: Json<'_>) -> Change {
@@ -26,33 +30,93 @@ pub(in crate::wire) fn without_thinking(turn: Json<'_>) -> Change {
         Change::Remove
     } else {
         Change::by(turn, |turn| {
-            turn.change(&["content", "*"], |part| Change::remove_if(is_thinking(part)))
+            for list in ["content", "parts"] {
+                turn.change(&[list, "*"], |part| Change::remove_if(is_thinking(part)));
+            }
         })
     }
 }
 
-pub(super) fn without_any(turn: Json<'_>) -> Change {
-    match turn.get("type").name() {
-        b"reasoning" | b"thought" => Change::Remove,
-        b"function_call" if !turn.get("call_id").exists() => Change::Keep,
-        // The server would ask for the reasoning item that came with this id.
-        b"message" | b"function_call" | b"custom_tool_call" => {
-            Change::by(turn, |item| item.remove(|root| root, "id"))
-        }
-        _ if !is_assistant(turn) => Change::Keep,
-        _ if parts(turn).any(is_thinking) => without_thinking(turn),
-        _ => Change::by(turn, |turn| {
-            for field in
-                ["reasoning_details", "thinking_blocks", "reasoning_opaque", "extra_content", "id"]
-            {
-                turn.remove(|root| root, field);
-            }
-            turn.change(&[&["tool_calls", "*"][..], &SIGNATURE_IN_CHAT].concat(), |_| {
-                Change::To(PLACEHOLDER.into())
-            });
-            turn.change(&["parts", "*"], without_signature);
-        }),
+/// A turn without its reasoning, and without any id that a server would ask for that reasoning by.
+pub(super) fn without_any(turn: Json<'_>, dialect: Dialect) -> Change {
+    const FIELDS: &str = "reasoning reasoning_content reasoning_text reasoning_details reasoning_opaque \
+        thinking thinking_blocks extra_content signature";
+    let is_a_reference = turn.members().all(|(key, _)| matches!(key.name(), b"id" | b"type"));
+    let has_an_optional_id = match turn.get("type").name() {
+        b"reasoning" | b"thought" => return Change::Remove,
+        _ if is_a_reference => return Change::remove_if(turn.get("id").name().starts_with(b"rs_")),
+        _ if TurnKind::of(turn) == TurnKind::System => return Change::Keep,
+        // Another item names these by it.
+        b"mcp_approval_request" | b"local_shell_call_output" => false,
+        _ => dialect == Dialect::Responses || is_assistant(turn),
+    };
+    let Some(kept) = without_thinking(turn).apply_to(turn) else { return Change::Remove };
+    let mut kept = Patch(kept.into_bytes());
+    for field in FIELDS.split(' ').chain(has_an_optional_id.then_some("id")) {
+        kept.remove(|root| root, field);
     }
+    let signatures = [&["tool_calls", "*"][..], &SIGNATURE_IN_CHAT].concat();
+    kept.change(&signatures, |_| Change::To(PLACEHOLDER.into()));
+    kept.change(&["parts", "*"], without_signature);
+    Change::by(turn, |turn| *turn = kept)
+}
+
+/// Gives each of the model's turns a blank in place of reasoning that it lacks. DeepSeek refuses an
+/// empty one.
+pub(super) fn pad(body: &mut Patch, dialect: Dialect) {
+    const BLOCK: &str = r#"{"type":"thinking","thinking":" ","signature":""}"#;
+    const CONTENT: &str = r#"[{"type":"reasoning_text","text":" "}]"#;
+    let key = dialect.wire().turns_key();
+    if dialect == Dialect::Responses {
+        return lead_with(body, key, ("reasoning", "content", CONTENT), r#""summary":[],"#);
+    }
+    body.change(&[key, "*"], |turn| match dialect {
+        _ if !is_assistant(turn) => Change::Keep,
+        Dialect::Chat if !turn.get("reasoning_content").is_set() => {
+            Change::by(turn, |turn| _ = turn.set(&["reasoning_content"], r#"" ""#))
+        }
+        Dialect::Anthropic if !parts(turn).any(|part| part.get("thinking").is_set()) => {
+            let content = turn.get("content");
+            let text = content
+                .is_string()
+                .then(|| format!(r#"{{"type":"text","text":{}}}"#, content.source()));
+            let blocks = parts(turn)
+                .filter(|part| !is_thinking(*part))
+                .map(|part| part.source().into_owned());
+            let blocks: Vec<_> = [BLOCK.to_owned()].into_iter().chain(text).chain(blocks).collect();
+            Change::by(turn, |turn| _ = turn.set(&["content"], &format!("[{}]", blocks.join(","))))
+        }
+        _ => Change::Keep,
+    });
+}
+
+/// Gives Google's placeholder to each of the model's turns that has no thought signature.
+pub(super) fn sign(body: &mut Patch, dialect: Dialect) {
+    let key = dialect.wire().turns_key();
+    match dialect {
+        Dialect::Interactions => lead_with(body, key, ("thought", "signature", PLACEHOLDER), ""),
+        _ => body.change(&[key, "*"], |turn| Change::by(turn, sign_first_call)),
+    }
+}
+
+/// Makes each run of the model's items begin with one of `kind` that has `field`. A new one also has
+/// the `other` members.
+fn lead_with(body: &mut Patch, key: &str, (kind, field, value): (&str, &str, &str), other: &str) {
+    let is_in_a_run = Cell::new(false);
+    body.change(&[key, "*"], |item| {
+        let is_the_models = TurnKind::of(item) == TurnKind::Assistant;
+        let is_first = !is_in_a_run.replace(is_the_models) && is_the_models;
+        match item.get("type").name() == kind.as_bytes() {
+            true if !item.get(field).is_set() => {
+                Change::by(item, |item| _ = item.set(&[field], value))
+            }
+            false if is_first => Change::To(format!(
+                r#"{{"type":"{kind}",{other}"{field}":{value}}},{}"#,
+                item.source()
+            )),
+            _ => Change::Keep,
+        }
+    });
 }
 
 /// For one of Gemini's parts.
@@ -74,7 +138,7 @@ fn is_call(part: Json<'_>) -> bool {
 }
 
 /// Gemini signs only the first call of a turn.
-pub(super) fn sign_first_call(turn: &mut Patch) {
+fn sign_first_call(turn: &mut Patch) {
     fn first_call(turn: Json<'_>) -> Json<'_> {
         parts(turn).find(|part| is_call(*part)).unwrap_or(turn.get("tool_calls").first())
     }

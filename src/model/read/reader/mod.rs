@@ -248,6 +248,8 @@ impl Reader {
             Some(match self.parser.ending(matches!(stop, Stop::End)) {
                 Ending::Whole => End::Whole,
                 Ending::Foreign => End::Foreign,
+                Ending::Empty if self.exchange().continuing => End::Foreign,
+                Ending::Empty => End::Failed(self.exchange().fail(Failure::no_answer())),
                 Ending::Cut => End::Failed(self.source.error(stop)),
             })
         });

@@ -13,7 +13,7 @@ use super::{
     jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
 };
 use crate::wire::{
-    Reply,
+    Failure, Reply,
     answer::{Answer, Fragment, Part},
     classify::has_error,
     json::Json,
@@ -104,7 +104,9 @@ impl ReadAnswer for Chat {
             answer.finish(finish);
             answer.finish_natively(native);
         }
-        if plain {
+        if plain && !choices.is_set() {
+            answer.failure = Some(Box::new(Failure::no_answer()));
+        } else if plain {
             answer.end();
         }
         // MiniMax reports beside choices that are empty.

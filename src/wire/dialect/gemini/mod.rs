@@ -13,7 +13,7 @@ use super::{
     jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
 };
 use crate::wire::{
-    Reply, Role,
+    Failure, Reply, Role,
     answer::{Answer, Block, Fragment, Part, PartialArguments, total},
     framing::Layout,
     json::{Json, Key, quote},
@@ -126,7 +126,9 @@ impl ReadAnswer for Gemini {
         if feedback.get("blockReason").is_set() {
             answer.finish_blocked();
         }
-        if bare && !answer.streamed {
+        if bare && !answer.streamed && !candidates.or(feedback).exists() {
+            answer.failure = Some(Box::new(Failure::no_answer()));
+        } else if bare && !answer.streamed {
             answer.end();
         }
         if candidates.or(feedback).exists() { Decoded::Known } else { Decoded::Hollow }

@@ -72,6 +72,8 @@ impl ReadAnswer for Responses {
         let [kind, delta] = json.pick(["type", "delta"]);
         let Some(kind) = kind.name().strip_prefix(b"response.") else {
             let plain = json.get("object").name() == b"response" || json.get("output").is_array();
+            let plain =
+                plain && json.pick(["output", "status", "error"]).iter().any(|x| x.exists());
             return if plain { read_response(json, answer) } else { Decoded::Unknown };
         };
         let key = || json.get("output_index").u64();
