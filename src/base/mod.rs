@@ -1,5 +1,6 @@
 //! Plain data and helpers that every other folder may use.
 
+pub(crate) mod authority;
 pub(crate) mod backoff;
 pub(crate) mod count;
 pub(crate) mod duration;

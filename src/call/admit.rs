@@ -12,7 +12,7 @@ use crate::{
     route::{Admission, Claim, Evidence, Permit},
 };
 
-/// How often a call that waits says so.
+/// How often observers are told that a call is still waiting.
 const REMINDER: Duration = Duration::from_secs(5);
 
 impl Call {

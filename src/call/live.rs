@@ -42,7 +42,7 @@ pub(super) fn start(mut call: Call) -> impl Future<Output = Outcome> {
 
 enum LiveCall {
     Reading(Call, Box<Reader>),
-    /// In the loop. With its next state comes the event that announces it, if there is one.
+    /// The loop is running. It returns the next state, and a `Restart` event if the answer starts over.
     Running(BoxFuture<'static, (LiveCall, Option<Event>)>),
     Settled(Call, Box<dyn Pieces>),
     Moving,

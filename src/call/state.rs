@@ -69,7 +69,7 @@ pub(super) enum Entry {
 pub(super) struct OpenAttempt {
     pub(super) ticket: Ticket,
     pub(super) facts: Arc<AttemptFacts>,
-    /// Its place under `Health`, until that has heard how it ended.
+    /// The attempt's permit from `Health`, until its outcome is reported there.
     pub(super) permit: Option<Permit>,
 }
 
@@ -83,7 +83,7 @@ pub(super) struct HomeFailure {
 /// The second attempt, while both are open.
 pub(super) struct Hedge {
     pub(super) attempt: OpenAttempt,
-    /// Its target's place in the route, unless that is the first attempt's too.
+    /// The place of its target in the route, or `None` if both attempts have the same target.
     pub(super) target: Option<usize>,
     pub(super) request: ModelRequest,
 }

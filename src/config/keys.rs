@@ -9,13 +9,25 @@ use crate::{
     model::{Continuation, Delivery},
 };
 
+/// One of [`Config::SETTINGS`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name in a file, such as `max_retries`.
+    pub key: &'static str,
+    /// The kind of its value: `BOOL`, `N`, `TIME`, `SIZE` or `MODE`.
+    pub value: &'static str,
+    /// What it does, and its default.
+    pub help: &'static str,
+}
+
 macro_rules! settings {
     (
         $given:ident;
-        with_default { $($(#[$doc:meta])* $key:ident: $type:ty, $kind:ident = $default:expr;)* }
-        without_default { $($(#[$bare_doc:meta])* $bare:ident: $bare_type:ty, $bare_kind:ident;)* }
+        with_default { $($(#[doc = $doc:literal])* $key:ident: $type:ty, $kind:ident = $default:expr;)* }
+        without_default { $($(#[doc = $bare_doc:literal])* $bare:ident: $bare_type:ty, $bare_kind:ident;)* }
     ) => {
-        settings!(@all $($(#[$doc])* $key: $type, $kind;)* $($(#[$bare_doc])* $bare: $bare_type, $bare_kind;)*);
+        settings!(@all $($(#[doc = $doc])* $key: $type, $kind;)* $($(#[doc = $bare_doc])* $bare: $bare_type, $bare_kind;)*);
 
         /// Each key's value, given or by default.
         pub(super) mod in_force {
@@ -32,7 +44,7 @@ macro_rules! settings {
             }
         }
     };
-    (@all $($(#[$doc:meta])* $key:ident: $type:ty, $kind:ident;)*) => {
+    (@all $($(#[doc = $doc:literal])* $key:ident: $type:ty, $kind:ident;)*) => {
         /// Counts, delays, clocks, delivery and fallbacks, from a file, the environment or code.
         ///
         /// A value holds only what was set, so values stack: [`merge`](Self::merge) them from the
@@ -72,8 +84,12 @@ macro_rules! settings {
         pub(super) const KEYS: &[&str] = &[$(stringify!($key)),*];
 
         impl Config {
+            /// Every key that has a single value, for a program that offers each as a flag.
+            pub const SETTINGS: &[Setting] =
+                &[$(Setting { key: stringify!($key), value: $kind::NAME, help: concat!($($doc),*).trim_ascii() }),*];
+
             $(
-                $(#[$doc])*
+                $(#[doc = $doc])*
                 pub fn $key(self, value: $type) -> Self {
                     self.merge(&Self { $key: Some($kind::normalize(value)), ..Self::default() })
                 }
@@ -143,11 +159,11 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         patience: Duration, Delay = Duration::ZERO;
         /// The wait for the head and first chunk of a stream. The default is 300 s. Zero is no limit.
         first_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(300));
-        /// The same for a request that does not stream. The default is 600 s. Zero is no limit.
+        /// The wait for a response that does not stream. The default is 600 s. Zero is no limit.
         plain_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(600));
         /// The wait between two chunks. The default is 90 s. Zero is no limit.
         gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(90));
-        /// The same before the first output, in a reasoning block, and if the request offers tools.
+        /// The wait between two chunks before the first output, in a reasoning block, and if the request offers tools.
         /// The default is 360 s. Zero is no limit.
         thinking_gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(360));
         /// The wait for model output, which keep-alives do not end. The default is 600 s. Zero is no
@@ -161,8 +177,8 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         min_bytes_per_minute: usize, Size = 0;
         /// The whole call, with its waits, async policies and stream. Zero, the default, is no limit.
         call_timeout: Duration, Timeout = NEVER;
-        /// Lets the layer's calls learn from each other: see [`Health`](crate::Health). Off by
-        /// default, but a ceiling turns it on.
+        /// Lets the layer's calls learn from each other, to avoid outages and to pace for rate limits.
+        /// Off by default, but a ceiling turns it on.
         health: bool, Switch = false;
         /// As a last repair, puts a note in place of attachments that are refused, but never of those in
         /// the user's latest message. Off by default.
@@ -174,26 +190,27 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// Starts a second attempt beside one that has no output after this long. The first to have
         /// output wins, and both may be billed. Zero, the default, is never.
         hedge_after: Duration, Timeout = NEVER;
-        /// For [`HttpRetryLayer`](crate::HttpRetryLayer) alone: see its
-        /// [`with_keep_alive`](crate::HttpRetryLayer::with_keep_alive). Zero, the default, is off.
+        /// Under `for_http()`, the longest that a stream's client goes without a byte. It is off by
+        /// default, and 15 s in the gateway.
         keep_alive: Duration, Timeout = NEVER;
-        /// How [`Delivery::Resume`] asks the model to go on. The default is a user turn.
+        /// How resume asks the model to go on: `user-turn`, which is the default, `prefill` or
+        /// `vllm-prefill`.
         continuation: Continuation, ContinuationName = Continuation::UserTurn;
         /// The largest event, or plain body. The default is 32 MiB.
         max_event_bytes: usize, Size = 32 << 20;
         /// The most that is held of one response. The default is 64 MiB.
         max_held_bytes: usize, Size = 64 << 20;
-        /// The largest body that [`HttpRetryLayer`](crate::HttpRetryLayer) buffers. The default is
-        /// 64 MiB.
+        /// The largest request that `for_http()` keeps for retries. The default is 64 MiB.
         max_request_bytes: usize, Size = 64 << 20;
     }
     without_default {
         /// One value for `first_response_timeout`, `plain_response_timeout`, `gap_timeout` and
         /// `thinking_gap_timeout`. Zero is no limit.
         stall_timeout: Duration, Timeout;
-        /// When a streamed answer reaches the caller. Unless it is set, policies may choose.
+        /// When a streamed answer reaches the caller: `first-output`, `complete`, `restart` or `resume`.
+        /// Unless it is set, policies may choose.
         delivery: Delivery, DeliveryName;
-        /// Turns [`policy::repair`](crate::policy::repair) on or off. Unless it is set, that is on for
+        /// Mends a conversation that a provider refuses. Unless it is set, that is on for
         /// a call that has a fallback or was shortened.
         repair: bool, Switch;
     }

@@ -17,7 +17,7 @@ mod resolved;
 mod rule;
 mod value;
 
-pub use self::keys::Config;
+pub use self::keys::{Config, Setting};
 use self::{fallback::Fallback, rule::Rule};
 pub(crate) use self::{
     keys::with_keys,

@@ -23,6 +23,8 @@ pub(super) enum Written {
 
 pub(super) trait Kind {
     type Value;
+    /// What a flag's help calls the value.
+    const NAME: &str;
     const EXPECTED: &str;
 
     /// `bare` is the unit of a number that has none, if the setting's name gives one.
@@ -47,6 +49,7 @@ pub(super) struct ContinuationName;
 
 impl Kind for Switch {
     type Value = bool;
+    const NAME: &str = "BOOL";
     const EXPECTED: &str = "`true` or `false`";
 
     fn read(text: &str, bare: Option<Duration>) -> Option<bool> {
@@ -62,6 +65,7 @@ impl Kind for Switch {
 
 impl Kind for Count {
     type Value = u32;
+    const NAME: &str = "N";
     const EXPECTED: &str = "a whole number, from 0";
 
     fn read(text: &str, bare: Option<Duration>) -> Option<u32> {
@@ -75,6 +79,7 @@ impl Kind for Count {
 
 impl Kind for CountLimit {
     type Value = u32;
+    const NAME: &str = "N";
     const EXPECTED: &str = "a whole number from 1, or `off`";
 
     fn read(text: &str, bare: Option<Duration>) -> Option<u32> {
@@ -92,6 +97,7 @@ impl Kind for CountLimit {
 
 impl Kind for Delay {
     type Value = Duration;
+    const NAME: &str = "TIME";
     const EXPECTED: &str = TimeLimit::EXPECTED;
 
     fn read(text: &str, bare: Option<Duration>) -> Option<Duration> {
@@ -105,6 +111,7 @@ impl Kind for Delay {
 
 impl Kind for TimeLimit {
     type Value = Duration;
+    const NAME: &str = "TIME";
     const EXPECTED: &str = "a duration such as `90s`, `1500ms` or `2 min`, or `off`";
 
     fn read(text: &str, bare: Option<Duration>) -> Option<Duration> {
@@ -118,6 +125,7 @@ impl Kind for TimeLimit {
 
 impl Kind for Timeout {
     type Value = Duration;
+    const NAME: &str = "TIME";
     const EXPECTED: &str =
         "a duration such as `90s`, `1500ms` or `2 min`, or `0`, `off` or `false`";
 
@@ -147,6 +155,7 @@ const UNITS: [(&str, usize); 8] = [
 
 impl Kind for Size {
     type Value = usize;
+    const NAME: &str = "SIZE";
     const EXPECTED: &str = "a number of bytes, or a size such as `512 KiB` or `32 MiB`";
 
     fn read(text: &str, bare: Option<Duration>) -> Option<usize> {
@@ -170,6 +179,7 @@ macro_rules! names {
     ($kind:ident, $type:ident, $expected:literal, $($name:literal => $variant:ident),*) => {
         impl Kind for $kind {
             type Value = $type;
+            const NAME: &str = "MODE";
             const EXPECTED: &str = $expected;
 
             fn read(text: &str, _: Option<Duration>) -> Option<$type> {

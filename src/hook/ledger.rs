@@ -14,7 +14,7 @@ pub(super) struct Ledger {
     /// The number of the latest attempt.
     pub(super) opened: u32,
     pub(super) history: History,
-    /// Those of the open attempts, which are at most two in a row, by whether their number is odd.
+    /// The facts of the open attempts, at index `number % 2`. At most two are open, with numbers in a row.
     pub(super) open_facts: [Option<Arc<AttemptFacts>>; 2],
     /// When the wait for the next attempt began, during it.
     pub(super) waiting_since: Option<Instant>,

@@ -167,7 +167,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
             if !matches!(decision, Decision::Now(Verdict::Pass)) {
                 return Some((policy, decision));
             }
-            // It owns nothing, and dropping it would take a call to find that out.
+            // `Pass` owns nothing, so this leaks nothing. It saves a call to the drop glue.
             std::mem::forget(decision);
         }
         None

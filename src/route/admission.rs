@@ -116,7 +116,7 @@ impl Admission<'_> {
         let Obstacle::Pace(moved) = blocked.obstacle else { return self.not_after };
         let overdue =
             moved.map_or(self.not_after, |at| after(at, self.max_wait).max(self.not_after));
-        // It does not begin a wait that it cannot sit out.
+        // A call does not begin a wait that would end after its limit.
         if blocked.until > Some(overdue) { now } else { overdue }
     }
 

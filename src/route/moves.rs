@@ -97,7 +97,7 @@ impl Route {
             if was_readdressed || moved.target.is_like(&self.targets[0].target) {
                 (moved.home, moved.aimed) = (now.clone(), now);
             } else {
-                // It stood for an earlier request.
+                // That key belonged to the earlier call's request.
                 moved.home.headers.remove("idempotency-key");
                 is_away = true;
             }

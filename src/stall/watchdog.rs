@@ -92,7 +92,7 @@ impl Watchdog {
         Poll::Ready(self.stalled(self.clock(Clock::Gap, limit).0, limit))
     }
 
-    /// The clock that runs now: the one given, once there has been a chunk.
+    /// The clock that runs now. That is `clock` after the first chunk, and the first response's before.
     #[inline]
     pub(crate) fn clock(&self, clock: Clock, limit: Duration) -> (Clock, Duration) {
         if self.chunks == 0 { (Clock::FirstResponse, self.limit) } else { (clock, limit) }

@@ -16,7 +16,7 @@ impl Identity {
         Some(&self.both[self.id_length..]).filter(|model| !model.is_empty())
     }
 
-    /// The first id stays, and the last model. An empty one is none.
+    /// Keeps the first id and the last model that are not empty.
     pub(crate) fn note(&mut self, id: &str, model: &str) {
         let (id, model) = (text::printable_or_same(id), text::printable_or_same(model));
         let id = self.id().unwrap_or(&id);

@@ -92,7 +92,7 @@ def main(gateway: str, pem: str) -> None:
     server = HTTPServer(("127.0.0.1", 0), Provider)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     flags = f"--listen 127.0.0.1:0 --upstream http://127.0.0.1:{server.server_port}"
-    flags += " --delivery resume --backoff-ms 20"
+    flags += " --delivery resume --backoff 20ms"
     with subprocess.Popen([gateway, *flags.split()], stderr=subprocess.PIPE, text=True) as proxy:
         try:
             assert proxy.stderr is not None

@@ -1,65 +1,16 @@
-//! The integration tests, in one binary so that they link once.
+//! The integration tests, grouped as the source is, in one binary so that they link once.
 
-mod agent;
-mod bedrock;
-mod checks;
-mod classify;
-mod clients;
-mod clocks;
+mod call;
+mod client;
 mod config;
-mod conversations;
-mod dialects;
-mod doubt;
-mod endings;
-mod error_retry;
 mod examples;
-mod fallback;
+#[cfg(feature = "gateway")]
 mod gateway;
-mod gateway_clients;
-mod gateway_guards;
-#[cfg(unix)]
-mod gateway_load;
-#[cfg(unix)]
-mod gateway_run;
-mod health;
-mod health_waits;
-mod health_worlds;
-mod hedge;
 mod hook;
-mod http_layer;
-mod interactions;
-mod keep_alive;
 mod layout;
-mod limits;
-mod network;
-mod not_http;
-mod observe;
-mod once;
-mod patience;
-mod policies;
-mod progress;
-mod properties;
-mod rejoin;
-mod released;
-mod repair;
-#[cfg(feature = "redis")]
-mod replicas;
-mod reports;
-mod request;
-mod restart;
-mod resume;
+mod model;
+mod policy;
 mod route;
-mod same;
-mod schedule;
-mod seam;
-mod simulation;
 mod soak;
-mod stacks;
-mod stall;
-mod stored;
 mod support;
-mod tower_contract;
-mod traces;
-mod trials;
-mod turns;
-mod types;
+mod wire;

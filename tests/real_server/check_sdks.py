@@ -71,7 +71,7 @@ def check(gateway: str, read: Reader, continuation: str) -> None:
     serve = [str(Path(__file__).with_name("serve")), port]
     server = subprocess.Popen(serve)
     flags = f"--listen 127.0.0.1:0 --upstream http://127.0.0.1:{port} --delivery resume"
-    flags += f" --continuation {continuation} --max-retries 14 --backoff-ms 20"
+    flags += f" --continuation {continuation} --max-retries 14 --backoff 20ms"
     proxy = subprocess.Popen([gateway, *flags.split()], stderr=subprocess.PIPE, text=True)
     pieces: list[str] = []
 

@@ -55,7 +55,7 @@ fn codex(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
     Ok(None)
 }
 
-/// With a base URL and no choice of login in its settings, it picks one that it then refuses.
+/// Given a base URL, and no login in its settings, Gemini CLI picks a login that it then refuses.
 fn gemini(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
     // The file may have comments, so it is not parsed.
     let settings = read(folder("GEMINI_CLI_HOME", "").join(".gemini/settings.json"));

@@ -31,7 +31,7 @@ use super::{
     websocket,
 };
 
-/// How long the calls that are cut have to say so.
+/// How long the calls that are cut at shutdown get to send their error.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 /// A connection keeps the largest buffer that it has used. This also limits a request's head.
 const BUFFER: usize = 128 << 10;

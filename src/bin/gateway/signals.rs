@@ -33,7 +33,7 @@ mod platform {
         Ok(listen([Signal::TERM, Signal::INT].into_iter().chain(hang_up))?.map(drop))
     }
 
-    /// Only Linux can say, in a mask whose lowest bit is SIGHUP.
+    /// Linux lists the ignored signals in a mask whose lowest bit is SIGHUP. Elsewhere this is false.
     fn is_under_nohup() -> bool {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
@@ -55,7 +55,7 @@ mod platform {
                 status = child.wait() => return status,
                 Some(signal) = signals.next() => signal,
             };
-            // The terminal sends its keys' signals to both, and a second one often means "now".
+            // The terminal has sent Ctrl-C to the child too, and many programs quit at a second one.
             let has_it = matches!(signal, Signal::INT | Signal::QUIT) && is_in_the_foreground();
             let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
             if let Some(id) = id.filter(|_| !has_it) {

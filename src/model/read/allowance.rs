@@ -55,7 +55,7 @@ impl Allowance {
         self.running_since.get_or_insert_with(Instant::now);
     }
 
-    /// For after a chunk that brought nothing: keeps the clock running, even if the next is ready.
+    /// Called after a chunk with no output. The clock keeps running, even if the next chunk is ready.
     pub(super) fn is_spent(&mut self) -> bool {
         if self.limit == NEVER {
             return false;

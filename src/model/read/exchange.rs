@@ -69,7 +69,6 @@ impl Exchange {
             gen_ai.usage.output_tokens = Empty,
             gen_ai.usage.cache_read.input_tokens = Empty,
             gen_ai.usage.cache_write.input_tokens = Empty,
-            gen_ai.usage.cache_creation.input_tokens = Empty,
             "error.type" = Empty,
         );
         let (deadline, stalls, continuing, on_output, facts, status, reported) = Default::default();
@@ -121,7 +120,7 @@ impl Exchange {
             return limit;
         }
         let doubled = limit.saturating_mul(1 << self.stalls.min(2));
-        // With none left, it is a policy of the user's that goes on.
+        // Past the bound, only a user's policy retries, and that is not bound.
         if self.silence_left.is_zero() {
             doubled
         } else {
@@ -169,8 +168,6 @@ impl Exchange {
         self.span.record("gen_ai.usage.output_tokens", naming::count(output));
         self.span.record("gen_ai.usage.cache_read.input_tokens", naming::count(cached));
         self.span.record("gen_ai.usage.cache_write.input_tokens", naming::count(cache_write));
-        // Its earlier name.
-        self.span.record("gen_ai.usage.cache_creation.input_tokens", naming::count(cache_write));
     }
 
     pub(super) fn fail(&self, failure: Failure) -> ModelError {

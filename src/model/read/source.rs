@@ -85,7 +85,7 @@ impl Source {
         (self.fruitless, self.renewed_at) = (false, self.watchdog.chunks);
     }
 
-    /// For when something is handed to the consumer, whose time is its own.
+    /// Stops the clock while the consumer handles a piece.
     #[inline]
     pub(super) fn pause(&mut self) {
         // To a slow consumer, keep-alives are always ready, and the clock would never run.

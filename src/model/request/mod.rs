@@ -59,9 +59,9 @@ pub struct ModelRequest {
 struct Inner {
     head: Parts,
     body: Bytes,
-    /// While `body` is tailored to its target: the one that it was made from.
+    /// The body before repairs and a target's own fields, if `body` has any.
     common_body: Option<Bytes>,
-    /// While the body carries feedback: the same one, with the same edits, without it.
+    /// The body without a judge's feedback, if `body` has any. Edits apply to both.
     without_feedback: Option<Bytes>,
     dialect: Option<Dialect>,
     memory: Memory,
@@ -74,9 +74,9 @@ struct Inner {
 /// What a request remembers from one call to the next, for a caller that goes on from it.
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
-    /// Its home, if it has left that.
+    /// Its original address and its current target, if it has moved.
     pub(crate) moved: Option<Arc<Moved>>,
-    /// Those of each target that has refused it, by a hash of the target.
+    /// The repairs for each target that has refused it, by a hash of the target.
     repairs: Vec<(u64, Arc<Repairs>)>,
     /// A policy has shortened its conversation.
     pub(crate) was_shortened: bool,

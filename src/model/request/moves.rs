@@ -6,7 +6,7 @@ use super::{
     secrets,
 };
 use crate::{
-    base::text,
+    base::{authority, text},
     wire::{EditError, url},
 };
 
@@ -38,7 +38,7 @@ impl ModelRequest {
     }
 
     pub(crate) fn endpoint_name(&self) -> String {
-        let host = self.uri().authority().and_then(|host| host.as_str().rsplit('@').next());
+        let host = authority::host_and_port(self.uri());
         let names = [self.model().map(|model| text::truncate(model, 200)), host];
         text::printable(&names.into_iter().flatten().collect::<Vec<_>>().join(" at "))
     }

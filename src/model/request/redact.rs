@@ -68,7 +68,7 @@ fn hide(text: &str, uri: Option<&Uri>, headers: &HeaderMap) -> String {
 impl fmt::Debug for ModelRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let uri = self.uri();
-        let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        let host = crate::base::authority::host_and_port(uri);
         let query: Vec<_> = parameters(uri)
             .map(|(name, pair)| match pair.contains('=') {
                 _ if is_harmless_parameter(name) => pair.to_owned(),

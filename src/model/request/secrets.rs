@@ -57,7 +57,7 @@ pub(super) fn is_of_the_account(name: &HeaderName, value: &HeaderValue) -> bool 
         "chatgpt-account-id",
         "x-goog-user-project",
     ];
-    // These open a proxy on the way, whichever key then goes to the provider.
+    // These headers are credentials for a proxy on the way, so they stay when the key changes.
     const FOR_A_PROXY: [&str; 4] = ["proxy-", "cf-", "helicone-", "x-portkey-"];
     let name = name.as_str();
     (value.is_sensitive() || is_credential(name) || NAMES.contains(&name))
@@ -95,7 +95,7 @@ pub(crate) fn parameters(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
 }
 
 pub(super) fn user_info(uri: &Uri) -> Option<&str> {
-    Some(uri.authority()?.as_str().rsplit_once('@')?.0)
+    crate::base::authority::split(uri)?.0
 }
 
 /// For keys that the request does not hold, since a layer below adds them.

@@ -74,7 +74,7 @@ impl ModelRequest {
             .map(|(_, repairs)| &**repairs)
     }
 
-    /// It goes by a pool's key, and not by the caller's, which may be refreshed.
+    /// A hash of the endpoint and any pool's key. The caller's own key is left out, since it may be refreshed.
     fn target_id(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.endpoint().hash(&mut hasher);

@@ -34,7 +34,7 @@ impl Scope {
 
     pub(super) fn note_request(&self, request: &ModelRequest) {
         let mut request = request.clone();
-        // Or the two would keep each other alive.
+        // Otherwise the scope and the request would keep each other alive.
         request.extensions_mut().remove::<Self>();
         lock(&self.0).last_request = Some(request);
     }

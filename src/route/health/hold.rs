@@ -13,7 +13,7 @@ const ON_TRIAL: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum HoldCause {
-    /// Holds the endpoint and model. The others hold one key there.
+    /// Holds the endpoint and model. The other causes hold only one key there.
     Failing,
     Limited,
     Spent,
@@ -31,7 +31,7 @@ impl HoldCause {
 
 #[derive(Default)]
 pub(super) struct Hold {
-    /// Rises when a hold begins or is lifted. An attempt from an earlier one has no say.
+    /// Rises when a hold begins or is lifted. The outcome of an attempt from an earlier epoch is ignored.
     pub(super) epoch: u32,
     /// Holds since the target was last well.
     pub(super) level: u32,

@@ -1,4 +1,7 @@
 //! Finds the rate that a key is allowed, and spaces attempts by it.
+//!
+//! Pacing begins when two in three recent attempts are refused, and the rate is cut when one in four
+//! still are. It grows with each accepted attempt. It ends when no call needs it, or when cuts do not help.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -33,16 +36,36 @@ impl Spacing {
 
 #[derive(Default)]
 pub(super) struct Pace {
+    state: State,
     /// Accepted attempts, a second at a time.
     accepted: VecDeque<(Instant, u32)>,
-    /// A bit for each of the latest 16 attempts since the rate was set. A refusal's is 1.
-    refusals: u16,
-    seen: u32,
+    latest: Latest,
     /// All refusals so far. It wraps.
     pub(super) refused: u32,
-    paced: Option<Paced>,
-    /// No pace begins before this, since the last one did not help.
-    off_until: Option<Instant>,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Free,
+    Paced(Paced),
+    /// Pacing did not help, so refusals do not count before this time.
+    Suspended(Instant),
+}
+
+/// The outcomes of the latest 16 attempts since the rate was set.
+#[derive(Clone, Copy, Default)]
+struct Latest {
+    /// A bit for each, which is 1 for a refusal.
+    refusals: u16,
+    count: u32,
+}
+
+impl Latest {
+    fn push(&mut self, was_refused: bool) {
+        self.refusals = self.refusals << 1 | u16::from(was_refused);
+        self.count = (self.count + 1).min(16);
+    }
 }
 
 /// The older attempts that are neither accepted nor refused. They count as accepted.
@@ -56,7 +79,7 @@ struct Paced {
     /// Attempts a second.
     rate: f64,
     spacing: Spacing,
-    /// When the rate was set. An attempt from before says nothing about it.
+    /// When the rate was set. Attempts that began earlier are ignored.
     since: Instant,
     /// When a call last had to wait for it.
     wanted: Instant,
@@ -70,23 +93,26 @@ struct Paced {
 
 impl Pace {
     pub(super) fn rate(&self) -> Option<f64> {
-        self.paced.as_ref().map(|paced| paced.rate)
+        let State::Paced(paced) = &self.state else { return None };
+        Some(paced.rate)
     }
 
     /// When the next attempt may start, if not now. Pacing ends once no call has needed it lately.
     pub(super) fn next(&mut self, now: Instant, calls_wait: bool) -> Option<Instant> {
-        let paced = self.paced.as_mut()?;
+        let State::Paced(paced) = &mut self.state else { return None };
         let next = paced.spacing.next(now);
         if next.is_some() || calls_wait {
             paced.wanted = paced.wanted.max(now);
         } else if now > paced.wanted + SECOND.mul_f64((4.0 / paced.rate).max(5.0)) {
-            self.paced = None;
+            self.state = State::Free;
         }
         next
     }
 
     pub(super) fn start(&mut self, now: Instant) {
-        if let Some(paced) = self.paced.as_mut().filter(|p| p.spacing.next(now).is_none()) {
+        if let State::Paced(paced) = &mut self.state
+            && paced.spacing.next(now).is_none()
+        {
             paced.spacing.start(now, SECOND.div_f64(paced.rate));
         }
     }
@@ -97,11 +123,12 @@ impl Pace {
             Some((since, count)) if began - *since < SECOND => *count = count.saturating_add(1),
             _ => self.accepted.push_back((began, 1)),
         }
-        (self.refusals, self.seen) = (self.refusals << 1, (self.seen + 1).min(16));
-        let Some(paced) = self.paced.as_mut().filter(|paced| began >= paced.since) else { return };
-        if calls_wait || now < paced.wanted + SECOND {
-            if !std::mem::replace(&mut paced.tested, true) {
-                (self.refusals, self.seen) = (0, 1);
+        self.latest.push(false);
+        let State::Paced(paced) = &mut self.state else { return };
+        if began >= paced.since && (calls_wait || now < paced.wanted + SECOND) {
+            if !paced.tested {
+                paced.tested = true;
+                self.latest = Latest { refusals: 0, count: 1 };
             }
             paced.accepted_in_a_row = CLEAR.min(paced.accepted_in_a_row + 1);
             let growth = if paced.accepted_in_a_row == CLEAR { 1.15 } else { 1.015 };
@@ -118,66 +145,126 @@ impl Pace {
         now: Instant,
     ) {
         self.refused = self.refused.wrapping_add(1);
-        match &mut self.paced {
-            None if self.off_until > Some(now) => return,
-            Some(paced) if began < paced.since => return,
-            Some(paced) if paced.tested => paced.accepted_in_a_row = 0,
+        match &mut self.state {
+            State::Suspended(until) if now < *until => return,
+            State::Paced(paced) if began < paced.since => return,
+            State::Paced(paced) if paced.tested => paced.accepted_in_a_row = 0,
             _ => {}
         }
-        (self.refusals, self.seen) = (self.refusals << 1 | 1, (self.seen + 1).min(16));
-        let (refused, undecided) = (self.refusals.count_ones(), older.count);
-        // At a high rate, only some of the refusals beside those attempts are among the latest 16.
+        self.latest.push(true);
+        let refused = self.latest.refusals.count_ones();
+        // At a high rate, only some of the refusals beside the older attempts are among the latest 16.
         let beside = self.refused.wrapping_sub(older.refused_before).max(refused);
-        let seen = self.seen + undecided.saturating_mul(refused) / beside;
-        // A real limit gets to two in three, since retries add to the load. Random refusals do not.
-        let enough = if self.paced.is_some() {
-            seen.div_ceil(4).max(3)
-        } else {
-            (seen * 2).div_ceil(3).max(6)
+        let seen = self.latest.count + older.count.saturating_mul(refused) / beside;
+        let enough = match self.state {
+            State::Paced(_) => seen.div_ceil(4).max(3),
+            // A real limit gets to two in three, since retries add to the load. Random refusals do not.
+            _ => (seen * 2).div_ceil(3).max(6),
         };
         if refused < enough {
             return;
         }
-        let futile_cuts = match &self.paced {
-            Some(paced) if !paced.tested => paced.futile_cuts,
-            // After a cut, a real limit lets the rate grow back, unless it refuses nearly all.
-            Some(paced) if paced.rate < 1.25 * paced.first_rate => {
-                paced.futile_cuts + u32::from(4 * refused <= 3 * seen)
-            }
-            _ => 0,
+        let (accepted, recent) = self.recent(older.count, now);
+        self.state = match &self.state {
+            State::Paced(paced) => paced.cut(self.latest, seen, recent, hint, now),
+            // With too few accepted attempts to go by, the rate starts low and grows fast.
+            _ => State::Paced(Paced {
+                accepted_in_a_row: if accepted < 3 { CLEAR } else { 0 },
+                ..Paced::new((0.9 * recent).max(2.0), hint, now)
+            }),
         };
-        if futile_cuts == FUTILE {
-            (self.paced, self.off_until) = (None, Some(now + REMEMBERED));
-            (self.refusals, self.seen) = (0, 0);
-            return;
-        }
+        self.latest = Latest::default();
+    }
+
+    /// How many attempts were accepted lately, and how many that is a second.
+    fn recent(&mut self, undecided: u32, now: Instant) -> (u32, f64) {
         self.accepted.retain(|(since, _)| now - *since < REMEMBERED);
         let span = self.accepted.front().map_or(SECOND, |(since, _)| (now - *since).max(SECOND));
         let count = self.accepted.iter().fold(undecided, |sum, (_, n)| sum.saturating_add(*n));
-        let recent = f64::from(count) / span.as_secs_f64();
-        let (rate, accepted_in_a_row) = match &self.paced {
-            // With nothing to go by, it grows fast.
-            None => ((0.9 * recent).max(2.0), if count < 3 { CLEAR } else { 0 }),
-            // A rate at which nothing was accepted is not what the server refuses.
-            Some(paced) if !paced.tested => (paced.rate, paced.accepted_in_a_row),
-            // Nor is one at which all were accepted and then none: that provider comes and goes.
-            Some(paced) if self.refusals.trailing_ones() == refused && seen >= refused + 2 => {
-                ((3.0 * recent).clamp(paced.rate / 2.0, paced.rate), 0)
-            }
-            Some(paced) => (0.8 * recent.clamp(paced.rate / 2.0, paced.rate), 0),
-        };
-        let (rate, wanted) = (rate.clamp(SLOWEST, FASTEST), now + hint);
-        let spacing = Spacing(Some(wanted));
-        self.paced = Some(Paced {
+        (count, f64::from(count) / span.as_secs_f64())
+    }
+}
+
+impl Paced {
+    fn new(rate: f64, hint: Duration, now: Instant) -> Self {
+        let rate = rate.clamp(SLOWEST, FASTEST);
+        Self {
             rate,
-            spacing,
+            spacing: Spacing(Some(now + hint)),
             since: now,
-            wanted,
+            wanted: now + hint,
             tested: false,
-            accepted_in_a_row,
+            accepted_in_a_row: 0,
             first_rate: rate,
-            futile_cuts,
-        });
-        (self.refusals, self.seen) = (0, 0);
+            futile_cuts: 0,
+        }
+    }
+
+    /// The state after too many of `seen` attempts were refused. `recent` is the accepted rate.
+    fn cut(&self, latest: Latest, seen: u32, recent: f64, hint: Duration, now: Instant) -> State {
+        if !self.tested {
+            // Nothing was accepted at all, so it is not the rate that the server refuses.
+            let Self { accepted_in_a_row, futile_cuts, .. } = *self;
+            return State::Paced(Self {
+                accepted_in_a_row,
+                futile_cuts,
+                ..Self::new(self.rate, hint, now)
+            });
+        }
+        let refused = latest.refusals.count_ones();
+        // After a cut, a real limit lets the rate grow back, unless it refuses nearly all.
+        let futile_cuts = match self.rate < 1.25 * self.first_rate {
+            true => self.futile_cuts + u32::from(4 * refused <= 3 * seen),
+            false => 0,
+        };
+        if futile_cuts == FUTILE {
+            return State::Suspended(now + REMEMBERED);
+        }
+        // A provider that accepts all and then none comes and goes, and needs less of a cut.
+        let rate = match latest.refusals.trailing_ones() == refused && seen >= refused + 2 {
+            true => (3.0 * recent).clamp(self.rate / 2.0, self.rate),
+            false => 0.8 * recent.clamp(self.rate / 2.0, self.rate),
+        };
+        State::Paced(Self { futile_cuts, ..Self::new(rate, hint, now) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The rate after a script of one step each 100 ms: `+` is accepted, `-` refused, `.` an idle second.
+    fn rate_after(script: &str) -> Option<f64> {
+        let (mut pace, mut now) = (Pace::default(), Instant::now());
+        for step in script.chars().filter(|step| *step != ' ') {
+            now += if step == '.' { SECOND } else { SECOND / 10 };
+            pace.next(now, step != '.');
+            let none_older = Undecided { count: 0, refused_before: pace.refused };
+            match step {
+                '+' => pace.accept(now, now, true),
+                '-' => pace.refuse(now, none_older, Duration::ZERO, now),
+                _ => {}
+            }
+        }
+        pace.rate().map(|rate| (rate * 100.0).round() / 100.0)
+    }
+
+    #[test]
+    fn refusals_set_the_rate_and_acceptances_raise_it() {
+        for (claim, script, rate) in [
+            ("five refusals are too few", "-----", None),
+            ("so is every second one", "+-+-+-+-+-+-+-+-", None),
+            ("six begin a pace", "------", Some(2.0)),
+            ("it starts near the accepted rate", "+++------", Some(2.7)),
+            ("it grows slowly from there", "+++------ +", Some(2.74)),
+            ("and fast if nothing is known", "------ +", Some(2.3)),
+            ("it is not cut while nothing is accepted", "------ ------", Some(2.0)),
+            ("it is cut when a quarter are refused", "------ +---", Some(0.92)),
+            ("it ends when no call needs it", "------ ......", None),
+            ("two futile cuts suspend it", "+++------ +-+-- +-+-- ------", None),
+            ("for ten seconds", "+++------ +-+-- +-+-- .......... ------", Some(2.0)),
+        ] {
+            assert_eq!(rate_after(script), rate, "{claim}");
+        }
     }
 }

@@ -38,7 +38,7 @@ impl Queue {
         self.calls.remove(&call);
     }
 
-    /// Whether `call` may have a place that is free. A first that misses one is passed over.
+    /// Whether `call` may have a place that is free. The first in the queue is passed over if it does not take it.
     pub(super) fn gives_way_to(&mut self, call: QueueOrder, now: Instant) -> bool {
         if self.is_first(call) {
             return true;

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::base::lock;
 
-/// How much an attempt needs a target. Each passes more than the one before.
+/// How much an attempt needs a target. Each variant overrides more obstacles than the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Claim {
     /// It can be done without, so it starts only where all is well.

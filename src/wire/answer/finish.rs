@@ -43,7 +43,7 @@ pub(super) fn read(reason: &str) -> Result<FinishReason, Failure> {
                 .map_err(|failure| Failure { should_retry: Some(false), ..failure });
         }
         "missing_thought_signature" => return failed(ErrorKind::InvalidRequest),
-        // Gemini's is a failure. A router's lower-case one only says that it has no name for the reason.
+        // Gemini's `OTHER` is a failure. A router writes `other` for any reason that it has no name for.
         "other" if reason == "OTHER" => return failed(ErrorKind::BadSample),
         "insufficient_system_resource" => return failed(ErrorKind::Overload),
         "no_image" | "image_other" | "schema_enforcement_failed" => {

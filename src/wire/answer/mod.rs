@@ -163,7 +163,7 @@ impl Answer {
         self.harmless_other();
     }
 
-    /// The same, where it is known to be no such tool's, or only more of what has begun.
+    /// Output without an event that is known not to act on the outside world, or that continues earlier output.
     pub(super) fn harmless_other(&mut self) {
         self.reopen();
         (self.marks.progress, self.marks.visible, self.may_have_call) = (true, true, true);

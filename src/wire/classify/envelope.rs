@@ -67,7 +67,7 @@ pub(super) fn message(object: Json<'_>) -> Option<Json<'_>> {
     members(object, MESSAGE).find(|message| message.is_string() && message.is_set())
 }
 
-/// Whether the value of an `error` key is one. Some servers send a blank in healthy frames.
+/// Whether the value of an `error` key reports an error. Some servers send a blank in healthy frames.
 #[inline(always)]
 pub(in crate::wire) fn has_error(error: Json<'_>) -> bool {
     error.is_set() && (!error.is_object() || error.members().any(|(_, value)| value.is_set()))

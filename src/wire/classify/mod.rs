@@ -178,7 +178,7 @@ fn judge(
         // Under a 429 it is the account's share that is spent.
         kind = Overload;
     }
-    // A 413 is Groq's way to say it.
+    // Groq answers 413 to a request that is larger than its whole rate limit.
     let never_fits = matches!(kind, Quota | RateLimit)
         && (report.status == Some(413) || rules::never_fits(&own));
 

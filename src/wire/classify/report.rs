@@ -29,7 +29,7 @@ pub(super) struct Report {
     pub(super) kind: String,
     /// The HTTP status, or else one that the body names.
     pub(super) status: Option<u16>,
-    /// The one that the body names.
+    /// The status that the body names, whatever the response's was.
     pub(super) named_status: Option<u16>,
     /// A wait, or the instant at which a limit lifts, as written.
     pub(super) wait: Option<String>,

@@ -200,8 +200,8 @@ pub(in crate::wire) type Paths = &'static [&'static [&'static str]];
 pub(crate) enum Background {
     #[default]
     None,
-    /// It does, and its stream is joined again after a break.
+    /// It starts a job, whose stream is joined again after a break.
     Rejoined,
-    /// It does, and only its caller can come back for it.
+    /// It starts a job that only its caller can come back for.
     NotRejoined,
 }

@@ -6,7 +6,8 @@
 //!
 //! A message is handed on as JSON, so that dialects and the classifier need no second reader.
 
-use super::base64;
+use base64::{Engine, engine::general_purpose::STANDARD};
+
 use crate::wire::{
     ErrorKind,
     json::{Index, quote},
@@ -68,7 +69,9 @@ impl MessageScan {
                 if json.is_object() { members } else { format!(r#""message":{detail},"#) };
             self.json.extend(format!(r#"{{{members}"__type":{name}}}"#).bytes());
         } else if name == b"chunk" {
-            base64::decode(&self.index.parse(payload).ok()?.get("bytes").text(), &mut self.json)?;
+            STANDARD
+                .decode_vec(&*self.index.parse(payload).ok()?.get("bytes").text(), &mut self.json)
+                .ok()?;
         } else if name.iter().all(u8::is_ascii_alphanumeric) {
             let payload = if payload.is_empty() { b"{}" } else { payload };
             for part in [b"{\"", name, b"\":", payload, b"}"] {
@@ -113,7 +116,7 @@ pub(in crate::wire) fn write_event(name: &str, payload: &[u8], out: &mut Vec<u8>
 
 /// Writes another format's event inside a `chunk`.
 pub(in crate::wire) fn write_chunk(event: &[u8], out: &mut Vec<u8>) {
-    write_event("chunk", format!(r#"{{"bytes":"{}"}}"#, base64::encode(event)).as_bytes(), out);
+    write_event("chunk", format!(r#"{{"bytes":"{}"}}"#, STANDARD.encode(event)).as_bytes(), out);
 }
 
 /// An event of a type that no client knows.

@@ -8,7 +8,6 @@
 //! A dialect may choose Amazon's binary framing in place of that.
 
 pub(super) mod amazon;
-mod base64;
 mod buffer;
 mod object;
 mod sse;
@@ -37,7 +36,7 @@ pub(crate) enum Shape {
     Markup,
     /// A binary message.
     Message,
-    /// Bytes that should have been one.
+    /// A binary message with a wrong length or checksum.
     Damaged,
 }
 

@@ -68,7 +68,7 @@ impl Gateway {
     }
 
     pub async fn run(command: &mut Command, upstream: &str) -> Self {
-        command.args(["--listen", "127.0.0.1:0", "--backoff-ms", "1"]);
+        command.args(["--listen", "127.0.0.1:0", "--backoff", "1ms"]);
         command.args(["--upstream", upstream].into_iter().filter(|_| !upstream.is_empty()));
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let log = Some(BufReader::new(process.stderr.take().unwrap()).lines());

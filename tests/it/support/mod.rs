@@ -3,6 +3,7 @@
 #[path = "../../../benches/common/amazon.rs"]
 pub mod amazon;
 pub mod fleet;
+#[cfg(feature = "gateway")]
 pub mod gateway;
 pub mod grammar;
 pub mod strict;
@@ -46,7 +47,16 @@ pub fn forms() -> impl Iterator<Item = (Dialect, bool)> {
 }
 
 pub fn request(dialect: Dialect, stream: bool) -> ModelRequest {
+    seed_jitter();
     testing::request(dialect, stream).into()
+}
+
+/// Makes the waits on this test's thread the same in every run. `SEED` chooses others.
+pub fn seed_jitter() {
+    thread_local! {
+        static SEEDED: () = fastrand::seed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()));
+    }
+    SEEDED.with(|()| ());
 }
 
 pub fn chat() -> ModelRequest {

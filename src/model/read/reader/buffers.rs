@@ -33,8 +33,10 @@ impl Reader {
         _ = SPARE.try_with(|spare| {
             let (parser, queue) = &mut *spare.borrow_mut();
             self.parser.swap_buffers(parser);
-            if self.events.is_empty() && self.events.capacity() <= ParserBuffers::MAX_EVENTS {
-                mem::swap(&mut self.events, queue);
+            if self.unsent.events.is_empty()
+                && self.unsent.events.capacity() <= ParserBuffers::MAX_EVENTS
+            {
+                mem::swap(&mut self.unsent.events, queue);
             }
         });
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderValue, Response, response::Parts};
 
-use super::{End, Reader};
+use super::{End, Reader, Unsent};
 use crate::{
     base::usage::Usage,
     model::{
@@ -110,7 +110,7 @@ impl Reader {
         let exchange = &self.source.exchange;
         // Tool calls have been held, so a broken one can still be kept from the caller.
         let mut held = Reply::default();
-        self.events.iter().chain(splicer.held_events()).for_each(|event| held.push(event));
+        self.unsent.events.iter().chain(splicer.held_events()).for_each(|event| held.push(event));
         if self.parser.answer.finish_reason() == FinishReason::ToolCalls
             && !held.tool_calls().iter().all(|call| call.is_well_formed())
         {
@@ -120,7 +120,7 @@ impl Reader {
         }
         splicer
             .finish(
-                &mut self.events,
+                &mut self.unsent.events,
                 &self.parser.answer.finish_reason(),
                 exchange.settings.max_held,
             )
@@ -135,11 +135,11 @@ impl Reader {
             .map(Event::Usage)
             .into_iter()
             .chain([Event::Finish(answer.finish_reason())]);
-        self.events.extend(closing);
+        self.unsent.events.extend(closing);
         let bytes = self.take_last_bytes();
         let summary = self.summary(&bytes);
 
-        let Self { source, kept, events, parser, .. } = *self;
+        let Self { source, kept, unsent: Unsent { events, .. }, parser, .. } = *self;
         let reply = kept.map(|kept| *kept).or((!live).then(Reply::default)).map(|mut reply| {
             events.iter().for_each(|event| reply.push(event));
             reply.facts.clone_from(&summary.facts);
@@ -163,7 +163,7 @@ impl Reader {
             reply =
                 Transcript { dialect, profile: request.profile(), bytes: bytes.into() }.assemble();
             let is_closing = |event: &&Event| matches!(event, Event::Usage(_) | Event::Finish(_));
-            self.events.iter().filter(is_closing).for_each(|event| reply.push(event));
+            self.unsent.events.iter().filter(is_closing).for_each(|event| reply.push(event));
         }
         let mut identity = std::mem::take(&mut answer.identity);
         if identity.model().is_none() {
@@ -181,7 +181,7 @@ impl Reader {
             }
             _ if self.parser.answer.ended => self.parser.scanner.take_all(),
             // Anything further is half an event.
-            _ => self.parser.scanner.take(self.ready_bytes + self.held_bytes),
+            _ => self.parser.scanner.take(self.unsent.ready_bytes + self.unsent.held_bytes),
         };
         let ending = self.lacks_its_ending.then(|| self.parser.missing_ending(&last));
         let Some(ending) = ending.filter(|ending| !ending.is_empty()) else { return last };

@@ -51,30 +51,41 @@ pub(crate) struct Reader {
     transcript: Option<Vec<u8>>,
     /// What the attempts before a continuation reported.
     earlier_usage: Option<Box<Usage>>,
-    /// Not yet handed over. The first `ready_events` may be.
-    events: VecDeque<Event>,
-    ready_events: usize,
-    // The bytes stay in the parser's scanner: first the ready ones, then the held ones.
-    ready_bytes: usize,
-    held_bytes: usize,
-    /// From here to the end, everything is held.
-    holding: bool,
-    holds_after_the_id: bool,
-    /// There is output that the caller may have.
-    releasable: bool,
+    unsent: Unsent,
+    clocks: Clocks,
     /// `None` until the response has been released and is being read.
     view: Option<View>,
-    /// The finish reason has come, and the short clock runs.
-    closing: bool,
-    /// Bytes of text since the clock on throughput was last wound, while that clock runs.
-    trickled: Option<usize>,
     delivered: u64,
     has_buffers: bool,
-    /// A server may hold a tool call back until it is whole, so any pause may be one.
-    offers_tools: bool,
     /// The answer is whole, but its stream was broken or given up before its end.
     lacks_its_ending: bool,
     end: Option<End>,
+}
+
+/// What has been read and not yet handed over. The first part is ready, and the rest is held.
+#[derive(Default)]
+struct Unsent {
+    events: VecDeque<Event>,
+    ready_events: usize,
+    // The bytes themselves stay in the parser's scanner.
+    ready_bytes: usize,
+    held_bytes: usize,
+    /// From here to the end, everything is held.
+    is_holding: bool,
+    holds_after_the_id: bool,
+    /// There is output that the caller may have.
+    is_releasable: bool,
+}
+
+/// What decides which of the source's clocks run.
+#[derive(Default)]
+struct Clocks {
+    /// A server may hold a tool call back until it is whole, so any pause gets the longer limit.
+    offers_tools: bool,
+    /// The finish reason has come, and `finish_timeout` runs.
+    closing: bool,
+    /// Bytes of text since the clock on throughput was last restarted, while that clock runs.
+    trickled: Option<usize>,
 }
 
 impl Reader {
@@ -106,19 +117,15 @@ impl Reader {
             kept,
             transcript,
             earlier_usage: None,
-            events: VecDeque::new(),
-            ready_events: 0,
-            ready_bytes: 0,
-            held_bytes: 0,
-            holding: delivery == Delivery::Complete && !holds_after_the_id,
-            holds_after_the_id,
-            releasable: false,
+            unsent: Unsent {
+                is_holding: delivery == Delivery::Complete && !holds_after_the_id,
+                holds_after_the_id,
+                ..Unsent::default()
+            },
+            clocks: Clocks { offers_tools, ..Clocks::default() },
             view: None,
-            closing: false,
-            trickled: None,
             delivered: 0,
             has_buffers: false,
-            offers_tools,
             lacks_its_ending: false,
             end: None,
         })
@@ -134,7 +141,7 @@ impl Reader {
 
     /// Reads until the model's first output, which gives `true`, or until the answer has ended.
     pub(super) fn poll_output(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        while self.end.is_none() && !self.releasable && !self.parser.answer.has_output() {
+        while self.end.is_none() && !self.unsent.is_releasable && !self.parser.answer.has_output() {
             if !self.read_frame() {
                 ready!(self.poll_input(cx));
             }
@@ -149,7 +156,7 @@ impl Reader {
 
     /// Reads until the response can be released, which gives `true`, or the answer has ended.
     pub(super) fn poll_release(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        while self.end.is_none() && !self.releasable {
+        while self.end.is_none() && !self.unsent.is_releasable {
             if !self.read_frame() {
                 ready!(self.poll_input(cx));
             }
@@ -168,7 +175,7 @@ impl Reader {
         loop {
             // Bytes go out a chunk at a time and events one by one, which keeps the queue short.
             while self.end.is_none()
-                && (view == View::Bytes || self.ready_events == 0)
+                && (view == View::Bytes || self.unsent.ready_events == 0)
                 && self.parser.scanner.unfinished() > 0
                 && self.read_frame()
             {}
@@ -184,12 +191,12 @@ impl Reader {
 
     #[inline]
     fn take_ready(&mut self, view: View) -> Option<Piece> {
-        while self.ready_events > 0 {
-            self.ready_events -= 1;
-            let event = self.events.pop_front()?;
-            if self.events.is_empty() {
+        while self.unsent.ready_events > 0 {
+            self.unsent.ready_events -= 1;
+            let event = self.unsent.events.pop_front()?;
+            if self.unsent.events.is_empty() {
                 // This rewinds the ring, so that a stream keeps using one place in the cache.
-                self.events.clear();
+                self.unsent.events.clear();
             }
             if let Some(kept) = &mut self.kept {
                 kept.push(&event);
@@ -198,7 +205,7 @@ impl Reader {
                 return Some(Piece::Event(event));
             }
         }
-        let mut bytes = self.parser.scanner.take(std::mem::take(&mut self.ready_bytes));
+        let mut bytes = self.parser.scanner.take(std::mem::take(&mut self.unsent.ready_bytes));
         if let Some(splicer) = self.splicer.as_mut().filter(|splicer| splicer.is_continuing()) {
             bytes = splicer.take().into();
         }
@@ -213,7 +220,8 @@ impl Reader {
     #[inline]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let answer = &self.parser.answer;
-        self.source.thinking = self.offers_tools || !answer.has_output() || answer.block_open;
+        self.source.thinking =
+            self.clocks.offers_tools || !answer.has_output() || answer.block_open;
         let Poll::Ready(next) = self.source.poll_chunk(cx) else {
             self.leave_buffers();
             return Poll::Pending;
@@ -240,7 +248,7 @@ impl Reader {
     fn on_stop(&mut self, stop: Stop) {
         let last = self.parser.last();
         // Without its blank line, the event is only worth having if the answer is whole.
-        self.holding |= matches!(last, Ok(true));
+        self.unsent.is_holding |= matches!(last, Ok(true));
         self.on_parsed(last);
         self.source.close();
         self.lacks_its_ending = !matches!(stop, Stop::End) || self.parser.broke_in_frame();
@@ -303,8 +311,8 @@ impl Reader {
             splicer.observe(self.parser.frame());
         }
         // The provider's own error event goes to the caller, unless the stream may yet go on.
-        if !unreadable && !self.holding && self.splicer.is_none() {
-            self.ready_bytes = self.parser.scanner.whole();
+        if !unreadable && !self.unsent.is_holding && self.splicer.is_none() {
+            self.unsent.ready_bytes = self.parser.scanner.whole();
         }
         self.end = Some(if unreadable { End::Failed(error) } else { End::Reported(error) });
     }
@@ -318,7 +326,7 @@ impl Reader {
             watched.map_err(|error| self.source.exchange.own_error(error))?;
         }
         let resumable = self.splicer.is_some();
-        self.holding |= self.parser.answer.ended
+        self.unsent.is_holding |= self.parser.answer.ended
             || marks.tool && resumable
             || marks.ending && (resumable || self.kept.is_some());
 
@@ -327,31 +335,31 @@ impl Reader {
             splicer.observe(frame);
             if splicer.is_continuing() {
                 // The splicer does its own holding, and writes its own bytes.
-                let fed = splicer.feed(frame, events, &mut self.events);
+                let fed = splicer.feed(frame, events, &mut self.unsent.events);
                 fed.map_err(|failure| self.source.exchange.fail(failure))?;
-                (self.ready_bytes, self.ready_events) =
-                    (self.parser.scanner.whole(), self.events.len());
+                (self.unsent.ready_bytes, self.unsent.ready_events) =
+                    (self.parser.scanner.whole(), self.unsent.events.len());
                 return self.check_size();
-            } else if !self.holding {
+            } else if !self.unsent.is_holding {
                 splicer.delivered(frame, events);
             }
         }
         // Nearly every frame has one event, which `extend` would be slow to move.
-        if self.holding && self.events.len() > MANY_EVENTS {
+        if self.unsent.is_holding && self.unsent.events.len() > MANY_EVENTS {
             self.join_events();
         } else if let Some(last) = self.parser.answer.events.pop() {
             if !self.parser.answer.events.is_empty() {
-                self.events.extend(self.parser.answer.events.drain(..));
+                self.unsent.events.extend(self.parser.answer.events.drain(..));
             }
-            self.events.push_back(last);
+            self.unsent.events.push_back(last);
         }
-        if self.holding {
-            self.held_bytes = self.parser.scanner.whole() - self.ready_bytes;
+        if self.unsent.is_holding {
+            self.unsent.held_bytes = self.parser.scanner.whole() - self.unsent.ready_bytes;
         } else {
-            (self.ready_bytes, self.ready_events) =
-                (self.parser.scanner.whole(), self.events.len());
-            self.releasable |= marks.visible || marks.tool;
-            self.holding = self.holds_after_the_id && self.parser.has_begun();
+            (self.unsent.ready_bytes, self.unsent.ready_events) =
+                (self.parser.scanner.whole(), self.unsent.events.len());
+            self.unsent.is_releasable |= marks.visible || marks.tool;
+            self.unsent.is_holding = self.unsent.holds_after_the_id && self.parser.has_begun();
         }
         self.check_size()
     }
@@ -360,9 +368,9 @@ impl Reader {
     /// than a token does.
     fn join_events(&mut self) {
         for event in self.parser.answer.events.drain(..) {
-            let is_held = self.events.len() > self.ready_events;
-            if !self.events.back_mut().is_some_and(|last| is_held && last.extend(&event)) {
-                self.events.push_back(event);
+            let is_held = self.unsent.events.len() > self.unsent.ready_events;
+            if !self.unsent.events.back_mut().is_some_and(|last| is_held && last.extend(&event)) {
+                self.unsent.events.push_back(event);
             }
         }
     }
@@ -372,7 +380,7 @@ impl Reader {
         if !marks.progress && !marks.ending {
             return;
         }
-        let was_closing = std::mem::replace(&mut self.closing, self.parser.is_closing());
+        let was_closing = std::mem::replace(&mut self.clocks.closing, self.parser.is_closing());
         let exchange = &mut self.source.exchange;
         if marks.progress {
             exchange.report_output();
@@ -382,35 +390,40 @@ impl Reader {
         if settings.min_bytes_per_minute > 0
             && marks.text_bytes > 0
             && !answer.block_open
-            && !self.closing
+            && !self.clocks.closing
         {
-            let so_far = self.trickled.map(|bytes| bytes + marks.text_bytes as usize);
-            self.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
-            if self.trickled.is_none() {
-                self.trickled = Some(0);
+            let so_far = self.clocks.trickled.map(|bytes| bytes + marks.text_bytes as usize);
+            self.clocks.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
+            if self.clocks.trickled.is_none() {
+                self.clocks.trickled = Some(0);
                 let minute = exchange.stretch(Duration::from_secs(60).min(settings.no_output));
                 self.source.allow_on(Clock::Throughput, minute);
             }
-        } else if marks.progress || self.closing != was_closing {
-            let limit = if self.closing {
+        } else if marks.progress || self.clocks.closing != was_closing {
+            let limit = if self.clocks.closing {
                 settings.closing()
             } else {
                 exchange.stretch(settings.no_output)
             };
-            self.trickled = None;
+            self.clocks.trickled = None;
             self.source.allow(limit);
         }
     }
 
     #[inline(always)]
     fn check_size(&mut self) -> Result<(), ModelError> {
-        let unreleased = if self.view.is_none() { self.ready_bytes } else { 0 };
+        let unreleased = if self.view.is_none() { self.unsent.ready_bytes } else { 0 };
         let kept = self.kept.as_ref().map_or(0, |kept| kept.size());
         let noted = self.splicer.as_ref().map_or(0, |splicer| splicer.size());
         let noted = noted.max(self.transcript.as_ref().map_or(0, Vec::len));
         let exchange = &self.source.exchange;
-        let waiting = if self.view.is_none() || self.holding { self.events.len() } else { 0 };
-        let held = unreleased + self.held_bytes + waiting * Answer::EVENT_SIZE + kept.max(noted);
+        let waiting = if self.view.is_none() || self.unsent.is_holding {
+            self.unsent.events.len()
+        } else {
+            0
+        };
+        let held =
+            unreleased + self.unsent.held_bytes + waiting * Answer::EVENT_SIZE + kept.max(noted);
         self.source.counted.set(held + self.parser.scanner.unfinished(), &exchange.request);
         if held > exchange.settings.max_held {
             return Err(exchange.fail(Failure::too_much_held(exchange.settings.max_held)));

@@ -59,6 +59,6 @@ impl Reader {
         source.exchange.request = self.source.exchange.request.clone();
         source.allow(source.exchange.stretch(source.exchange.settings.no_output));
         self.source = source;
-        self.parser.rejoin(self.ready_bytes + self.held_bytes);
+        self.parser.rejoin(self.unsent.ready_bytes + self.unsent.held_bytes);
     }
 }

@@ -103,7 +103,7 @@ impl Message {
     }
 }
 
-/// The last draft if it has these members, and else a new one that has.
+/// The last draft if it has these members, or else a new draft with them.
 fn like<'a>(drafts: &'a mut Vec<Draft>, names: &[(&str, &str)]) -> &'a mut Draft {
     let names = names.iter().filter(|(_, value)| *value != "null");
     if !drafts.last().is_some_and(|last| names.clone().all(|(key, value)| last.get(key) == *value))

@@ -5,7 +5,7 @@ use crate::wire::{
 
 #[derive(Default)]
 pub(super) struct ConverseSplice {
-    /// That of the open block, or else of the next.
+    /// The index of the open block, or else of the next.
     index: u64,
     open: Option<Open>,
     stop: Option<String>,

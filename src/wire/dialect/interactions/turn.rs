@@ -62,7 +62,7 @@ impl Turns for Interactions {
 /// A step that grows by deltas.
 struct Step {
     members: Draft,
-    /// Or the summary of a thought.
+    /// The content of a step, or the summary of a thought.
     content: Vec<Draft>,
     arguments: String,
 }

@@ -81,7 +81,7 @@ impl ReadAnswer for Ollama {
             if message.get("images").or(json.get("image")).is_set() {
                 answer.other();
             }
-            // That was all that the request asked for.
+            // A request to load or unload a model gets no more than this.
             answer.has_other_output |= matches!(reason.name(), b"load" | b"unload");
             answer.count(input.u64(), output.u64());
             answer.finish(reason);

@@ -393,7 +393,7 @@ async fn a_fallbacks_key_that_is_echoed_reaches_neither_the_caller_nor_the_log()
         sse(&[&said.to_string()]),
         sse(&[text, &said.to_string()]),
     ] {
-        let log = crate::traces::log();
+        let log = crate::call::traces::log();
         let layer = Model::new().policy(fallback([target.clone()]));
         // A request that starts at the fallback gets that one's failure.
         let (moved, _) =

@@ -200,7 +200,7 @@ async fn a_policy_that_mends_the_request_comes_before_a_configured_fallback() {
 
 #[tokio::test(start_paused = true)]
 async fn an_endpoint_in_another_dialect_is_skipped_with_a_warning() {
-    let log = crate::traces::log();
+    let log = crate::call::traces::log();
     for (dialect, other) in DIALECTS.into_iter().flat_map(|a| DIALECTS.map(|b| (a, b))) {
         let target = Target::endpoint(request(other, true).uri().to_string()).unwrap();
         let (_, sent) =

@@ -1,4 +1,4 @@
-//! Two gateways and a real Redis. Without a `redis-server` on the path, such tests are skipped.
+//! Two gateways and a real Redis. `.ci/run` runs the tests that need one.
 
 use std::{process::Stdio, time::Duration};
 
@@ -13,10 +13,7 @@ use tokio::{
 use tower::Layer;
 use tower_retry_hook::client::hyper_client;
 
-use crate::{
-    examples::example,
-    support::{fleet::*, *},
-};
+use crate::support::{fleet::*, gateway::program, *};
 
 /// Reads a process's output up to the line with `marker`, and gives the rest of that line.
 async fn after(marker: &str, output: impl tokio::io::AsyncRead + Unpin + Send + 'static) -> String {
@@ -33,16 +30,16 @@ async fn free_port() -> String {
     TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap().port().to_string()
 }
 
-async fn redis_server(args: &[&str]) -> Option<Child> {
+async fn redis_server(args: &[&str]) -> Child {
     let mut command = Command::new("redis-server");
     command.args(["--bind", "127.0.0.1", "--save", ""]).args(args);
-    let mut server = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().ok()?;
+    let mut server = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     after("Ready to accept connections", server.stdout.take().unwrap()).await;
-    Some(server)
+    server
 }
 
 async fn gateway(store: &str, upstream: &str) -> (Child, String) {
-    start(example("gateway"), store, upstream).await
+    start(program(""), store, upstream).await
 }
 
 async fn start(mut command: Command, store: &str, upstream: &str) -> (Child, String) {
@@ -71,11 +68,10 @@ async fn ask_through(gateway: &str, key: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_limit_that_one_process_meets_keeps_another_away_and_the_stores_death_fails_no_call() {
     let port = free_port().await;
-    let Some(mut store) = redis_server(&["--port", &port]).await else {
-        return eprintln!("skipped: no redis-server");
-    };
+    let mut store = redis_server(&["--port", &port]).await;
     let url = format!("redis://127.0.0.1:{port}");
     let provider = Provider::new([Turn::status(429).header("retry-after", "90"), healthy()]);
     let server = provider.clone().serve().await.unwrap();
@@ -111,6 +107,7 @@ async fn a_limit_that_one_process_meets_keeps_another_away_and_the_stores_death_
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_store_behind_tls_hears_of_a_hold_again_after_its_restart() {
     let (port, issued) =
         (free_port().await, rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
@@ -118,14 +115,12 @@ async fn a_store_behind_tls_hears_of_a_hold_again_after_its_restart() {
     std::fs::write(&pem, issued.cert.pem() + &issued.signing_key.serialize_pem()).unwrap();
     let args = ["--port", "0", "--tls-port", &port, "--tls-auth-clients", "no"];
     let args = [&args[..], &["--tls-cert-file", &pem, "--tls-key-file", &pem]].concat();
-    let Some(mut store) = redis_server(&args).await else {
-        return eprintln!("skipped: no redis-server");
-    };
+    let mut store = redis_server(&args).await;
     let provider = Provider::new([Turn::status(429).header("retry-after", "90"), healthy()]);
     let server = provider.clone().serve().await.unwrap();
     let url = format!("rediss://localhost:{port}");
     let gateway = async || {
-        let mut command = example("gateway");
+        let mut command = program("");
         command.env("SSL_CERT_FILE", &pem);
         start(command, &url, server.url()).await
     };
@@ -140,11 +135,10 @@ async fn a_store_behind_tls_hears_of_a_hold_again_after_its_restart() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_distant_store_does_not_lengthen_our_own_hold() {
     let port = free_port().await;
-    let Some(_store) = redis_server(&["--port", &port]).await else {
-        return eprintln!("skipped: no redis-server");
-    };
+    let _store = redis_server(&["--port", &port]).await;
     let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let health = Health::with_redis(&format!("redis://{}", relay.local_addr().unwrap()), "s");
     tokio::spawn(async move {

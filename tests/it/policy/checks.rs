@@ -4,7 +4,7 @@ use http_body_util::{BodyExt, Full};
 use serde_json::json;
 use tower::{Layer, ServiceExt};
 
-use crate::{support::*, traces::log};
+use crate::{call::traces::log, support::*};
 
 /// Answers the first failure by putting a new request in the place of the call's.
 fn replacing(layer: Model) -> Model {

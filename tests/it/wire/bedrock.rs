@@ -193,7 +193,7 @@ async fn a_request_that_was_signed_above_is_never_changed_and_the_reason_says_to
             Turn::status(503),
         ),
     ] {
-        let log = crate::traces::log();
+        let log = crate::call::traces::log();
         let lines_before = log.all().len();
         let (outcome, provider) = call(layer, signed.clone(), [turn]).await;
         let error = events_of(outcome).await.1.unwrap();

@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn the_example_file_of_0_1_0_opens_whole() {
-    let file: Config = toml::from_str(include_str!("fixtures/retry-0.1.0.toml")).unwrap();
+    let file: Config = toml::from_str(include_str!("../fixtures/retry-0.1.0.toml")).unwrap();
     let top = Config::new().max_retries(4).backoff(Duration::from_millis(500)).max_wait(secs(120));
     let assistant =
         top.clone().stall_timeout(secs(30)).call_timeout(secs(300)).delivery(Delivery::Resume);

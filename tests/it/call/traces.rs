@@ -119,7 +119,6 @@ async fn every_count_in_a_span_is_a_signed_integer() {
         ("gen_ai.usage.input_tokens", 2),
         ("gen_ai.usage.output_tokens", 2),
         ("gen_ai.usage.cache_read.input_tokens", 1),
-        ("gen_ai.usage.cache_creation.input_tokens", 1),
     ] {
         assert_eq!(integers.iter().filter(|name| **name == field).count(), spans, "{field}");
     }

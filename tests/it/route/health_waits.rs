@@ -113,13 +113,18 @@ async fn pacing_finds_a_limit_and_lifts_itself_afterwards() {
     for rate in [2, 10, 100] {
         let (health, fleet) = (Health::new(), Fleet::new(bucket(rate.into())));
         let model = Model::new().with_health(health.clone()).layer(fleet.clone());
-        let times = many(&model, 50 * rate, ms(100) / rate).await;
+        // At the end it may have lifted, since the last call can be one that was backing off.
+        let midway = async {
+            tokio::time::sleep(secs(25)).await;
+            health.targets()[0].pace
+        };
+        let (times, pace) = tokio::join!(many(&model, 50 * rate, ms(100) / rate), midway);
         let (requests, slowest) = (fleet.seen().len() as u32, times.into_iter().max().unwrap());
         assert!(
             requests <= 135 * rate / 2 && slowest < secs(61),
             "{rate}: {requests}, {slowest:?}"
         );
-        assert!(health.targets()[0].pace.is_some());
+        assert!(pace.is_some());
         many(&model, 3, secs(10)).await;
         assert_eq!(health.targets()[0].pace, None);
     }

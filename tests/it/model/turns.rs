@@ -242,7 +242,7 @@ async fn the_trail_names_each_attempts_target_and_the_reply_who_answered_after_a
 
 #[tokio::test(start_paused = true)]
 async fn spans_name_the_operation_and_the_provider() {
-    let log = crate::traces::log();
+    let log = crate::call::traces::log();
     ask(Model::new(), request(Dialect::Anthropic, true), [full()]).await.0.unwrap();
     let named = r#"gen_ai.operation.name="chat" gen_ai.provider.name="anthropic""#;
     assert!(

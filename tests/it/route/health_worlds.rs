@@ -171,6 +171,7 @@ impl World {
     }
 
     async fn run(self, health: bool, seed: u64) -> Figures {
+        seed_jitter();
         fastrand::seed(seed);
         let waits = Arc::new(Mutex::new(Waits::default()));
         let noted = waits.clone();

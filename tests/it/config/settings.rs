@@ -158,3 +158,19 @@ fn an_unset_variable_is_named_unless_it_may_be_a_pasted_key() {
         assert_eq!(error.contains(text), is_named, "{error}");
     }
 }
+
+#[test]
+fn the_manuals_table_has_every_setting_and_no_other() {
+    let page = include_str!("../../../docs/configuration.md").split("## Keys").nth(1).unwrap();
+    let rows = page
+        .lines()
+        .skip_while(|line| !line.starts_with("| `"))
+        .take_while(|line| !line.is_empty());
+    let mut listed: Vec<_> =
+        rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2)).collect();
+    let mut keys: Vec<_> =
+        Config::SETTINGS.iter().map(|setting| setting.key).chain(["fallbacks", "rules"]).collect();
+    listed.sort_unstable();
+    keys.sort_unstable();
+    assert_eq!(listed, keys);
+}

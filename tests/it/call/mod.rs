@@ -1,0 +1,15 @@
+//! The loop of a model call, and its layers.
+
+mod hedge;
+mod http_layer;
+mod keep_alive;
+mod not_http;
+mod once;
+mod rejoin;
+mod restart;
+mod resume;
+mod same;
+mod seam;
+mod stacks;
+mod tower_contract;
+pub mod traces;

@@ -1,0 +1,4 @@
+//! The HTTP clients.
+
+mod clients;
+mod network;

@@ -1,0 +1,4 @@
+//! Settings.
+
+mod released;
+mod settings;

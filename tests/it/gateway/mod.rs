@@ -1,0 +1,12 @@
+//! The gateway.
+
+mod calls;
+mod clients;
+mod guards;
+#[cfg(unix)]
+mod load;
+mod program;
+#[cfg(feature = "redis")]
+mod replicas;
+#[cfg(unix)]
+mod run;

@@ -1,0 +1,6 @@
+//! The plain layers.
+
+mod chain;
+mod observe;
+mod progress;
+mod stall;

@@ -1,0 +1,7 @@
+//! Requests, responses, and how an attempt is read.
+
+mod clocks;
+mod limits;
+mod request;
+mod turns;
+mod types;

@@ -1,0 +1,9 @@
+//! The ready-made policies.
+
+mod agent;
+mod checks;
+mod conversations;
+mod error_retry;
+mod policies;
+mod repair;
+mod trials;
