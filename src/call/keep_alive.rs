@@ -45,7 +45,7 @@ pub(super) fn interval(request: &ModelRequest, configured: Duration) -> Duration
 }
 
 /// Runs a call up to its release, or until `keep_alive` has passed and some attempt has had a head.
-pub(super) async fn run(mut call: Call, started: Instant, allowed: Allowed) -> Released {
+pub(super) async fn run(mut call: Box<Call>, started: Instant, allowed: Allowed) -> Released {
     let first_head = Arc::new(FirstHead::new());
     call.first_head = Arc::downgrade(&first_head);
     let mut running = live::start(call).boxed();

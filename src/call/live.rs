@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Sends the first attempt at once if it is admitted, and runs the call up to its release.
-pub(super) fn start(mut call: Call) -> impl Future<Output = Outcome> {
+pub(super) fn start(mut call: Box<Call>) -> impl Future<Output = Outcome> {
     let refused = call.check_readable().err();
     let permit = if refused.is_some() { None } else { call.admit_at_once().ok() };
     let mut first = permit.map(|permit| call.send(permit, &Recovery::None, None));
@@ -41,15 +41,19 @@ pub(super) fn start(mut call: Call) -> impl Future<Output = Outcome> {
 }
 
 enum LiveCall {
-    Reading(Call, Box<Reader>),
+    Reading(Box<Call>, Box<Reader>),
     /// The loop is running. It returns the next state, and a `Restart` event if the answer starts over.
     Running(BoxFuture<'static, (LiveCall, Option<Event>)>),
-    Settled(Call, Box<dyn Pieces>),
+    Settled(Box<Call>, Box<dyn Pieces>),
     Moving,
 }
 
 /// Puts the end of a live answer, good or bad, to the policies.
-async fn go_on(mut call: Call, mut reader: Box<Reader>, view: View) -> (LiveCall, Option<Event>) {
+async fn go_on(
+    mut call: Box<Call>,
+    mut reader: Box<Reader>,
+    view: View,
+) -> (LiveCall, Option<Event>) {
     let number = |call: &Call| {
         let last = call.state.history().records().next_back().map(Record::number);
         call.open.as_ref().map(|open| open.ticket.number).or(last).unwrap_or_default()

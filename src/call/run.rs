@@ -183,7 +183,7 @@ impl Call {
         self.job = received.job().and_then(Reader::job).map(str::to_owned);
         self.route.pinned = self.job.is_some();
         let mut vote = self.state.vote_on(ticket);
-        let setback = Setback::of(&received.outcome, &self.state.request, ticket.sent.elapsed());
+        let setback = Setback::of(&received.outcome, &self.state.request, ticket.sent);
         self.note(setback, &received.outcome);
         if setback.is_free && self.is_owed_retries() {
             vote.count_by_halves();

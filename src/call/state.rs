@@ -89,14 +89,15 @@ pub(super) struct Hedge {
 }
 
 impl Call {
-    /// `client` must be ready for the first attempt.
+    /// `client` must be ready for the first attempt. A call is large and changes hands often, hence
+    /// the box.
     pub(super) fn new(
         resolved: Arc<Resolved>,
         client: Erased,
         mut request: ModelRequest,
         entry: Entry,
         started: Instant,
-    ) -> Self {
+    ) -> Box<Self> {
         let span = tracing::info_span!(
             target: "tower_retry_hook",
             "model_call",
@@ -117,7 +118,7 @@ impl Call {
         state.introduce(ModelRequest::target_name);
         static CALLS: AtomicU64 = AtomicU64::new(0);
         let number = resolved.health.as_ref().map_or(0, |_| CALLS.fetch_add(1, Relaxed));
-        Self {
+        Box::new(Self {
             state,
             entry,
             plan,
@@ -139,7 +140,7 @@ impl Call {
             was_delayed: false,
             first_head: Weak::new(),
             span,
-        }
+        })
     }
 
     /// Proposes a target to the route.
@@ -157,8 +158,11 @@ fn prepare(resolved: &Resolved, request: &mut ModelRequest, entry: Entry) -> (Pl
     let mut route = Route::new(resolved.schedule(), matches!(entry, Entry::Forwarded { .. }));
     plan.drain(request);
     resolved.chain.prepare(request, |place, request| {
-        route.add(plan.drain(request), place);
+        if request.has_asks() {
+            route.add(plan.drain(request), place);
+        }
     });
+    plan.drain(request);
     request.inherit(&unprepared);
     request.choices = unprepared.choices;
     if let Some(followed) = resolved.setup.stored.follow(request) {

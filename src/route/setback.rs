@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::schedule::Setback;
 use crate::{
     model::{ModelError, ModelRequest, ModelResponse, Outcome},
@@ -13,13 +15,16 @@ use crate::{
 pub(crate) const SILENT: Duration = Duration::from_secs(60);
 
 impl Setback {
-    /// For an attempt that `took` so long.
-    pub(crate) fn of(outcome: &Outcome, request: &ModelRequest, took: Duration) -> Self {
+    /// For an attempt that was `sent` then.
+    pub(crate) fn of(outcome: &Outcome, request: &ModelRequest, sent: Instant) -> Self {
         let Some(error) = outcome.as_ref().map_or_else(Some, ModelResponse::error) else {
             let is_empty = outcome.as_ref().is_ok_and(|ok| ok.reply().is_some_and(Reply::is_empty));
-            return Self { lost: if is_empty { took } else { Duration::ZERO }, ..Self::default() };
+            return Self {
+                lost: if is_empty { sent.elapsed() } else { Duration::ZERO },
+                ..Self::default()
+            };
         };
-        let lost = error.0.since_output.unwrap_or(took);
+        let lost = error.0.since_output.unwrap_or_else(|| sent.elapsed());
         let was_silent = !error.is_unsent() && (error.kind() == ErrorKind::Stall || lost >= SILENT);
         let will_pass = error.is_transient() && request.profile().is_a_model_call();
         Self {

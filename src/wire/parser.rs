@@ -192,6 +192,7 @@ impl Parser {
             answer.ended |= done && self.dialect.wire().ends_with_done(answer) && self.seen_known
                 || shape == Shape::ArrayEnd && answer.is_finished();
             self.seen_unreadable |= self.scanner.layout() == Layout::Events
+                && self.scanner.raw() != b"data: [DONE]\n\n"
                 && (!done && !data.is_empty() || has_a_stray_line(self.scanner.raw()));
             return self.check_end();
         }

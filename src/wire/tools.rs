@@ -30,11 +30,13 @@ pub(super) fn can_act(body: Json<'_>) -> bool {
     };
     body.pick(["mcp_servers", "connectors", "agent", "agent_id"]).iter().any(|name| name.is_set())
         || body.at(&["prompt", "id"]).is_set()
-        || offered(body).any(acts)
+        || are_offered(body) && offered(body).any(acts)
 }
 
 pub(super) fn are_offered(body: Json<'_>) -> bool {
-    offered(body).next().is_some() || body.get("functions").is_set()
+    let [functions, tools, config, input] =
+        body.pick(["functions", "tools", "toolConfig", "input"]);
+    functions.is_set() || tools.or(config).or(input).exists() && offered(body).next().is_some()
 }
 
 /// Whether running a tool of this name twice does no harm.

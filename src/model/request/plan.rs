@@ -37,6 +37,10 @@ impl ModelRequest {
         self.ask().watchers.push(Arc::new(move || Box::new(make()) as Watcher));
     }
 
+    pub(crate) fn has_asks(&self) -> bool {
+        self.asks.is_some()
+    }
+
     pub(crate) fn ask(&mut self) -> &mut Asks {
         Arc::make_mut(self.asks.get_or_insert_default())
     }
