@@ -1,4 +1,4 @@
-"""Streams one answer with the SDK that is named, and prints its text or the class that it raised."""
+"""Streams one answer with the named SDK, and prints its text or the class that it raised."""
 
 import sys
 
