@@ -1,4 +1,4 @@
-//! The gateway's CPU time beside nginx's, each with one worker and a log line for each call.
+//! The gateway's CPU time beside that of nginx and of a bare hyper proxy, each with one worker and a log line for each call.
 
 use std::{
     fs::{self, File},
@@ -30,22 +30,32 @@ struct Load {
     events: usize,
 }
 
+/// The CPU microseconds of a call through each proxy, measured one after the other.
+struct Round {
+    gateway: f64,
+    nginx: f64,
+    hyper: f64,
+}
+
 pub async fn report() {
     let server = Server::start(50, true);
     let mut request = server.request();
     request.headers_mut().insert("x-pause-ms", 20.into());
-    let (ours, peer) = compare(Load { request, streams: 100, calls: 1, events: 50 }).await;
-    let target = ("1.25x or less", ours <= 1.25 * peer);
-    row(
-        "gateway beside nginx, CPU microseconds an event",
-        ours / 50.0,
-        Some(peer / 50.0),
-        Some(target),
-    );
+    let rounds = measure(Load { request, streams: 100, calls: 1, events: 50 }).await;
+    let compare = |work: &str, pair: fn(&Round) -> (f64, f64), most: Option<f64>| {
+        let (ours, peer) = median(rounds.iter().map(pair).collect());
+        let asked = format!("{}x or less", most.unwrap_or_default());
+        let target = most.map(|most| (&*asked, ours <= most * peer));
+        row(&format!("{work}, CPU microseconds an event"), ours / 50.0, Some(peer / 50.0), target);
+    };
+    compare("gateway beside nginx", |round| (round.gateway, round.nginx), Some(1.25));
+    compare("gateway beside bare hyper", |round| (round.gateway, round.hyper), Some(1.1));
+    compare("bare hyper beside nginx", |round| (round.hyper, round.nginx), None);
 
     let server = Server::start(1, true);
     let request = server.request().map(|_| conversation());
-    let (ours, peer) = compare(Load { request, streams: 4, calls: 100, events: 1 }).await;
+    let rounds = measure(Load { request, streams: 4, calls: 100, events: 1 }).await;
+    let (ours, peer) = median(rounds.iter().map(|round| (round.gateway, round.nginx)).collect());
     let target = ("2x or less", ours <= 2.0 * peer);
     row("gateway beside nginx, CPU microseconds a 400 KB request", ours, Some(peer), Some(target));
 }
@@ -61,12 +71,12 @@ fn conversation() -> Bytes {
     body.into()
 }
 
-/// The microseconds of a call through each, in the median of interleaved pairs of rounds.
-async fn compare(load: Load) -> (f64, f64) {
+async fn measure(load: Load) -> Vec<Round> {
     let upstream = load.request.uri().authority().unwrap().as_str();
-    let (ours, peer) = (Proxy::start(gateway, upstream), Proxy::start(nginx, upstream));
-    let (client, mut pairs) = (client(), Vec::new());
-    let round = async |proxy: &Proxy| {
+    let [gateway, nginx, hyper] =
+        [gateway, nginx, bare_proxy].map(|command| Proxy::start(command, upstream));
+    let client = client();
+    let time = async |proxy: &Proxy| {
         let mut request = load.request.clone().map(Full::new);
         let url = format!("http://{}{}", proxy.address, request.uri().path());
         *request.uri_mut() = url.parse().unwrap();
@@ -86,12 +96,17 @@ async fn compare(load: Load) -> (f64, f64) {
         streams.join_all().await;
         (proxy.microseconds() - before) / f64::from(load.streams) / load.calls as f64
     };
+    let mut rounds = Vec::new();
     for _ in 0..=15 {
-        pairs.push((round(&ours).await, round(&peer).await));
+        rounds.push(Round {
+            gateway: time(&gateway).await,
+            nginx: time(&nginx).await,
+            hyper: time(&hyper).await,
+        });
     }
     // The first round opened the connections.
-    pairs.remove(0);
-    median(pairs)
+    rounds.remove(0);
+    rounds
 }
 
 struct Proxy {
@@ -125,6 +140,14 @@ fn gateway(address: &str, upstream: &str) -> Command {
     command.args(["--listen", address, "--upstream", &format!("http://{upstream}")]);
     command.env("TOKIO_WORKER_THREADS", "1");
     command.stderr(File::create(Path::new(FOLDER).join("gateway.log")).unwrap());
+    command
+}
+
+fn bare_proxy(address: &str, upstream: &str) -> Command {
+    let mut command =
+        Command::new(std::env::var("BARE_PROXY").expect("benches/run sets BARE_PROXY"));
+    command.args([address, upstream]);
+    command.stderr(File::create(Path::new(FOLDER).join("bare_proxy.log")).unwrap());
     command
 }
 
