@@ -1,6 +1,6 @@
 //! What a call counts for each policy.
 
-/// How many of the retries so far a policy had a hand in.
+/// How many of the retries so far a policy asked for, and for how many it set the shortest wait.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Count {
     pub(crate) retries: u32,

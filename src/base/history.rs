@@ -6,7 +6,7 @@ use std::{
 
 use http::{Uri, uri::Authority};
 
-use super::{text, usage::Usage};
+use super::{authority, text, usage::Usage};
 
 /// What happened in one call: its attempts, what they cost, and why retrying stopped.
 ///
@@ -46,12 +46,12 @@ impl History {
         self.stop
     }
 
-    /// What a policy held against the last outcome of a call that has given up.
+    /// Why a policy objected to the last outcome of a call that has given up.
     pub(crate) fn objection(&self) -> Option<&str> {
         self.stop.and(self.records().next_back()?.reason())
     }
 
-    /// Puts the time that was really waited in place of the planned one.
+    /// Replaces the planned wait with the time that was really waited.
     pub(crate) fn end_wait(&mut self, waited: Duration) {
         let last = self.recent.as_mut().and_then(|records| Arc::make_mut(records).last_mut());
         last.into_iter().for_each(|record| record.wait = Some(waited));
@@ -88,7 +88,7 @@ pub(crate) struct AttemptFacts {
     authority: Option<Authority>,
     pub(crate) request_id: OnceLock<String>,
     pub(crate) first_output: OnceLock<Duration>,
-    /// What had been reported by then, for an attempt that is given up without an outcome.
+    /// The usage reported up to the first output, kept in case the attempt is abandoned.
     pub(crate) early_usage: OnceLock<Box<Usage>>,
 }
 
@@ -98,10 +98,10 @@ impl AttemptFacts {
             true => name,
             false => text::printable(&name).into(),
         });
-        let authority = uri.authority().and_then(|whole| match whole.as_str().contains('@') {
-            true => whole.host().parse().ok(),
-            false => Some(whole.clone()),
-        });
+        let authority = match authority::split(uri) {
+            Some((Some(_), host)) => host.parse().ok(),
+            _ => uri.authority().cloned(),
+        };
         let (request_id, first_output, early_usage) = Default::default();
         Self { model, authority, request_id, first_output, early_usage }
     }
@@ -148,7 +148,7 @@ impl Record {
         self.usage
     }
 
-    /// The name of the policy that had the last word, if any wanted a retry.
+    /// The name of the policy whose verdict won, if any wanted a retry.
     pub fn policy(&self) -> Option<&str> {
         self.decision.as_ref().map(|(policy, _)| *policy)
     }

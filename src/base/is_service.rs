@@ -1,6 +1,6 @@
 use tower::Service;
 
-/// A `Service<Req>`. It cannot be named from outside, and exists for its message.
+/// Implemented for every `Service<Req>`. It exists only to give a clearer compiler error.
 #[diagnostic::on_unimplemented(
     message = "the service below this layer does not take a `{Req}`",
     label = "not a `Service<{Req}>`",

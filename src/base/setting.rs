@@ -29,7 +29,8 @@ impl fmt::Display for ConfigError {
 
 impl Error for ConfigError {}
 
-/// Reads a duration. A bare number counts `bare` units, and without `bare` is ambiguous unless zero.
+/// Reads a duration. A number with no unit is in units of `bare`. If `bare` is `None`, such a
+/// number is rejected unless it is zero.
 pub(crate) fn duration(value: &str, bare: Option<Duration>) -> Option<Duration> {
     let value = value.trim().to_lowercase();
     match (duration::parse_number(&value, bare.unwrap_or(duration::SECOND)), bare) {

@@ -1,4 +1,4 @@
-//! Makes foreign text fit for a log, a status line or a prompt.
+//! Makes untrusted text safe for a log, a status line or a prompt.
 
 use std::borrow::Cow;
 

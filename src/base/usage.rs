@@ -50,7 +50,7 @@ impl Usage {
     }
 }
 
-/// Saturates.
+/// The counts saturate in place of overflowing.
 impl Add for Usage {
     type Output = Self;
 

@@ -78,8 +78,9 @@ impl Call {
         Some(permit)
     }
 
-    /// A call that `Health` has made wait no longer chose its own times, and may have been sent into
-    /// a bad spell. So its retries of refusals count as half, within `max_wait` of its start.
+    /// Whether the call's retries of refusals count as half. They do, within `max_wait` of its
+    /// start, once `Health` has delayed it, since `Health` may have moved its attempts into the
+    /// next outage.
     pub(super) fn is_owed_retries(&self) -> bool {
         self.was_delayed && self.queue_order.0.elapsed() < self.resolved.chain.limits.max_wait
     }

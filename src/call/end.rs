@@ -60,8 +60,8 @@ impl Call {
         job
     }
 
-    /// For the `last` outcome at a target. If the repairs there did not help, none is kept, and the
-    /// refusal of the caller's own request takes its place.
+    /// Takes the `last` outcome at a target. If repairs were tried there and did not help, it
+    /// undoes them and returns the refusal of the unrepaired request.
     fn without_repairs(&mut self, last: Outcome) -> Outcome {
         let failure = last.as_ref().map_or_else(Some, ModelResponse::error);
         let is_refused =
@@ -72,7 +72,7 @@ impl Call {
         refusal
     }
 
-    /// What the caller gets of a call that is over.
+    /// The outcome for the caller, once the call is over.
     pub(super) fn end(&mut self, received: Received) -> Outcome {
         let was_refused = received.job().is_some_and(|job| !job.can_rejoin());
         let (outcome, objection) = match self.home_failure.take() {
@@ -149,7 +149,8 @@ impl Drop for Call {
     }
 }
 
-/// The error of a call that has lost touch with its job, which a watcher may have `refused`.
+/// The error for a call that can no longer read its background job. `refused` means that a watcher
+/// rejected the job's output.
 fn lose(job: String, mut error: ModelError, refused: bool) -> ModelError {
     if !refused && !matches!(error.kind(), ErrorKind::CallTimeout | ErrorKind::Rejected) {
         let message = format!("the job was not rejoined ({}: {})", error.kind(), error.message());

@@ -29,7 +29,7 @@ const OVERTAKEN: OutcomeFacts = OutcomeFacts { outcome: "overtaken", stop: None,
 impl Call {
     pub(super) fn may_hedge(&self, recovery: &Recovery) -> bool {
         let profile = self.state.request.profile();
-        self.resolved.hedge_after != NEVER
+        self.resolved.values.hedge_after != NEVER
             // A continuation is read only once it has been joined to its answer.
             && !matches!(recovery, Recovery::Resume(_))
             && self.is_harmless()
@@ -73,7 +73,7 @@ impl Call {
 
     /// Waits until a hedge is due and allowed, and sends it.
     async fn send_hedge(&mut self) -> impl Future<Output = Progress> + use<> {
-        sleep(self.resolved.hedge_after).await;
+        sleep(self.resolved.values.hedge_after).await;
         let (resolved, health) = (self.resolved.clone(), self.resolved.health.clone());
         let budget = &resolved.setup.hedges;
         loop {

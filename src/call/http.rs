@@ -166,7 +166,7 @@ where
             let body = resolved.deadline(started).guard(pin!(buffer(body, &resolved))).await;
             let body = body.map_err(|late| unreadable(ModelError::raw(late).into()))??;
             let request = ModelRequest::from(Request::from_parts(head, body));
-            let keep_alive = keep_alive::interval(&request, resolved.keep_alive);
+            let keep_alive = keep_alive::interval(&request, resolved.values.keep_alive);
             let allowed = Allowed { keep_alive, explains_breaks };
             let call =
                 Call::new(resolved, ready, request, Entry::Forwarded { pass_bad_samples }, started);
@@ -192,7 +192,7 @@ async fn buffer<B: Body<Error: Into<BoxError>>>(
     body: B,
     resolved: &Resolved,
 ) -> Result<Bytes, ModelError> {
-    let (mut body, mut bytes, limit) = (pin!(body), Vec::new(), resolved.max_request_bytes);
+    let (mut body, mut bytes, limit) = (pin!(body), Vec::new(), resolved.values.max_request_bytes);
     let too_large = || {
         let message = format!("the request's body is over {limit} bytes (see `max_request_bytes`)");
         ModelError::new(ErrorKind::RequestTooLarge, message)
@@ -213,7 +213,7 @@ async fn buffer<B: Body<Error: Into<BoxError>>>(
                 // For `Bytes`, this is not a copy.
                 return Ok(data.copy_to_bytes(data.remaining()));
             }
-            // The length is only the sender's word, so it is not believed for much.
+            // The declared length may be false, so only a limited amount is reserved for it.
             bytes.reserve(data.remaining() + body.size_hint().lower().min(1 << 20) as usize);
             bytes.put(data);
         }

@@ -55,7 +55,7 @@ pub(super) async fn run(mut call: Box<Call>, started: Instant, allowed: Allowed)
             return Poll::Ready(Ok(outcome));
         }
         ready!(due.as_mut().poll(cx));
-        // Only polling the call sets it, so there is no wake-up to miss.
+        // The head is set only while the call is being polled, so no wake-up is needed for it.
         first_head.get().cloned().map_or(Poll::Pending, |head| Poll::Ready(Err(head)))
     });
     let (mut head, request) = match first.await {
@@ -72,7 +72,7 @@ pub(super) async fn run(mut call: Box<Call>, started: Instant, allowed: Allowed)
 }
 
 enum BehindHead {
-    /// With a writer for the stream that the head announced.
+    /// The call is still running. The writer adds filler in the format that the head announced.
     Waiting(BoxFuture<'static, Outcome>, OwnEvents),
     Answering(Box<dyn Pieces>),
 }
@@ -99,7 +99,7 @@ impl Pieces for BehindHead {
     }
 }
 
-/// The body of `response`, if that can follow the head that the caller has.
+/// The body of `response`, if it fits the head that the caller already has.
 fn as_announced(
     response: ModelResponse,
     announced: &OwnEvents,

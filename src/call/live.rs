@@ -25,7 +25,8 @@ pub(super) fn start(mut call: Box<Call>) -> impl Future<Output = Outcome> {
     let permit = if refused.is_some() { None } else { call.admit_at_once().ok() };
     let mut first = permit.map(|permit| call.send(permit, &Recovery::None, None));
     if first.is_none() {
-        // The client that was readied may hold a permit, which a call that waits must not.
+        // A readied client may hold a permit of a layer below. A fresh clone frees that while the
+        // call waits.
         call.client = call.client.clone_box();
     }
     async move {
@@ -48,7 +49,7 @@ enum LiveCall {
     Moving,
 }
 
-/// Puts the end of a live answer, good or bad, to the policies.
+/// Asks the policies about a live answer that has ended or failed, and retries if they say so.
 async fn go_on(
     mut call: Box<Call>,
     mut reader: Box<Reader>,
@@ -108,7 +109,7 @@ async fn go_on(
         return (LiveCall::Settled(call, response.into_pieces()), restart);
     };
     if let Recovery::Resume(carry) = recovery {
-        reader.continue_from(carry, call.resolved.continuation != Continuation::UserTurn);
+        reader.continue_from(carry, call.resolved.values.continuation != Continuation::UserTurn);
     }
     (LiveCall::Reading(call, reader), restart)
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 
 impl Call {
-    /// Whether sending the request twice does nothing that sending it once does not, but for the bill.
+    /// Whether sending the request twice has no effect beyond a second bill.
     pub(super) fn is_harmless(&self) -> bool {
         let request = &self.state.request;
         let is_known = match request.profile().effect {
@@ -28,7 +28,7 @@ impl Call {
                 matches!(error.kind(), RateLimit | Overload) && error.0.since_output.is_none()
             }
             Some(status) => matches!(status, 400..500 | 503 | 529),
-            // A service that does not speak HTTP has only its kinds.
+            // A service that does not speak HTTP has no status, so the error's kind decides.
             None => matches!(
                 error.kind(),
                 RateLimit | Overload | Quota | Auth | InvalidRequest | ContextOverflow

@@ -13,7 +13,8 @@ pub(super) enum Recovery {
     Restart,
     /// The model is asked to go on.
     Resume(Carry),
-    /// No attempt can follow. If resuming was asked for, this is what stands in its way.
+    /// No further attempt is possible. If resume was asked for, this holds the reason why it cannot
+    /// be done.
     Impossible(Option<&'static str>),
 }
 
@@ -39,7 +40,7 @@ impl Recovery {
         } else if request.clone().append_message(Role::Assistant, "any text").is_err() {
             Some("its request has no conversation to continue")
         } else {
-            carry.splicer.obstacle(resolved.continuation != Continuation::UserTurn)
+            carry.splicer.obstacle(resolved.values.continuation != Continuation::UserTurn)
         };
         if obstacle.is_some() { Self::Impossible(obstacle) } else { Self::Resume(carry) }
     }
@@ -56,7 +57,7 @@ impl Recovery {
         resolved: &Resolved,
     ) -> Result<ModelRequest, ModelError> {
         let Self::Resume(carry) = self else { return Ok(request.clone()) };
-        continuation(request.clone(), &carry.splicer, resolved.continuation)
+        continuation(request.clone(), &carry.splicer, resolved.values.continuation)
             .map_err(|error| ModelError::new(ErrorKind::CannotResume, error.to_string()))
     }
 

@@ -25,7 +25,7 @@ pub(super) enum Exit {
     Over(Outcome),
 }
 
-/// What a vote comes to.
+/// The result of a vote.
 enum Decided {
     RetryAfter(Duration),
     Release,
@@ -33,8 +33,8 @@ enum Decided {
 }
 
 impl Call {
-    /// Runs the loop, from the open attempt if one was `sent`. That is taken only where it is read,
-    /// since every future that it passed through would keep room for it.
+    /// Runs the loop, starting with the attempt that was already `sent`, if any. That is passed by
+    /// reference so that this future does not grow by its size.
     pub(super) async fn run(
         &mut self,
         sent: &mut Option<impl Future<Output = Progress>>,
@@ -112,7 +112,7 @@ impl Call {
         sent
     }
 
-    /// A hedge brings a `client` and a `request` of its own.
+    /// As `send`, with the `client` and `request` that a hedge has of its own.
     pub(super) fn send_as(
         &mut self,
         client: Option<&mut Erased>,

@@ -68,7 +68,7 @@ impl Sender {
         Self { retry: layer.layer(ReqwestClient::new(client.clone())), client }
     }
 
-    /// `failed` makes the SDK's error of ours.
+    /// `failed` converts our error to the SDK's.
     async fn send<E: From<reqwest::Error>>(
         &self,
         request: Request,
@@ -86,7 +86,8 @@ impl Sender {
     }
 }
 
-/// It does not call `Next`, which cannot outlive this call as a stream's recovery does.
+/// It does not call `Next`, which is borrowed for this call, because a stream may be retried after
+/// the call has returned.
 #[cfg(feature = "reqwest-middleware")]
 #[async_trait::async_trait]
 impl reqwest_middleware::Middleware for Sender {

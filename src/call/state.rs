@@ -38,9 +38,9 @@ pub(super) struct Call {
     pub(super) hedge: Option<Box<Hedge>>,
     /// The id of the background job that is running for it.
     pub(super) job: Option<String>,
-    /// What the last vote held against its outcome.
+    /// Why a policy objected to the latest outcome.
     pub(super) objection: Option<Box<Objection>>,
-    /// What the caller gets if nothing answers.
+    /// The failure at the request's own target, which the caller gets if no fallback answers.
     pub(super) home_failure: Option<Box<HomeFailure>>,
     /// The refusal that began the repairs at the current target, and the request before them.
     pub(super) first_refusal: Option<Box<(Outcome, ModelRequest)>>,
@@ -109,7 +109,7 @@ impl Call {
             http.request.resend_count = Empty,
             "error.type" = Empty,
         );
-        if resolved.hedge_after != NEVER {
+        if resolved.values.hedge_after != NEVER {
             resolved.setup.hedges.count_call();
         }
         let copies = Copies::of(&request);

@@ -1,4 +1,4 @@
-//! Makes sure that no answer passes a judge that could not read it.
+//! Fails a call whose answer a judge cannot read, so that nothing passes unjudged.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -26,7 +26,7 @@ impl Call {
             "no policy can judge the answer, since the request is in no known dialect: name one with \
              `ModelRequest::with_dialect`"
         } else {
-            // A proxy's other traffic has to pass.
+            // Through `for_http()`, requests that are not model calls must still pass.
             let is_checked = self.plan.reply || !self.plan.watchers.is_empty();
             if is_unread
                 && is_checked

@@ -62,7 +62,7 @@ pub struct HttpClient {
 
 struct Pool {
     client: Client<Connector, Full<Bytes>>,
-    /// Counts responses, and renewals of the pool.
+    /// Rises with each response, and each time that the pool is replaced.
     signs_of_life: u64,
 }
 
@@ -144,8 +144,8 @@ fn builder() -> Builder {
         .clone()
 }
 
-/// A request with no response yet. It ends so when its connection breaks, and also when a clock
-/// above gives up on a silent one.
+/// Notices a request that ends without a response, because its connection broke or a timeout above
+/// dropped it.
 struct Unanswered {
     client: HttpClient,
     signs_of_life: u64,

@@ -1,12 +1,9 @@
 use std::{collections::BTreeMap, fmt};
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{self, MapAccess, Visitor},
-};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
-use super::value::Scalar;
+use super::value::{as_text, known_field};
 use crate::{
     base::setting::{self, ConfigError},
     model::Target,
@@ -14,12 +11,47 @@ use crate::{
 
 const FIELDS: [&str; 7] = ["model", "url", "api_key_env", "api_key_header", "for", "omit", "set"];
 
-/// An entry of `fallbacks`: a model's name, or a table of [`FIELDS`]. It holds the name of the
-/// variable with the key, never the key.
+/// An entry of `fallbacks`: a model's name, or a table. It holds the name of the variable with the
+/// key, and never that variable's value.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Fallback(BTreeMap<&'static str, Value>);
+pub struct Fallback(BTreeMap<&'static str, Value>);
 
 impl Fallback {
+    /// Where it goes, if not to the request's own endpoint.
+    pub fn url(&self) -> Option<&str> {
+        self.text("url")
+    }
+
+    /// The variable that holds its key, if it has a key of its own.
+    pub fn api_key_env(&self) -> Option<&str> {
+        self.text("api_key_env")
+    }
+
+    fn text(&self, field: &str) -> Option<&str> {
+        self.0.get(field)?.as_str()
+    }
+
+    fn from_entry(entry: Value) -> Result<Self, ConfigError> {
+        let table = match entry {
+            Value::String(name) if name.trim().is_empty() => {
+                return Err(ConfigError::new("a model's name in `fallbacks` is blank"));
+            }
+            Value::String(name) => return Self::model(name.trim()),
+            Value::Object(table) => table,
+            _ => return Err(ConfigError::new("expected a model's name or a table in `fallbacks`")),
+        };
+        let mut fields = BTreeMap::new();
+        for (key, value) in table {
+            let field = known_field(&key, &FIELDS)?;
+            let value = match field {
+                "omit" | "set" => body_fields(field, value).map_err(ConfigError::new)?,
+                _ => as_text(field, value)?.map(|text| text.trim().into()),
+            };
+            fields.extend(value.map(|value| (field, value)));
+        }
+        Ok(Self(fields))
+    }
+
     /// The errors leave the text out, since a URL may hold a key.
     fn model(name: &str) -> Result<Self, ConfigError> {
         // Some providers do name their models by a URI, as in `gpt://folder/model`.
@@ -56,8 +88,7 @@ impl Fallback {
     }
 
     pub(crate) fn target(&self) -> Result<Target, ConfigError> {
-        let [model, url, variable, header, requested, ..] =
-            FIELDS.map(|field| self.0.get(field).and_then(Value::as_str));
+        let [model, url, variable, header, requested, ..] = FIELDS.map(|field| self.text(field));
         let mut target = match (url, model) {
             (Some(url), Some(model)) => Target::endpoint(url)?.with_model(model),
             (Some(url), None) => Target::endpoint(url)?,
@@ -69,14 +100,8 @@ impl Fallback {
                 ));
             }
         };
-        for field in self
-            .0
-            .get("omit")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-        {
+        let omitted = self.0.get("omit").and_then(Value::as_array);
+        for field in omitted.into_iter().flatten().filter_map(Value::as_str) {
             target = target.omit(field);
         }
         for (field, value) in self.0.get("set").and_then(Value::as_object).into_iter().flatten() {
@@ -104,7 +129,7 @@ impl Fallback {
     }
 }
 
-/// Whether `text` is short words joined by underscores, and so no pasted key.
+/// Whether `text` looks like a variable's name, and so is safe to show. A pasted key does not.
 fn is_a_variables_name(text: &str) -> bool {
     let is_word = |word: &str| {
         let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -118,40 +143,7 @@ fn is_a_variables_name(text: &str) -> bool {
 
 impl<'de> Deserialize<'de> for Fallback {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Entry)
-    }
-}
-
-struct Entry;
-
-impl<'de> Visitor<'de> for Entry {
-    type Value = Fallback;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a model's name or a table in `fallbacks`")
-    }
-
-    fn visit_str<E: de::Error>(self, name: &str) -> Result<Fallback, E> {
-        if name.trim().is_empty() {
-            return Err(E::custom("a model's name in `fallbacks` is blank"));
-        }
-        Fallback::model(name.trim()).map_err(E::custom)
-    }
-
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Fallback, M::Error> {
-        let mut fields = BTreeMap::new();
-        while let Some(key) = map.next_key::<String>()? {
-            let field = FIELDS.into_iter().find(|field| *field == key);
-            let field = field.ok_or_else(|| de::Error::unknown_field(&key, &FIELDS))?;
-            let value = match field {
-                "omit" | "set" => {
-                    body_fields(field, map.next_value()?).map_err(de::Error::custom)?
-                }
-                _ => map.next_value_seed(Scalar(field))?.map(|text| text.trim().into()),
-            };
-            fields.extend(value.map(|value| (field, value)));
-        }
-        Ok(Fallback(fields))
+        Self::from_entry(Value::deserialize(deserializer)?).map_err(Error::custom)
     }
 }
 

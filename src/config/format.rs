@@ -65,7 +65,8 @@ fn flat<E: Error>(agents: BTreeMap<String, Config>) -> Result<BTreeMap<String, C
     }
 }
 
-/// Reads one value into its place. As a seed, it lets the format say where a bad one stands.
+/// Reads one value into the configuration. It is a seed so that the format can report the line of a
+/// bad value.
 struct Setting<'a> {
     key: &'a str,
     config: &'a mut Config,

@@ -29,8 +29,19 @@ macro_rules! settings {
     ) => {
         settings!(@all $($(#[doc = $doc])* $key: $type, $kind;)* $($(#[doc = $bare_doc])* $bare: $bare_type, $bare_kind;)*);
 
-        /// Each key's value, given or by default.
-        pub(super) mod in_force {
+        /// What a [`Config`] says for each key, with the defaults filled in. [`Duration::MAX`] and
+        /// [`u32::MAX`] stand for no limit.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Values {
+            $($(#[doc = $doc])* pub $key: $type,)*
+            $($(#[doc = $bare_doc])* pub $bare: Option<$bare_type>,)*
+            /// Where a call goes when its own target fails, if that was set.
+            pub fallbacks: Option<Vec<Fallback>>,
+        }
+
+        /// A function for each key, so that one default can depend on another key.
+        mod in_force {
             use super::*;
             $(pub(crate) fn $key($given: &Config) -> $type {
                 $given.$key.unwrap_or_else(|| $default)
@@ -38,6 +49,21 @@ macro_rules! settings {
         }
 
         impl Config {
+            /// Reads the settings.
+            ///
+            /// ```
+            /// # use {std::time::Duration, tower_retry_hook::Config};
+            /// let values = Config::new().stall_timeout(Duration::from_secs(30)).values();
+            /// assert_eq!((values.gap_timeout.as_secs(), values.max_retries), (30, 5));
+            /// ```
+            pub fn values(&self) -> Values {
+                Values {
+                    $($key: in_force::$key(self),)*
+                    $($bare: self.$bare,)*
+                    fallbacks: self.fallbacks.clone(),
+                }
+            }
+
             /// The same configuration with every default written out, for showing what is in force.
             pub fn with_defaults(self) -> Self {
                 Self { $($key: Some(in_force::$key(&self)),)* stall_timeout: None, ..self }
@@ -130,7 +156,7 @@ fn longest_backoff(given: &Config) -> Duration {
     }
 }
 
-/// Hands the table to `$callback`.
+/// Passes the table of settings to the macro `$callback`.
 macro_rules! with_keys { ($callback:ident) => { $callback! {
     given;
     with_default {

@@ -16,6 +16,11 @@ impl Config {
         Self::default()
     }
 
+    /// Sets the fallbacks, such as those that another configuration's [`values`](Self::values) has.
+    pub fn fallbacks(self, fallbacks: Vec<Fallback>) -> Self {
+        Self { fallbacks: Some(fallbacks), ..self }
+    }
+
     /// This configuration, with whatever `over` sets in place of its own. The rules of `over` come
     /// before its own.
     pub fn merge(mut self, over: &Self) -> Self {

@@ -17,8 +17,11 @@ mod resolved;
 mod rule;
 mod value;
 
-pub use self::keys::{Config, Setting};
-use self::{fallback::Fallback, rule::Rule};
+use self::rule::Rule;
+pub use self::{
+    fallback::Fallback,
+    keys::{Config, Setting, Values},
+};
 pub(crate) use self::{
     keys::with_keys,
     resolved::{ModelChain, Resolved, Setup},

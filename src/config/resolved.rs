@@ -1,4 +1,4 @@
-//! What a layer was told, and the one form of it that its calls use.
+//! A layer's settings as they were given, and in the resolved form that its calls use.
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
@@ -7,12 +7,12 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Config, Fallback, keys::in_force};
+use super::{Config, Fallback, Values};
 use crate::{
     base::setting::ConfigError,
     hook::{Backoff, Chain, PolicyExt},
     model::{
-        Continuation, Deadline, ModelError, ModelRequest, ModelResponse, Target,
+        Deadline, ModelError, ModelRequest, ModelResponse, Target,
         read::{Form, ReadSettings, Rule},
     },
     policy::{self, ComeBack, Patience, Repair},
@@ -23,7 +23,7 @@ use crate::{
 pub(crate) type ModelChain = Chain<ModelRequest, ModelResponse, ModelError>;
 type Predicate = Arc<dyn Fn(&http::request::Parts) -> bool + Send + Sync>;
 
-/// What a layer was told.
+/// What a layer's builder methods have collected.
 #[derive(Clone)]
 pub(crate) struct Setup {
     /// The user's policies, observers and budget.
@@ -32,7 +32,7 @@ pub(crate) struct Setup {
     pub(crate) repeat_if: Option<Predicate>,
     pub(crate) config: Config,
     pub(crate) without_defaults: bool,
-    /// The layer has said that a judge cannot run.
+    /// The warning that a judge cannot run has been logged.
     pub(crate) warned: Arc<AtomicBool>,
     /// Used only if the settings ask for it.
     pub(crate) health: Health,
@@ -72,17 +72,15 @@ pub(crate) struct Resolved {
     pub(crate) setup: Setup,
     pub(crate) chain: Arc<ModelChain>,
     pub(crate) reading: Arc<ReadSettings>,
-    pub(crate) continuation: Continuation,
-    pub(crate) max_request_bytes: usize,
+    pub(crate) values: Values,
     pub(crate) health: Option<(Health, Rules)>,
-    pub(crate) hedge_after: Duration,
-    pub(crate) keep_alive: Duration,
-    call_timeout: Duration,
 }
 
 impl Resolved {
     pub(crate) fn new(setup: Setup, form: Form) -> Arc<Self> {
-        let (config, mut chain) = (&setup.config, setup.chain.clone());
+        let config = &setup.config;
+        let values = config.values();
+        let mut chain = setup.chain.clone();
         if !setup.fallbacks.is_empty() {
             chain.add(policy::fallback(setup.fallbacks.clone()));
             chain.entries.rotate_right(1);
@@ -92,27 +90,26 @@ impl Resolved {
             chain.add(ComeBack);
             chain.entries.rotate_right(1);
         }
-        if !in_force::patience(config).is_zero() {
-            chain.add(Patience(in_force::patience(config))).setting = Some("patience");
+        if !values.patience.is_zero() {
+            chain.add(Patience(values.patience)).setting = Some("patience");
             chain.entries.rotate_right(1);
         }
-        let media = in_force::repair_media(config);
+        let media = values.repair_media;
         if media || config.repair.unwrap_or(!setup.without_defaults) {
             chain.add(Repair { conversation: config.repair, media }).setting = Some("repair");
         }
         if !setup.without_defaults {
-            let transient = policy::transient().times(in_force::max_retries(config));
-            let bad_sample = policy::bad_sample().times(in_force::max_resamples(config));
+            let transient = policy::transient().times(values.max_retries);
+            let bad_sample = policy::bad_sample().times(values.max_resamples);
             chain.add(transient).setting = Some("max_retries");
             chain.add(bad_sample).setting = Some("max_resamples");
             chain.add(policy::server_wait());
-            chain.add(policy::failure_backoff(backoff(config)));
+            chain.add(policy::failure_backoff(backoff(&values)));
         }
-        let call_timeout = in_force::call_timeout(config);
-        chain.limits.max_attempts = Some(in_force::max_attempts(config)).filter(|n| *n < u32::MAX);
-        chain.limits.max_wait = in_force::max_wait(config);
-        chain.limits.retry_for = in_force::retry_for(config);
-        chain.limits.call_timeout = call_timeout;
+        chain.limits.max_attempts = Some(values.max_attempts).filter(|n| *n < u32::MAX);
+        chain.limits.max_wait = values.max_wait;
+        chain.limits.retry_for = values.retry_for;
+        chain.limits.call_timeout = values.call_timeout;
         let from_the_file = config.rules.iter().cloned();
         let from_the_file =
             from_the_file.map(|rule| Arc::new(move |error: &_| rule.classify(error)) as Rule);
@@ -126,33 +123,20 @@ impl Resolved {
         let reading = Arc::new(ReadSettings {
             form,
             yields_to_stall_timeout: silence_limits.iter().all(Option::is_none),
-            first_response: in_force::first_response_timeout(config),
-            plain_response: in_force::plain_response_timeout(config),
-            gap: in_force::gap_timeout(config),
-            thinking_gap: in_force::thinking_gap_timeout(config),
-            no_output: in_force::no_output_timeout(config),
-            finish: in_force::finish_timeout(config),
-            min_bytes_per_minute: in_force::min_bytes_per_minute(config),
-            max_event: in_force::max_event_bytes(config),
-            max_held: in_force::max_held_bytes(config),
+            first_response: values.first_response_timeout,
+            plain_response: values.plain_response_timeout,
+            gap: values.gap_timeout,
+            thinking_gap: values.thinking_gap_timeout,
+            no_output: values.no_output_timeout,
+            finish: values.finish_timeout,
+            min_bytes_per_minute: values.min_bytes_per_minute,
+            max_event: values.max_event_bytes,
+            max_held: values.max_held_bytes,
             has_policies: !setup.chain.entries.is_empty(),
             rules: setup.rules.iter().cloned().chain(from_the_file).collect(),
         });
-        let continuation = in_force::continuation(config);
-        let (chain, max_request_bytes) = (Arc::new(chain), in_force::max_request_bytes(config));
-        let health = health_rules(config).map(|rules| (setup.health.clone(), rules));
-        let hedge_after = in_force::hedge_after(config);
-        Arc::new(Self {
-            health,
-            hedge_after,
-            keep_alive: in_force::keep_alive(config),
-            setup,
-            chain,
-            reading,
-            continuation,
-            max_request_bytes,
-            call_timeout,
-        })
+        let health = health_rules(&values).map(|rules| (setup.health.clone(), rules));
+        Arc::new(Self { setup, chain: Arc::new(chain), reading, values, health })
     }
 
     /// The same for a call with these extensions.
@@ -168,33 +152,25 @@ impl Resolved {
     }
 
     pub(crate) fn schedule(&self) -> Schedule {
-        let config = &self.setup.config;
-        Schedule::new(
-            in_force::fallback_after(config),
-            in_force::max_retries(config),
-            backoff(config),
-        )
+        Schedule::new(self.values.fallback_after, self.values.max_retries, backoff(&self.values))
     }
 
     pub(crate) fn deadline(&self, started: Instant) -> Deadline {
-        Deadline::new(started, self.call_timeout)
+        Deadline::new(started, self.values.call_timeout)
     }
 }
 
-fn backoff(config: &Config) -> Backoff {
-    Backoff::exponential(in_force::backoff(config))
-        .up_to(in_force::max_backoff(config))
-        .with_jitter()
+fn backoff(values: &Values) -> Backoff {
+    Backoff::exponential(values.backoff).up_to(values.max_backoff).with_jitter()
 }
 
 /// `None` if health is off.
-fn health_rules(config: &Config) -> Option<Rules> {
+fn health_rules(values: &Values) -> Option<Rules> {
     const MINUTE: Duration = Duration::from_secs(60);
-    let (rate, concurrency) =
-        (in_force::max_requests_per_minute(config), in_force::max_concurrency(config));
-    (in_force::health(config) || rate.min(concurrency) < u32::MAX).then(|| Rules {
-        backoff: backoff(config),
-        probe_timeout: in_force::backoff(config).saturating_mul(10).clamp(MINUTE / 60, MINUTE),
+    let (rate, concurrency) = (values.max_requests_per_minute, values.max_concurrency);
+    (values.health || rate.min(concurrency) < u32::MAX).then(|| Rules {
+        backoff: backoff(values),
+        probe_timeout: values.backoff.saturating_mul(10).clamp(MINUTE / 60, MINUTE),
         min_interval: if rate == u32::MAX { Duration::ZERO } else { MINUTE / rate.max(1) },
         max_concurrency: concurrency.max(1),
     })

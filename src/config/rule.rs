@@ -1,14 +1,11 @@
-//! An entry of `rules`: a user's word on what a failure is.
+//! An entry of `rules`: the kind that a user gives to failures that match.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{Error, MapAccess, Visitor},
-    ser::SerializeMap,
-};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error, ser::SerializeMap};
+use serde_json::Value;
 
-use super::value::Scalar;
+use super::value::{as_text, known_field};
 use crate::{base::text, model::ModelError, wire::ErrorKind};
 
 const FIELDS: [&str; 4] = ["status", "code", "contains", "kind"];
@@ -66,25 +63,14 @@ impl Rule {
 
 impl<'de> Deserialize<'de> for Rule {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Table)
-    }
-}
-
-struct Table;
-
-impl<'de> Visitor<'de> for Table {
-    type Value = Rule;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a table, as under `[[rules]]`")
-    }
-
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Rule, M::Error> {
+        let Value::Object(table) = Value::deserialize(deserializer)? else {
+            return Err(Error::custom("expected a table, as under `[[rules]]`"));
+        };
         let mut fields = BTreeMap::new();
-        while let Some(key) = map.next_key::<String>()? {
-            let field = FIELDS.into_iter().find(|field| *field == key);
-            let field = field.ok_or_else(|| Error::unknown_field(&key, &FIELDS))?;
-            fields.extend(map.next_value_seed(Scalar(field))?.map(|value| (field, value)));
+        for (key, value) in table {
+            let field = known_field(&key, &FIELDS).map_err(Error::custom)?;
+            let text = as_text(field, value).map_err(Error::custom)?;
+            fields.extend(text.map(|text| (field, text)));
         }
         Rule::from_fields(&fields).map_err(|flaw| {
             Error::custom(format_args!(

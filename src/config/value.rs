@@ -2,6 +2,7 @@
 
 use std::{fmt, time::Duration};
 
+use bytesize::ByteSize;
 use serde::{
     Deserializer,
     de::{DeserializeSeed, Error, Visitor},
@@ -10,7 +11,8 @@ use serde::{
 use crate::{
     base::{
         duration::{self, NEVER},
-        setting,
+        setting::{self, ConfigError},
+        text,
     },
     model::{Continuation, Delivery},
 };
@@ -142,35 +144,20 @@ impl Kind for Timeout {
     }
 }
 
-const UNITS: [(&str, usize); 8] = [
-    ("GiB", 1 << 30),
-    ("MiB", 1 << 20),
-    ("KiB", 1 << 10),
-    ("B", 1),
-    ("GB", 1_000_000_000),
-    ("MB", 1_000_000),
-    ("kB", 1000),
-    ("", 1),
-];
-
 impl Kind for Size {
     type Value = usize;
     const NAME: &str = "SIZE";
     const EXPECTED: &str = "a number of bytes, or a size such as `512 KiB` or `32 MiB`";
 
     fn read(text: &str, bare: Option<Duration>) -> Option<usize> {
-        let number = text.trim().trim_end_matches(char::is_alphabetic);
-        let (_, unit) = UNITS
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(&text.trim()[number.len()..]))?;
-        number.trim().parse::<usize>().ok().filter(|_| bare.is_none())?.checked_mul(*unit)
+        text.trim().parse::<ByteSize>().ok().filter(|_| bare.is_none())?.as_u64().try_into().ok()
     }
 
+    /// In the largest unit that is exact, since `ByteSize` would round.
     fn write(bytes: usize) -> Written {
-        let (name, unit) = UNITS
-            .into_iter()
-            .find(|(_, unit)| bytes > 0 && bytes.is_multiple_of(*unit))
-            .unwrap_or(("B", 1));
+        let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+        let exact = units.into_iter().find(|(_, unit)| bytes > 0 && bytes.is_multiple_of(*unit));
+        let (name, unit) = exact.unwrap_or(("B", 1));
         Written::Text(format!("{} {name}", bytes / unit))
     }
 }
@@ -232,4 +219,20 @@ impl Visitor<'_> for Scalar<'_> {
     fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
         Ok(None)
     }
+}
+
+/// The value under `key`, as [`Scalar`] reads it.
+pub(super) fn as_text(key: &str, value: serde_json::Value) -> Result<Option<String>, ConfigError> {
+    Scalar(key).deserialize(value).map_err(|error| ConfigError::new(error.to_string()))
+}
+
+/// The one of `fields` that `key` names.
+pub(super) fn known_field(key: &str, fields: &[&'static str]) -> Result<&'static str, ConfigError> {
+    fields.iter().copied().find(|field| *field == key).ok_or_else(|| {
+        let key = text::printable(key);
+        ConfigError::new(format!(
+            "unknown field `{key}`: expected one of `{}`",
+            fields.join("`, `")
+        ))
+    })
 }

@@ -24,7 +24,8 @@ pub(super) trait CallFacts<Req> {
 pub struct Attempt<'a, Req, Res, E> {
     pub(super) call: &'a dyn CallFacts<Req>,
     pub(super) result: &'a Result<Res, E>,
-    /// The attempt's number and tally. `None` in a first attempt that all have passed so far.
+    /// The attempt's number and the votes so far. `None` in a first attempt while every policy has
+    /// passed.
     pub(super) voting: Option<(u32, &'a Tally<Req>)>,
     /// The place in the chain of the policy that is being asked.
     pub(crate) policy: usize,
@@ -115,7 +116,7 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
         self.voting.map(|(_, tally)| tally.decider)
     }
 
-    /// How many of this call's retries the policy set a floor under.
+    /// For how many of this call's retries the policy voted `NotBefore`.
     pub(crate) fn floors(&self) -> u32 {
         let floors = self.count().floors;
         self.voting.map_or(floors, |(_, tally)| tally.counted(floors))

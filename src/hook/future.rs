@@ -118,7 +118,7 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
     }
 }
 
-/// What the caller gets of a call that is over.
+/// The outcome for the caller, once the call is over.
 fn last_outcome<Req, Res, E>(
     state: &RetryState<Req, Res, E>,
     result: Result<Res, E>,
@@ -136,7 +136,8 @@ impl<S: Service<Req>, Req: Clone> Future for ResponseFuture<S, Req> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.as_mut().project();
-        // A first attempt that nobody observes allocates nothing until a policy speaks up.
+        // Without observers, a first attempt allocates nothing unless a policy votes other than
+        // `Pass`.
         if this.step.get().is_none()
             && let Some(sent) = this.sent.as_mut().as_pin_mut()
         {

@@ -43,7 +43,7 @@ pub(crate) struct Vote<Req> {
     tally: Tally<Req>,
     /// The policies at this place and after it have been asked.
     asked: usize,
-    /// The answer of the policy at `asked`, while it is not on the tally yet.
+    /// The decision of the policy at `asked`, until it is added to the tally.
     pub(super) uncounted: Option<Decision<Req>>,
 }
 
@@ -200,7 +200,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         }
     }
 
-    /// What the policies hold against an outcome, wherever the call goes next.
+    /// Why the policies object to an outcome, whether or not the call then moves.
     pub(crate) fn objection(&self, vote: &Vote<Req>) -> Option<Objection> {
         let Tally { before_the_step, decider, objection, .. } = &vote.tally;
         let (policy, reason) =

@@ -11,7 +11,7 @@ pub(super) struct Tally<Req> {
     pub(super) decider: usize,
     /// The latest reason given for wanting a retry. It survives a `Stop`.
     pub(super) objection: Option<Cow<'static, str>>,
-    /// The policy and the reason that a step of the schedule took the place of.
+    /// The policy and reason of the verdict that a move to another target replaced.
     pub(super) before_the_step: Option<(usize, Cow<'static, str>)>,
     /// The policies that voted `Retry`.
     pub(super) retriers: Vec<usize>,
@@ -36,7 +36,7 @@ impl<Req> Tally<Req> {
         }
     }
 
-    /// What so many `retries` count as in this vote.
+    /// `retries`, or half of that if this vote counts by halves.
     pub(super) fn counted(&self, retries: u32) -> u32 {
         if self.by_halves { retries / 2 } else { retries }
     }

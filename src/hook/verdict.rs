@@ -74,8 +74,8 @@ impl<Req> Retry<Req> {
         self
     }
 
-    /// Takes a step of a model call's schedule. The waits of the later policies are owed to the
-    /// target that it leaves, and their counts stay with that too.
+    /// Makes the retry a move to another target. The waits and counts of the later policies stay
+    /// with the target that the call leaves.
     pub(crate) fn taking(self, step: Step) -> Self {
         Self { step: Some(step), ..self.after(step.wait).fresh() }
     }
@@ -91,7 +91,7 @@ impl<Req> Retry<Req> {
         self
     }
 
-    /// For a policy that has a limit on time of its own.
+    /// Exempts the retry from `max_wait`, for a policy that has its own limit on time.
     pub(crate) fn beyond_max_wait(self) -> Self {
         Self { beyond_max_wait: true, ..self }
     }

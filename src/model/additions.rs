@@ -15,7 +15,7 @@ use crate::{
     wire::OwnEvents,
 };
 
-/// What a stream may have added to it.
+/// Which additions a stream may get.
 #[derive(Clone, Copy)]
 pub(crate) struct Allowed {
     pub(crate) keep_alive: Duration,
@@ -39,7 +39,7 @@ impl Additions {
         Self { events, request, allowed, due: None, alarm: Alarm::default() }
     }
 
-    /// For a client that has waited its time already.
+    /// Sends the first filler at once, for a client that has already waited a whole interval.
     pub(crate) fn with_filler_due(self) -> Self {
         Self { due: Some(Instant::now()), ..self }
     }

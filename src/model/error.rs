@@ -31,7 +31,8 @@ pub(crate) struct Details {
     pub(crate) job: Option<String>,
     /// The time since the model's last output, if it had begun its answer.
     pub(crate) since_output: Option<Duration>,
-    /// The connection to the provider failed, which a client learns from its own failing likewise.
+    /// The connection to the provider broke. A proxy passes that on by breaking its client's
+    /// connection.
     pub(crate) is_a_break: bool,
     /// The answer so far shows that no tool which acts on the outside world had begun.
     pub(crate) shows_no_act: bool,
@@ -49,7 +50,8 @@ impl ModelError {
         self
     }
 
-    /// With the failure's texts as they are. Foreign ones must go through `ReadSettings::clean_and_classify`.
+    /// Keeps the failure's texts unredacted. A provider's must go through
+    /// `ReadSettings::clean_and_classify`.
     pub(crate) fn raw(failure: Failure) -> Self {
         Self(Box::new(Details {
             failure,
@@ -71,7 +73,7 @@ impl ModelError {
         self
     }
 
-    /// This failure as the cause of an answer that cannot go on. The call's history moves over.
+    /// Wraps this failure in a `CannotResume` error, which takes over the call's history.
     pub(crate) fn cannot_resume(mut self, message: String) -> Self {
         let mut error = Self::new(ErrorKind::CannotResume, message);
         (error.0.status, error.0.history) = (self.status(), std::mem::take(&mut self.0.history));

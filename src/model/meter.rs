@@ -82,7 +82,7 @@ impl Copies {
         Self { original: request.body().as_ptr().addr(), counted: Counted::default() }
     }
 
-    /// These are all the requests that the call has now.
+    /// Reports the size of the edited bodies in `requests`, which must be all that the call has.
     pub(crate) fn count<const N: usize>(&mut self, requests: [&ModelRequest; N]) {
         let bodies = || requests.iter().flat_map(|request| request.bodies());
         let is_a_copy = |&(place, body): &(usize, &bytes::Bytes)| {

@@ -26,12 +26,14 @@ pub(crate) enum Piece {
 
 pub(crate) type NextPiece = Option<Result<Piece, ModelError>>;
 
-/// What stands behind a [`ModelBody`](super::ModelBody) or an [`EventStream`](super::EventStream).
+/// The source of data for a [`ModelBody`](super::ModelBody) or an
+/// [`EventStream`](super::EventStream).
 pub(crate) trait Pieces: Send {
     /// Not polled again after an error or the end.
     fn poll_piece(&mut self, cx: &mut Context<'_>, view: View) -> Poll<NextPiece>;
 
-    /// Once the answer has finished: a reply with its facts, and with all else if its turn was kept.
+    /// Once the answer has finished, a reply with its id, model and the like. It has the content
+    /// too if the turn was kept.
     fn take_summary(&mut self) -> Option<Reply> {
         None
     }
@@ -44,7 +46,8 @@ pub(crate) trait Pieces: Send {
     /// Closes any connection, and keeps what has been read.
     fn hang_up(&mut self) {}
 
-    /// Whether it waits only between two events of an answer that has more to come.
+    /// Whether the stream is between two events and has more to come, so that filler may be
+    /// written.
     fn is_between_events(&self) -> bool {
         false
     }
@@ -54,7 +57,7 @@ pub(crate) trait Pieces: Send {
         None
     }
 
-    /// The call's history and its request, if they can move on after the response's release.
+    /// The call's history and request, if those can still change after the response was released.
     fn call(&self) -> Option<(&History, &ModelRequest)> {
         None
     }

@@ -39,7 +39,7 @@ pub(crate) struct Content {
     pub(super) live: bool,
     /// The answer shows that no tool which acts on the outside world has begun.
     pub(crate) shows_no_act: bool,
-    /// For a live answer.
+    /// Writes filler and error events. Present only for a live answer.
     pub(super) own_events: Option<OwnEvents>,
     pub(super) max_held: usize,
 }

@@ -38,8 +38,8 @@ impl<'a> ModelAttempt<'a> {
         failure.wait.or(failure.refill.filter(|refill| *refill <= longest))
     }
 
-    /// What the policies so far want at the current target, and why. `None` if the schedule has no
-    /// say: the answer is good, a policy has stopped the call, or a retry mends the request.
+    /// What the policies so far want at the current target, and why. `None` if the call should not
+    /// move: the answer is good, a policy has stopped the call, or a retry will edit the request.
     pub(super) fn wanted(&self) -> Option<(Wanted, String)> {
         Some(match self.verdict() {
             Verdict::Stop => return None,

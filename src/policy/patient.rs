@@ -74,7 +74,7 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Patience {
         let may_go = |to| route.may_go(to, attempt.request());
         match route.schedule.wait_out(left, Instant::now(), may_go) {
             Some(step) => Retry::because(why).taking(step).beyond_max_wait().into(),
-            // So the error names this setting.
+            // Reporting `Exhausted` makes the error name this setting.
             None if attempt.retries() > 0 && left.is_zero() => Verdict::Stop.into(),
             None => Verdict::Pass.into(),
         }

@@ -71,7 +71,8 @@ pub struct RefreshToken {
     latest: Arc<Mutex<Latest>>,
 }
 
-/// Whoever needs it drives it, so it goes on when the call that began it is parked or dropped.
+/// Any call that needs the token polls this, so it continues if the call that began it is idle or
+/// dropped.
 type Fetch = Shared<BoxFuture<'static, Result<HeaderValue, String>>>;
 
 #[derive(Default)]
@@ -93,8 +94,8 @@ impl RefreshToken {
             && !request.has_configured_key()
     }
 
-    /// A token other than the `refused` one, from one fetch at most. One from before the call `began`
-    /// may have expired, and is not worth its only retry.
+    /// Returns a token other than the `refused` one, with at most one fetch. A token from before
+    /// the call `began` is not used, since it may have expired and the call has only one retry.
     async fn newer(
         &self,
         refused: Option<&HeaderValue>,

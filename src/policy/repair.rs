@@ -8,10 +8,11 @@ use crate::{
 
 /// Mends a conversation that a target refuses for another provider's habits, and sends it again.
 ///
-/// It acts only on a refusal that names the cause, such as reasoning that was signed elsewhere, and
-/// only if that changes the body. It may drop or pad reasoning, rename a call's id or the token
-/// limit, and leave out a field of a turn that the target does not know. It never drops text, a tool
-/// call, a result or a summary. Other targets get the conversation unmended.
+/// After a refusal it tries a few repairs in turn, starting with the one for the turn that the
+/// refusal points at. It may drop or pad reasoning, rename a call's id or the token limit, and
+/// leave out a field of a turn that the target does not know. It never drops text, a tool call, a
+/// result or a summary. If nothing helps, the caller gets the first refusal. Other targets get the
+/// conversation unchanged.
 ///
 /// [`ModelRetryLayer`](crate::ModelRetryLayer) has it on by itself for a call that has a fallback,
 /// or that [`fit_context`](super::fit_context) has shortened. The setting

@@ -1,4 +1,4 @@
-//! One call's wait for a target that will have it.
+//! Waits until one of a call's targets admits its next attempt.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,7 +23,8 @@ pub(crate) struct Admission<'a> {
     pub(crate) targets: Vec<TargetRef>,
     /// The end of the backoff that the call owes to each.
     pub(crate) not_before: Vec<Instant>,
-    /// When the call has waited enough, unless its queue has moved within `max_wait`.
+    /// When the call stops waiting and is sent anyway. That is put off while its queue keeps
+    /// moving.
     pub(crate) not_after: Instant,
     pub(crate) max_wait: Duration,
     pub(crate) woken: Arc<Notify>,
@@ -58,7 +59,8 @@ impl Admission<'_> {
             Ok(admitted) => return Ok(admitted),
             Err(blocks) => blocks,
         };
-        // No target is open, so holds do not count. Still, any wait is better than a spent key.
+        // Every target is held, so holds are ignored. But a key that is out of quota is used only
+        // if all are.
         let is_usable = |(_, blocked): &(usize, Blocked)| blocked.obstacle != Obstacle::SpentKey;
         let mut usable: Vec<_> = holds.iter().filter(|b| is_usable(b)).map(|b| b.0).collect();
         usable.extend(usable.is_empty().then_some(0));
@@ -82,7 +84,7 @@ impl Admission<'_> {
         Err(Wait { reason: cause.map(|(_, blocked)| blocked.reason), is_healths_choice, until })
     }
 
-    /// Waits until the answer may be another.
+    /// Waits until it is worth calling `try_start` again.
     pub(crate) async fn sleep(&self, wait: Wait) {
         let _ = timeout_at(wait.until, self.woken.notified()).await;
     }

@@ -49,8 +49,8 @@ impl HeaderEdit {
     }
 }
 
-/// `request` as it would go to `target`. It is aimed anew from its home, so nothing of one target
-/// reaches the next, and every edit of a policy does.
+/// `request` as it would be sent to `target`. It starts from the original address, so that one
+/// target's key or fields never reach another, while the policies' edits do.
 pub(super) fn aim(
     request: &ModelRequest,
     moved: Option<&Moved>,

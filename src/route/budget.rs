@@ -3,7 +3,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 const CALLS_FOR_A_HEDGE: u32 = 10;
 const BURST: u32 = 10;
 
-/// Keeps hedges to a tenth of calls, plus a burst. It counts the calls that are owed.
+/// Limits hedges to a tenth of calls, plus a burst. The number is how many more calls it takes to
+/// pay for the hedges so far.
 #[derive(Default)]
 pub(crate) struct HedgeBudget(AtomicU32);
 

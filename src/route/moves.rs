@@ -31,7 +31,8 @@ pub(crate) struct Route {
     header_edits: Vec<HeaderEdit>,
     /// Only the current target can answer, since a job is running there.
     pub(crate) pinned: bool,
-    /// The request came through `for_http()`, so nobody chose it for these targets.
+    /// The request came through `for_http()`, so it may be any of a client's traffic and not a
+    /// model call.
     pub(crate) forwarded: bool,
 }
 
@@ -97,7 +98,7 @@ impl Route {
             if was_readdressed || moved.target.is_like(&self.targets[0].target) {
                 (moved.home, moved.aimed) = (now.clone(), now);
             } else {
-                // That key belonged to the earlier call's request.
+                // The idempotency key belonged to the earlier call.
                 moved.home.headers.remove("idempotency-key");
                 is_away = true;
             }
@@ -128,8 +129,8 @@ impl Route {
         }
     }
 
-    /// The move that is due, to a target that the call has been at, or to one of the `policy` at
-    /// that place in the chain.
+    /// The move that is due, if any. It goes to a target that the call has already tried, or to a
+    /// fallback of the `policy` at that place in the chain.
     pub(crate) fn leave(
         &self,
         wanted: Wanted,
@@ -142,7 +143,7 @@ impl Route {
         });
         let step =
             self.schedule.leave(wanted, Instant::now(), places, |to| self.may_go(to, request))?;
-        // To come back is the last resort, after every policy has had its say.
+        // Going back to a tried target comes last, after every policy has offered its untried ones.
         let is_untried = !self.schedule.has_failed_at(step.to);
         (is_untried || policy.is_none()).then(|| (step, &*self.targets[step.to].target))
     }

@@ -17,7 +17,8 @@ pub(super) fn may_move(request: &ModelRequest, forwarded: bool) -> bool {
     }
 }
 
-/// Whether all that `request` names is still there once it is `aimed` elsewhere.
+/// Whether the files and stored answers that `request` names are also available where it is
+/// `aimed`.
 pub(super) fn keeps_what_it_names(request: &ModelRequest, aimed: &ModelRequest) -> bool {
     only_the_model_differs(&request.address(), aimed) || !stored::is_named_in(request.body())
 }

@@ -15,7 +15,7 @@ use crate::{
 pub(crate) const SILENT: Duration = Duration::from_secs(60);
 
 impl Setback {
-    /// For an attempt that was `sent` then.
+    /// Describes the outcome of an attempt that began at `sent`.
     pub(crate) fn of(outcome: &Outcome, request: &ModelRequest, sent: Instant) -> Self {
         let Some(error) = outcome.as_ref().map_or_else(Some, ModelResponse::error) else {
             let is_empty = outcome.as_ref().is_ok_and(|ok| ok.reply().is_some_and(Reply::is_empty));

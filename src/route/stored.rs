@@ -17,7 +17,7 @@ use crate::{
     wire::{previous, request::Purpose},
 };
 
-/// The latest so many are always remembered, and never more than twice as many.
+/// At least this many of the latest answers are remembered, and at most twice as many.
 const REMEMBERED: usize = 50_000;
 
 /// The answers that are not stored where their callers would look.

@@ -39,8 +39,9 @@ impl<F: Future, Kind> ResponseFuture<F, Kind> {
     }
 }
 
-/// A response that the plain layer can watch. It cannot be named from outside. Its name has the cure,
-/// since that is all that the compiler shows when a method such as `oneshot` does not apply.
+/// A response that the plain layer can watch. The trait is private. Its name says how to fix the
+/// stack, since the name is all that the compiler shows when a method such as `oneshot` does not
+/// apply.
 #[diagnostic::on_unimplemented(
     message = "`StallTimeoutLayer` cannot watch `{Self}`, which is not an `http::Response`",
     note = "for a `Stream`, add `.for_streams()` to the layer",

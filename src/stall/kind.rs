@@ -19,7 +19,7 @@ pub struct Streams;
 #[derive(Clone, Copy, Debug)]
 pub struct Held<Kind, const OK: bool = false>(PhantomData<Kind>);
 
-// These cannot be named from outside. They exist for their messages.
+// Private traits that exist only to give clearer compiler errors.
 
 #[diagnostic::on_unimplemented(
     message = "`StallTimeoutLayer` cannot watch `{Self}`, which is not a `Stream`",

@@ -15,7 +15,7 @@ thread_local! {
     static IS_WAITING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Begins a poll that [`is_waiting_below`] will be asked about.
+/// Call this before a poll, and [`is_waiting_below`] after it.
 #[inline]
 pub(crate) fn forget_waiting() {
     IS_WAITING.set(false);
@@ -58,10 +58,11 @@ impl Watchdog {
         Poll::Ready(Ok((head, self.for_the_body())))
     }
 
-    /// For when the head has come.
+    /// The watchdog for the body, once the head has arrived.
     pub(crate) fn for_the_body(&mut self) -> Self {
         let waited = self.silent_since.take().map_or(Duration::ZERO, |since| since.elapsed());
-        // A head found only after the limit was found late by its consumer, who is not timed.
+        // If the head was seen only after the limit, the consumer polled late, and that time does
+        // not count.
         self.spent_on_head = if waited < self.limit { waited } else { Duration::ZERO };
         mem::take(self)
     }

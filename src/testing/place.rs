@@ -1,4 +1,4 @@
-//! Where an obedient model would begin.
+//! Finds where a model that follows a request to continue would begin.
 
 use serde_json::Value;
 

@@ -4,10 +4,10 @@ use http::{HeaderMap, Uri, header};
 
 use super::{
     Dialect, Failure,
+    framing::Output,
     framing::{Layout, amazon},
     late_error::LateError,
     request::Profile,
-    splice::Output,
 };
 
 /// Writes into one stream, between two of its frames.

@@ -9,13 +9,13 @@ use super::{
     answer::{Answer, Block, Marks},
     classify,
     dialect::{Background, Decoded, Job},
+    framing::Output,
     framing::{Layout, Scanner, Shape},
     json::{Index, Invalid, Json, MAX_DEPTH, Nodes},
     request::Profile,
-    splice::Output,
 };
 
-/// What a body that has stopped amounts to.
+/// What a body turned out to be, once it has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Whole,
@@ -57,7 +57,7 @@ pub(crate) struct Parser {
     max_event: usize,
     /// The current frame's shape, if it holds JSON.
     json_in: Option<Shape>,
-    /// Frames in which the response may still name itself.
+    /// How many more frames are searched for the response's id and model.
     naming_frames: u8,
     seen_known: bool,
     seen_unknown: bool,
@@ -303,8 +303,9 @@ impl Parser {
     /// Judges a body that has stopped, `cleanly` or not.
     pub(crate) fn ending(&self, cleanly: bool) -> Ending {
         let answer = &self.answer;
-        // With no end marker, a finish reason may not be the last. Doubt it if more had begun to
-        // arrive, or if the body broke in a server-side tool's work or after an earlier false end.
+        // Without an end marker, more output may follow a finish reason. So the answer counts as
+        // cut if another frame had begun, if a server-side tool was at work, or if output had
+        // followed an earlier finish reason.
         let is_open = |block| answer.block_open && answer.block == block;
         let may_go_on = answer.went_on || is_open(Block::Other);
         // A proxy can turn a break into a clean end, so code that has not run counts either way.

@@ -32,11 +32,11 @@ pub(crate) struct Profile {
     pub(crate) may_stop_early: bool,
     /// It asks for no answer at all.
     pub(crate) wants_nothing: bool,
-    /// It is not plainly something other than a model call.
+    /// It may be a request for a model's answer.
     pub(crate) may_generate: bool,
     /// It is not known to ask for something else, such as speech, an image or a count.
     pub(crate) makes_text: bool,
-    /// Its path is a dialect's, though its body may be unreadable.
+    /// Its path belongs to a dialect, even if its body cannot be read.
     is_at_a_model: bool,
     pub(crate) offers_tools: bool,
     pub(crate) constrained: bool,

@@ -1,13 +1,14 @@
 //! What the tools that a request offers can do, and whose they are.
 //!
-//! Both questions go by a list of what is known to be harmless. Anything else counts against it.
+//! Both questions are answered from lists of what is known to be harmless. Anything unknown counts
+//! as unsafe.
 
 use super::json::Json;
 
 /// Words in the names of tools that the caller runs, or that only search or work in a sandbox.
 const REPEATABLE: &str = "search fetch retrieval context maps grounding code shell bash editor patch \
     computer browser memory image video advisor clock wait programmatic";
-/// Words that outweigh those.
+/// Words that make a tool unsafe to repeat, even if it also has one of [`REPEATABLE`].
 const OUTSIDE: &str = "mcp connector agent";
 
 /// Options that mean the same for any account, in lower case and without underscores.

@@ -24,7 +24,7 @@ impl Transcript<'_> {
     }
 
     fn replay(&self, mut visit: impl FnMut(&Parser)) {
-        // The bytes have passed the limits once.
+        // These bytes were checked against the limits when they were first read.
         let unlimited = (usize::MAX, usize::MAX);
         let mut parser = Parser::new(self.dialect, self.profile, Bytes::new(), unlimited);
         parser.scanner.push(self.bytes.clone());

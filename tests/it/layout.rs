@@ -140,6 +140,29 @@ fn no_files_use_each_other_in_a_circle_but_the_test_encoders() {
     // The list of the encoders names each of them, and each uses what that list defines.
     let encoders = ["testing", "encode"].map(str::to_owned);
     graph.get_mut(&encoders[..]).unwrap().retain(|used| !used.starts_with(&encoders));
+    assert_no_circle(graph);
+}
+
+#[test]
+fn no_parts_of_wire_use_each_other_in_a_circle() {
+    let part =
+        |module: &Module| (module.len() > 1 && module[0] == "wire").then(|| module[..2].to_vec());
+    let mut parts = BTreeMap::<Module, BTreeSet<Module>>::new();
+    for (module, used) in graph() {
+        if let Some(own) = part(&module) {
+            let others: Vec<_> =
+                used.iter().filter_map(part).filter(|other| *other != own).collect();
+            parts.entry(own).or_default().extend(others);
+        }
+    }
+    // A reply only stores the name of its dialect.
+    let [reply, dialect] =
+        ["reply", "dialect"].map(|part| vec!["wire".to_owned(), part.to_owned()]);
+    parts.get_mut(&reply).unwrap().remove(&dialect);
+    assert_no_circle(parts);
+}
+
+fn assert_no_circle(mut graph: BTreeMap<Module, BTreeSet<Module>>) {
     loop {
         let left = graph.clone();
         graph.retain(|module, used| {

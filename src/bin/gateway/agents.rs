@@ -1,4 +1,5 @@
-//! The agents that need more than a base URL to go through `run`.
+//! Extra setup for the agents that need more than a base URL to go through `run`. It reads their
+//! settings files but never writes them, and never overrides what the user chose there.
 //!
 //! Their files are read and never written, and a choice that the user has made there stands.
 
@@ -23,7 +24,7 @@ pub struct Launch<'a> {
     pub folder: &'a Path,
 }
 
-/// Returns why the agent, or a part of it, is left to make its calls by itself, if it is.
+/// Sets an agent up. If some of its calls will bypass the gateway, it returns the reason.
 type Adapt = fn(&mut Launch<'_>) -> io::Result<Option<String>>;
 
 const AGENTS: &[(&str, Adapt)] = &[("codex", codex), ("gemini", gemini), ("pi", pi)];
@@ -38,7 +39,7 @@ fn codex(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
     let folder = folder("CODEX_HOME", ".codex");
     let settings: toml::Table = read(folder.join("config.toml")).parse().unwrap_or_default();
     let login = read_json(folder.join("auth.json"));
-    // Only `exec` reads that variable.
+    // Only `codex exec` reads `CODEX_API_KEY`.
     let has_a_key = variable("CODEX_API_KEY").is_some() && launch.has_any(&["exec", "e"])
         || login["OPENAI_API_KEY"].is_string() && login["tokens"].is_null();
     let provider = settings.get("model_provider").and_then(toml::Value::as_str);
@@ -55,7 +56,8 @@ fn codex(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
     Ok(None)
 }
 
-/// Given a base URL, and no login in its settings, Gemini CLI picks a login that it then refuses.
+/// With a base URL set and no login method in its settings, Gemini CLI picks a method that it then
+/// rejects, so we pick one for it.
 fn gemini(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
     // The file may have comments, so it is not parsed.
     let settings = read(folder("GEMINI_CLI_HOME", "").join(".gemini/settings.json"));
@@ -72,7 +74,7 @@ fn gemini(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
         launch.variables.remove("GOOGLE_GEMINI_BASE_URL");
         return Ok(left_alone("Gemini CLI has not chosen to log in with an API key"));
     }
-    // It is the login that it would have picked by itself.
+    // This selects the login method that it would have used without a base URL.
     const LOGIN: &str = "GEMINI_CLI_AUTH_OVERRIDE";
     launch.variables.insert(LOGIN, env::var_os(LOGIN).unwrap_or("gemini-api-key".into()));
     Ok(None)
@@ -97,10 +99,10 @@ fn pi(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
     for (name, variable, version) in PROVIDERS {
         let has_an_address = match serde_json::from_str::<Value>(&models) {
             Ok(models) => models["providers"][name]["baseUrl"].is_string(),
-            // It may have comments.
+            // The file may have comments, which JSON does not allow.
             Err(_) => models.contains(&format!("\"{name}\"")),
         };
-        // Only Anthropic takes a subscription's login at its API.
+        // Of the providers, only Anthropic accepts a subscription's login at its usual API.
         if has_an_address || logins[name]["type"] == "oauth" && name != "anthropic" {
             own.push(name);
         } else if let Some(url) = launch.url(variable) {
@@ -129,7 +131,7 @@ fn left_alone(why: &str) -> Option<String> {
     Some(format!("{why}, so those calls do not go through the gateway"))
 }
 
-/// The folder that `name` names, or else the `usual` one under the user's home.
+/// The folder in the variable `name`, or else `usual` under the user's home.
 fn folder(name: &str, usual: &str) -> PathBuf {
     variable(name).map_or_else(|| env::home_dir().unwrap_or_default().join(usual), PathBuf::from)
 }

@@ -34,7 +34,8 @@ pub fn failure(failure: ModelError) -> Answer {
     let has_acted = failure.history().stop_reason() == Some(StopReason::MayHaveActed)
         && failure.status().is_some_and(|status| status.is_success());
     let status = match failure.kind() {
-        // Alone, the client would have had its 200, and not sent the request again. No SDK retries this.
+        // Without the gateway the client would have got a 200 and not retried, so this is a status
+        // that no SDK retries.
         _ if has_acted => StatusCode::FAILED_DEPENDENCY,
         ErrorKind::Stall | ErrorKind::CallTimeout => StatusCode::GATEWAY_TIMEOUT,
         ErrorKind::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -4,18 +4,21 @@ use std::{env, net::SocketAddr};
 
 use http::Uri;
 
-use super::vendors::{VENDORS, Vendor};
+use super::{
+    settings::user_and_host,
+    vendors::{VENDORS, Vendor},
+};
 
-/// One variable, and the URL that it stood for. All but the origin stays in the command's own value,
-/// since clients go by its shape.
+/// One base URL variable and its original value. The command gets the same URL with only the origin
+/// replaced, since clients behave differently depending on the path.
 #[derive(Clone)]
 pub struct Base {
     pub vendor: &'static Vendor,
     pub variable: &'static str,
     pub origin: String,
-    /// Nothing named the URL.
+    /// No variable, file or flag gave the URL, so it is the vendor's usual one.
     pub is_guessed: bool,
-    /// Empty, or with its `@`.
+    /// The URL's `user:password@`, or nothing.
     user: String,
     rest: String,
 }
@@ -26,7 +29,8 @@ impl Base {
         let mut bases = Vec::new();
         for vendor in VENDORS {
             let other = variable(vendor.other_variable);
-            // Ours would outrank these, and send the program where it does not mean to go.
+            // If we set our variable, it would override these and send the program's calls to the
+            // wrong provider.
             let is_named_elsewhere = vendor.name == "openai" && other.is_some()
                 || vendor.name == "anthropic" && variable("ANTHROPIC_PROFILE").is_some();
             match variable(vendor.variable).or_else(|| in_file(vendor.name)) {
@@ -48,9 +52,8 @@ impl Base {
         let invalid = || format!("${variable} must be an http or https URL");
         let url: Uri = url.trim().parse().map_err(|_| invalid())?;
         let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"));
-        let (scheme, authority) = scheme.zip(url.authority()).ok_or_else(invalid)?;
-        let authority = authority.as_str();
-        let (user, host) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        let scheme = scheme.ok_or_else(invalid)?;
+        let (user, host) = user_and_host(&url);
         let rest = url.path_and_query().map(|rest| rest.as_str()).filter(|rest| *rest != "/");
         Ok(Self {
             vendor,
@@ -73,7 +76,7 @@ impl Base {
         let lacks_it = self.vendor.name == "anthropic"
             && !self.rest.trim_end_matches('/').ends_with("/v1")
             && ["/messages", "/files", "/models", "/skills"].iter().any(|o| operation.starts_with(o))
-            // A URL that the program has had all along is in the form that it expects.
+            // A custom URL that the user set is already in the form that the program expects.
             && (variable(self.variable).is_none() || self.is_the_vendors_own());
         lacks_it.then(|| format!("{}/v1{operation}", self.rest))
     }

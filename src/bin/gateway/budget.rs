@@ -109,7 +109,7 @@ impl Share {
         buffer.try_reserve_exact(capacity.saturating_sub(buffer.len())).map_err(|_| no_room())
     }
 
-    /// For the library, which reports all else that the call holds.
+    /// A meter through which the library reports the call's other memory.
     pub fn meter(&self) -> MemoryMeter {
         let (budget, id) = (self.budget.clone(), self.id);
         MemoryMeter::new(move |change| {
@@ -123,7 +123,7 @@ impl Share {
         lock(&self.budget.state).calls.entry(self.id).or_default().is_finished = true;
     }
 
-    /// Has this task woken when the call must end.
+    /// Wakes this task when the call must end.
     pub fn watch(&self, cx: &Context<'_>) {
         self.signal.waker.register(cx.waker());
     }

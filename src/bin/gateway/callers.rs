@@ -9,9 +9,9 @@ use http::{HeaderMap, Uri, header};
 
 #[derive(Clone)]
 pub struct Callers {
-    /// Beside the local ones.
+    /// Host names that are allowed in addition to the local ones.
     pub allowed: Vec<String>,
-    /// The upstreams' own, which a client that signs its requests sends as `Host`.
+    /// The upstreams' host names. A client that signs its requests sends one of them as `Host`.
     pub upstream_hosts: Vec<String>,
 }
 
@@ -26,7 +26,8 @@ impl Callers {
             |hosts: &[String], host: &str| hosts.iter().any(|one| one.eq_ignore_ascii_case(host));
         let is_foreign = |host: &String| !is_local(host) && !is_in(&self.allowed, host);
         let origin = host_in(header::ORIGIN).filter(is_foreign);
-        // Elsewhere the gateway goes by names that it cannot know.
+        // `Host` is checked only on loopback. On other addresses we cannot know the gateway's own
+        // names.
         let host = host_in(header::HOST).filter(|host| {
             address.ip().is_loopback()
                 && is_foreign(host)

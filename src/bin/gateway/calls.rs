@@ -1,4 +1,4 @@
-//! The calls that are open, and whose they are.
+//! The open calls, and the request that each belongs to.
 
 use std::{
     collections::BTreeMap,

@@ -77,7 +77,8 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
         )?;
         log.announce(&format!("listening on http://{address} for ${}", base.variable));
         launch.variables.insert(base.variable, base.through(address).into());
-        // Claude Code stops searching its MCP tools behind any base URL, lest the server not know how.
+        // Claude Code turns off its search of MCP tools behind any base URL, in case the server
+        // lacks it.
         if base.variable == "ANTHROPIC_BASE_URL" && base.is_the_vendors_own() {
             let chosen = env::var_os("ENABLE_TOOL_SEARCH");
             launch.variables.insert("ENABLE_TOOL_SEARCH", chosen.unwrap_or("true".into()));
@@ -91,7 +92,8 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
         Ok(child) => child,
         Err(error) => {
             say(&format!("cannot run {}: {error}", program.display()));
-            // As a shell does.
+            // The exit codes that a shell gives for a missing command, and for one that cannot be
+            // run.
             return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
                 127
             } else {

@@ -12,14 +12,14 @@ use tower_retry_hook::{ErrorKind, ModelError, ModelRequest};
 
 use super::budget::{Share, no_room};
 
-/// Bytes a second that a client must keep up, once its timeout's worth of grace is spent.
+/// The slowest upload that is allowed, in bytes a second, after a grace of one client timeout.
 const SLOWEST_UPLOAD: f64 = 4096.0;
 
 /// A body that fails if it stops, or trickles.
 pub struct Upload {
     body: Incoming,
     grace: Duration,
-    /// How long it may yet keep us waiting.
+    /// How much longer we will wait for it.
     left: Duration,
 }
 
@@ -90,7 +90,7 @@ pub fn is_model_call(head: &Parts) -> bool {
     ModelRequest::from(least).dialect().is_some()
 }
 
-/// A model call as its client compressed it. It rides in the request's extensions.
+/// The compressed body as the client sent it, kept in the request's extensions.
 #[derive(Clone)]
 pub struct Packed {
     pub encoding: HeaderValue,
@@ -100,7 +100,8 @@ pub struct Packed {
     pub authority: Option<http::uri::Authority>,
 }
 
-/// The body as the library can read it. One that cannot be unpacked is the provider's to judge.
+/// Decompresses the body, so that the library can read it. A body that fails to decompress is
+/// forwarded as it is.
 pub async fn unpack(
     head: &mut Parts,
     body: Bytes,

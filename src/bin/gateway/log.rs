@@ -41,7 +41,7 @@ impl Log {
         Ok(Self { plain: (!json).then_some(writer), flushes: Some(guard) })
     }
 
-    /// For a line that scripts wait for.
+    /// Prints a line that scripts wait for.
     pub fn announce(&self, line: &str) {
         match self.plain.clone() {
             Some(mut writer) => drop(writer.write_all(format!("{line}\n").as_bytes())),
@@ -50,7 +50,7 @@ impl Log {
     }
 }
 
-/// A guard that cannot flush complains on stdout, which may be the same full pipe.
+/// If the guard cannot flush, it prints to stdout, and would block if that is the same full pipe.
 impl Drop for Log {
     fn drop(&mut self) {
         let (guard, (done, flushed)) = (self.flushes.take(), mpsc::channel::<()>());

@@ -1,4 +1,4 @@
-//! What the gateway takes of its machine: threads and file descriptors.
+//! How many threads and file descriptors the gateway uses.
 
 use std::{env, future::pending, io, thread};
 

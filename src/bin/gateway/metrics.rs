@@ -81,9 +81,10 @@ impl Metrics {
         }
     }
 
-    /// A name that the provider does not know takes no place.
+    /// The label for a record's model. A model that the provider does not know gets no label of its
+    /// own.
     fn label(&self, record: &Record) -> String {
-        // The encoder does not escape.
+        // The metrics encoder does not escape label values.
         let is_plain = |c: &char| c.is_ascii_alphanumeric() || "-_.:/@".contains(*c);
         let name: String =
             record.model().unwrap_or("none").chars().filter(is_plain).take(200).collect();

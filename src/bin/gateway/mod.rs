@@ -42,8 +42,8 @@ use self::{
     upstreams::Upstream,
 };
 
-/// It gives memory back after a peak, which glibc's does not. It aborts on larger pages than it was built
-/// for, and only on x86 is their size certain.
+/// jemalloc returns memory to the system after a peak, and glibc's allocator does not. It is used
+/// only on x86, since it aborts where pages are larger than it was built for.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
@@ -80,16 +80,15 @@ async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result
     let (address, serving) = gateway.listen(listen, &upstreams, &workers, stops, drain)?;
     log.announce(&format!("listening on http://{address}"));
     gateway.serve_admin(&log)?;
-    if exposes_keys(listen, &upstreams)? {
+    if exposes_keys(listen, &upstreams) {
         tracing::warn!("anyone who can reach this address can spend the keys of its fallbacks");
     }
     serving.await;
     Ok(())
 }
 
-fn exposes_keys(listen: SocketAddr, upstreams: &[Upstream]) -> Result<bool, BoxError> {
-    let has_keys = upstreams.iter().map(Upstream::has_keys).collect::<Result<Vec<_>, _>>()?;
-    Ok(!listen.ip().is_loopback() && has_keys.contains(&true))
+fn exposes_keys(listen: SocketAddr, upstreams: &[Upstream]) -> bool {
+    !listen.ip().is_loopback() && upstreams.iter().any(Upstream::has_keys)
 }
 
 #[cfg(test)]
@@ -113,7 +112,7 @@ mod tests {
                 listen.parse().unwrap(),
                 &[Upstream { name, url, config, base: None }],
             );
-            assert_eq!(found.unwrap(), is_exposed, "{listen}, {file}");
+            assert_eq!(found, is_exposed, "{listen}, {file}");
         }
     }
 }

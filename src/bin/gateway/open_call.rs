@@ -38,7 +38,8 @@ pub struct State {
     was_dropped: bool,
 }
 
-/// What a call waits for. None has a provider's words, which may quote a prompt.
+/// What a call is waiting for. No variant holds a provider's message, since that may quote a
+/// prompt.
 #[derive(Default)]
 pub enum Step {
     #[default]

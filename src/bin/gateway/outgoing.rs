@@ -24,7 +24,8 @@ use super::{
 /// How long a provider may neither take more of a large upload nor answer it.
 const UPLOAD_STALL: Duration = Duration::from_secs(600);
 
-/// A body that is too large to keep. It rides in a request that has none, and is sent once.
+/// A body that is too large to keep for a retry. It travels in the extensions of a request with an
+/// empty body, and is sent once.
 #[derive(Clone)]
 struct Streamed(Arc<Mutex<Option<LargeBody>>>);
 
@@ -35,7 +36,7 @@ struct LargeBody {
 
 pub fn attach_large_body(extensions: &mut http::Extensions, start: Vec<Bytes>, rest: Upload) {
     extensions.insert(Streamed(Arc::new(Mutex::new(Some(LargeBody { start, rest })))));
-    // The wait for the head includes the upload, so `send_large` has its own.
+    // The usual timeout would include the time of the upload, so `send_large` has its own.
     extensions.insert(Config::new().max_attempts(1).plain_response_timeout(Duration::ZERO));
 }
 

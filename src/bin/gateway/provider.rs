@@ -47,7 +47,7 @@ impl Provider {
             prefix: format!("/{}", upstream.name).trim_end_matches('/').to_owned(),
             origin: upstream.url.parse()?,
             upstream: upstream.clone(),
-            max_request_bytes: upstream.max_request_bytes()?,
+            max_request_bytes: upstream.config.values().max_request_bytes,
             was_reached,
         })
     }
@@ -63,8 +63,8 @@ impl Provider {
             && (own == asked || is_usual(own) && is_usual(asked))
     }
 
-    /// Under `run`, the end of a `call` that would begin a long wait for an upstream that has never
-    /// answered. Its URL is more likely wrong than it is down.
+    /// Under `run`, the error that ends a `call` which is about to wait long for an upstream that
+    /// has never answered. A wrong URL is more likely than an outage.
     pub fn gives_up_on(&self, call: &OpenCall) -> Option<ModelError> {
         let base = self.upstream.base.as_ref().filter(|_| !self.was_reached.load(Relaxed))?;
         let state = lock(&call.state);
@@ -78,8 +78,8 @@ impl Provider {
         is_long.then(|| ModelError::new(ErrorKind::Network, message))
     }
 
-    /// Our own path for a `location` at this upstream. A client that went there by itself would go
-    /// around us, and its SDK would drop the key.
+    /// Rewrites a redirect to this upstream as a path at the gateway. Otherwise the client would
+    /// bypass the gateway, and its SDK would drop the key.
     pub fn path_for(&self, location: &HeaderValue) -> Option<HeaderValue> {
         let location: Uri = location.to_str().ok()?.parse().ok()?;
         let is_own = location.scheme() == self.origin.scheme() && self.is_at(&location);

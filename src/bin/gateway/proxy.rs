@@ -25,7 +25,7 @@ use super::{
 };
 
 pub struct Proxy {
-    /// The one without a prefix is last.
+    /// The provider without a path prefix, if any, comes last.
     pub providers: Vec<Provider>,
     /// `None` if the gateway holds no key, and so has nothing to guard.
     pub callers: Option<Callers>,
@@ -183,7 +183,8 @@ fn describe(response: &mut Answer, attempts: u32) {
     let target = response.extensions().get().map(ModelRequest::target_name);
     let target =
         target.and_then(|name| HeaderValue::try_from(name.escape_default().to_string()).ok());
-    // A client's own retries may outlast what ours did not, unless we have spent our patience.
+    // The client may retry a transient failure itself, unless we have already waited for all of
+    // `patience`.
     let may_pass = response.extensions().get().is_some_and(ModelError::is_transient);
     let is_final = match response.extensions().get().and_then(History::stop_reason) {
         None | Some(StopReason::MaxWait) => false,

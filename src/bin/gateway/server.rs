@@ -95,7 +95,7 @@ impl Server {
                         changes,
                     };
                 }
-                // Such as too many open files, which passes.
+                // The errors here, such as too many open files, are temporary.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(100)).await;
@@ -146,7 +146,8 @@ impl Connection {
                 (pin!(async { while changes.changed().await.is_ok() {} }), false);
             let mut is_closing = false;
             poll_fn(|cx| {
-                // A task's waker stays the same, so this need not be polled for each event.
+                // Polled only once: the task's waker does not change, and polling for each event is
+                // costly.
                 if !std::mem::replace(&mut is_listening, true) || shutdown.has_begun() {
                     let _never_ready = changing.poll_unpin(cx);
                 }
@@ -161,7 +162,7 @@ impl Connection {
         let provider = lock(&upgrade).take();
         let error = match (ended, provider) {
             (Ok(early), Some(provider)) => {
-                // It holds up a drain as an open call does, and is cut with those.
+                // A shutdown treats a WebSocket as an open call: it waits for it, and then cuts it.
                 let relayed = Box::pin(websocket::relay(&mut socket, &early, provider)).await;
                 return tracing::debug!(?relayed, "a WebSocket ended");
             }
@@ -169,7 +170,8 @@ impl Connection {
             (Err(error), _) => error,
         };
         tracing::debug!(?error, "a connection broke");
-        // In HTTP/1.0 a close is a clean end. A reset is none, but discards what the client has not read.
+        // An HTTP/1.0 client takes a normal close for the end of the body, so a failure needs a
+        // reset. That discards whatever the client has not read yet.
         if is_old.load(Relaxed) {
             sleep(Duration::from_millis(250)).await;
             let _ = socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO));

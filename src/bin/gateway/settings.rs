@@ -93,12 +93,16 @@ pub fn print_toml(text: &str) -> Result<(), BoxError> {
 
 fn without_credentials(url: &str) -> String {
     let Ok(url) = url.parse::<Uri>() else { return "[redacted]".into() };
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    let host = authority
-        .rsplit_once('@')
-        .map_or(authority.into(), |(_, host)| format!("[redacted]@{host}"));
+    let (user, host) = user_and_host(&url);
+    let user = if user.is_empty() { "" } else { "[redacted]@" };
     let query = if url.query().is_some() { "?[redacted]" } else { "" };
-    format!("{}://{host}{}{query}", url.scheme_str().unwrap_or_default(), url.path())
+    format!("{}://{user}{host}{}{query}", url.scheme_str().unwrap_or_default(), url.path())
+}
+
+/// The user's name and password with their `@`, which may be empty, and the host with its port.
+pub fn user_and_host(url: &Uri) -> (&str, &str) {
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    authority.split_at(authority.rfind('@').map_or(0, |at| at + 1))
 }
 
 fn without_keys(text: &str) -> String {

@@ -1,4 +1,4 @@
-//! How far a gateway is from its end.
+//! The phases of a shutdown.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -14,7 +14,7 @@ use super::{
 #[derive(Clone, Copy)]
 pub enum Phase {
     Serving,
-    /// Attempts may end, but no call waits for another.
+    /// Open attempts may finish, but no call waits for a retry.
     Draining,
     /// Every call ends now.
     Cutting,
@@ -23,7 +23,7 @@ pub enum Phase {
 /// A change wakes each connection, which then polls its call again.
 #[derive(Default)]
 pub struct Shutdown {
-    /// A stream looks at it for each event, which would be costly with `changes`.
+    /// Kept apart from `changes`, since each event reads it and an atomic is cheaper.
     phase: AtomicU8,
     pub changes: watch::Sender<()>,
 }
@@ -38,7 +38,7 @@ impl Shutdown {
         self.phase.load(Relaxed) != Phase::Serving as u8
     }
 
-    /// The error that `call` must end in now, if it must. It is given once.
+    /// The error that `call` must end with now, if any. It is returned only once.
     pub fn stops(&self, call: &OpenCall) -> Option<ModelError> {
         if call.share.must_end() {
             return (!std::mem::replace(&mut lock(&call.state).was_stopped, true)).then(no_room);

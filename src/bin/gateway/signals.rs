@@ -69,7 +69,8 @@ mod platform {
             .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
     }
 
-    /// Ends as a process with this status did. A shell stops its loop only for a death by Ctrl-C.
+    /// Exits in the same way as the child did. A shell's loop stops only if its command was killed
+    /// by Ctrl-C.
     pub fn exit_as(status: ExitStatus) -> ExitCode {
         let signal = status.signal().unwrap_or_default();
         if signal != 0 && !status.core_dumped() {

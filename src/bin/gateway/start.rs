@@ -98,7 +98,8 @@ impl<'a> Gateway<'a> {
         };
         let workers = workers.iter().map(worker).collect::<Result<_, BoxError>>()?;
         let shutdown = self.shutdown.clone();
-        // The limit on open files is raised only in here, so a command that starts before keeps its own.
+        // The limit on open files is raised only when this future runs, so a command that was
+        // started earlier does not inherit the higher limit.
         Ok((address, async move {
             let max_connections = machine::max_connections();
             Server { listener, max_connections, client_timeout, drain, shutdown }
@@ -126,12 +127,10 @@ impl<'a> Gateway<'a> {
 
     fn callers(&self, upstreams: &[Upstream]) -> Result<Option<Callers>, BoxError> {
         let mut callers = self.admin.callers.clone();
-        let mut has_keys = false;
         for upstream in upstreams {
-            has_keys |= upstream.has_keys()?;
             callers.upstream_hosts.extend(upstream.url.parse::<Uri>()?.host().map(str::to_owned));
         }
-        Ok(has_keys.then_some(callers))
+        Ok(upstreams.iter().any(Upstream::has_keys).then_some(callers))
     }
 
     fn layer_for(&self, upstream: &Upstream) -> Result<ModelRetryLayer<Bytes>, BoxError> {

@@ -79,7 +79,7 @@ impl Summary {
         open.wait = Some(Wait { since, why, backoff: (Instant::now(), delay) });
     }
 
-    /// Says why the call that has waited longest waits, and for how long, once that is `at_least`.
+    /// Describes the longest current wait and its reason, if it has lasted `at_least` this long.
     pub fn longest_wait(&self, at_least: Duration) -> Option<String> {
         let waits = self.open.values().filter_map(|open| Some((&open.home, open.wait.as_ref()?)));
         let (home, Wait { since, why, backoff }) = waits.min_by_key(|(_, wait)| wait.since)?;

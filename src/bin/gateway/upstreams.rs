@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use bytesize::ByteSize;
 use http::Uri;
 use serde::{Deserialize, de::Error};
 use toml::{
-    Table, Value,
+    Table,
     de::{DeTable, DeValue, ValueDeserializer},
 };
 use tower::BoxError;
-use tower_retry_hook::Config;
+use tower_retry_hook::{Config, config::Fallback};
 
 use super::{
     bases::Base,
@@ -19,12 +18,12 @@ use super::{
 
 #[derive(Clone)]
 pub struct Upstream {
-    /// Its path prefix. That of `--upstream` is empty.
+    /// Its path prefix, which is empty for `--upstream`.
     pub name: String,
     /// Without a slash at its end.
     pub url: String,
     pub config: Config,
-    /// What it stands for under `run`.
+    /// Under `run`, the base URL variable that it serves.
     pub base: Option<Base>,
 }
 
@@ -64,7 +63,8 @@ fn take_upstreams(
 
 /// Stacks each upstream's settings: `shared`, its own table, the environment, the flags.
 ///
-/// Fallbacks outside its table are those of `default`. Only if there is none does it inherit them.
+/// Top-level fallbacks belong to the `default` upstream. Named upstreams inherit them only if there
+/// is no default.
 pub fn resolve(
     args: &RetryArgs,
     shared: &Config,
@@ -81,13 +81,12 @@ pub fn resolve(
             return Err(format!("the upstream's name {name:?} {why}").into());
         }
         let url = base_url(&url.unwrap_or_default(), &format!("`url` in `[upstreams.{name}]`"))?;
-        let chosen = match fallbacks(&own)? {
+        let chosen = match own.values().fallbacks {
             Some(own) => own,
             None if default.is_some() => Vec::new(),
             None => inherited_fallbacks(&common, count)?,
         };
-        let chosen: Config = Table::from_iter([("fallbacks".into(), chosen.into())]).try_into()?;
-        let config = args.over(shared.clone().merge(&own))?.merge(&chosen);
+        let config = args.over(shared.clone().merge(&own))?.fallbacks(chosen);
         upstreams.push(Upstream { name, url, config, base: None });
     }
     if let Some(url) = default {
@@ -101,24 +100,14 @@ pub fn resolve(
     Ok(upstreams)
 }
 
-fn inherited_fallbacks(common: &Config, upstreams: usize) -> Result<Vec<Value>, BoxError> {
-    let fallbacks = fallbacks(common)?.unwrap_or_default();
-    let goes_to_each =
-        |entry: &Value| entry.get("api_key_env").is_some() && entry.get("url").is_none();
+fn inherited_fallbacks(common: &Config, upstreams: usize) -> Result<Vec<Fallback>, BoxError> {
+    let fallbacks = common.values().fallbacks.unwrap_or_default();
+    let goes_to_each = |entry: &Fallback| entry.api_key_env().is_some() && entry.url().is_none();
     if upstreams > 1 && fallbacks.iter().any(goes_to_each) {
         let fix = "move `fallbacks` into its provider's `[upstreams.NAME]`";
         return Err(format!("a fallback's key would be sent to every upstream: {fix}").into());
     }
     Ok(fallbacks)
-}
-
-/// `Config` has no getters, so this reads the form that it is saved in.
-fn setting(config: &Config, key: &str) -> Result<Option<Value>, BoxError> {
-    Ok(Table::try_from(config)?.remove(key))
-}
-
-fn fallbacks(config: &Config) -> Result<Option<Vec<Value>>, BoxError> {
-    Ok(setting(config, "fallbacks")?.map(Value::try_into).transpose()?)
 }
 
 /// The error leaves the URL out, since it may hold a key.
@@ -132,22 +121,12 @@ fn base_url(url: &str, setting: &str) -> Result<String, String> {
 }
 
 impl Upstream {
-    fn in_force(&self, key: &str) -> Result<String, BoxError> {
-        Ok(setting(&self.config.clone().with_defaults(), key)?
-            .ok_or("no such setting")?
-            .try_into()?)
-    }
-
-    pub fn max_request_bytes(&self) -> Result<usize, BoxError> {
-        Ok(self.in_force("max_request_bytes")?.parse::<ByteSize>()?.as_u64().try_into()?)
-    }
-
-    pub fn has_keys(&self) -> Result<bool, BoxError> {
-        let has_a_key = |entry: &Value| {
-            let url = entry.get("url").and_then(Value::as_str).unwrap_or_default();
-            entry.get("api_key_env").is_some() || url.contains(['?', '@'])
+    /// Whether a fallback has a key of the gateway's, in a variable or perhaps in its URL.
+    pub fn has_keys(&self) -> bool {
+        let has_a_key = |entry: &Fallback| {
+            entry.api_key_env().is_some() || entry.url().is_some_and(|url| url.contains(['?', '@']))
         };
-        Ok(fallbacks(&self.config)?.iter().flatten().any(has_a_key))
+        self.config.values().fallbacks.iter().flatten().any(has_a_key)
     }
 }
 

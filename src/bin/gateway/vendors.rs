@@ -3,7 +3,7 @@
 use http::request::Parts;
 
 pub struct Vendor {
-    /// That of its table under `upstreams`.
+    /// The `NAME` of its table `[upstreams.NAME]`.
     pub name: &'static str,
     /// Its SDKs read their base URL from this.
     pub variable: &'static str,
@@ -39,9 +39,9 @@ pub const VENDORS: &[Vendor] = &[
 ];
 
 impl Vendor {
-    /// For an upstream that nothing named. The program may have meant another, in a `.env` that our
-    /// variable outranks, so a request goes on only if its key is this vendor's. That file is not read:
-    /// a checkout could then send a real key anywhere.
+    /// Checks that a request to a guessed upstream has this vendor's key. The program may have
+    /// meant another provider, named in a `.env` that our variable overrides. We do not read that
+    /// file, since an untrusted checkout could then send a real key anywhere.
     pub fn check_key(&self, head: &Parts, is_model_call: bool) -> Result<(), String> {
         let in_headers = ["authorization", "x-api-key", "x-goog-api-key", "api-key"]
             .into_iter()

@@ -12,7 +12,8 @@ pub(super) struct Allowance {
     limit: Duration,
     spent: Duration,
     running_since: Option<Instant>,
-    /// The running stretch includes a wait for a wake-up, which the consumer may have slept through.
+    /// The clock ran while the task was not being polled, so some of the time may be the
+    /// consumer's.
     parked: bool,
     excused: bool,
 }
@@ -37,9 +38,9 @@ impl Allowance {
     pub(super) fn pause(&mut self) {
         let Some(since) = self.running_since.take() else { return };
         let spent = self.spent.saturating_add(since.elapsed());
-        // A consumer that was waiting would have been woken at the limit. One that comes later was
-        // away, and output may be queued behind the keep-alive that it found. Once, it gets back as
-        // much time as it was late by.
+        // A consumer that polls well after the limit was busy elsewhere, and real output may be
+        // queued behind the keep-alive that it just read. So, once, the allowance grows by that
+        // lateness.
         let late = spent.saturating_sub(self.limit);
         if self.parked && !late.is_zero() && !std::mem::replace(&mut self.excused, true) {
             self.spent = self.spent.max(self.limit.saturating_sub(late));
@@ -49,7 +50,7 @@ impl Allowance {
         self.parked = false;
     }
 
-    /// Lets the consumer work with the clock running.
+    /// Keeps the clock running while the consumer handles a piece.
     pub(super) fn park(&mut self) {
         self.parked = true;
         self.running_since.get_or_insert_with(Instant::now);

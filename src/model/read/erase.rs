@@ -25,7 +25,7 @@ pub(crate) type Erased = Box<dyn Client>;
 pub(crate) type BoxTransfer = Pin<Box<dyn Transfer>>;
 type NextFrame = Option<Result<Frame<Bytes>, BoxError>>;
 
-/// As tower's `BoxCloneService`, but a response's body takes the box of its future.
+/// Like tower's `BoxCloneService`, but a response's body reuses the allocation of its future.
 pub(crate) trait Client: Send {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>>;
     fn call(&mut self, request: ModelRequest) -> BoxTransfer;

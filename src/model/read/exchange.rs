@@ -41,7 +41,7 @@ pub(crate) struct Exchange {
     pub(crate) on_output: Option<Arc<dyn Fn() + Send + Sync>>,
     /// When the attempt was sent, and its part of the history.
     pub(crate) facts: Option<(Instant, Arc<AttemptFacts>)>,
-    /// Where the head of a stream goes, for a caller that may not be kept waiting for the answer.
+    /// Receives a stream's head early, so that keep-alive can send it before the answer.
     pub(crate) first_head: Weak<FirstHead>,
     pub(super) span: Span,
     pub(super) status: Option<StatusCode>,
@@ -98,8 +98,9 @@ impl Exchange {
         }
     }
 
-    /// Whether the stream is that of a job which only the caller can come back for. The caller gets
-    /// its head and its id at once, in any delivery, so that it has no reason to start another.
+    /// Whether the request starts a background job that we cannot rejoin. The caller then gets the
+    /// head and the job's id at once, in any delivery, so that it has no reason to start a second
+    /// job.
     pub(super) fn starts_a_lone_job(&self) -> bool {
         self.streams() && self.request.profile().background == Background::NotRejoined
     }
@@ -120,7 +121,8 @@ impl Exchange {
             return limit;
         }
         let doubled = limit.saturating_mul(1 << self.stalls.min(2));
-        // Past the bound, only a user's policy retries, and that is not bound.
+        // Past the limit on silence only a user's policy retries, and the limit does not apply to
+        // those.
         if self.silence_left.is_zero() {
             doubled
         } else {
@@ -154,7 +156,7 @@ impl Exchange {
         }
     }
 
-    /// For a head that is a success in the request's dialect.
+    /// Passes a successful head to keep-alive, which may send it ahead of the answer.
     pub(super) fn offer_head(&self, head: &Parts) {
         let is_stream = |_: &_| self.request.own_events(&head.headers).is_some();
         if let Some(first) = self.first_head.upgrade().filter(is_stream) {
@@ -178,7 +180,7 @@ impl Exchange {
         self.own_error(self.settings.error_from_below(error, self.status.is_some()))
     }
 
-    /// Makes `error` this attempt's.
+    /// Redacts and classifies `error` as a failure of this attempt.
     pub(super) fn own_error(&self, mut error: ModelError) -> ModelError {
         error.0.status = error.0.status.or(self.status);
         let error = self.settings.clean_and_classify(error, Some(&self.request));

@@ -15,7 +15,7 @@ use crate::{
 
 /// How much of an error's body is inspected. The rest is still handed over.
 const INSPECTED: usize = 64 << 10;
-/// Enough for a list or a status, and little of a file.
+/// How much of a download is held. It covers a list or a status, and large files stream on.
 const HELD_OF_A_DOWNLOAD: usize = 1 << 20;
 
 /// An attempt at the point where the policies see it.
@@ -24,7 +24,7 @@ pub(crate) struct Received {
     pub(crate) running: Running,
 }
 
-/// What goes on at the provider after an attempt's outcome is known.
+/// What is still running at the provider when an attempt's outcome is known.
 pub(crate) enum Running {
     Nothing,
     /// The answer is live. Its reader has yet to be made the response's body.
@@ -97,7 +97,8 @@ impl Progress {
     }
 }
 
-/// Sends `request` at once. It is the exchange's own, or one that carries its answer on.
+/// Sends `request` at once. It is the exchange's own request, or a continuation of it. When a `job`
+/// is rejoined, its reader reads the new response.
 ///
 /// The reader of a `job` that is being rejoined goes on with the response.
 pub(crate) fn send(
@@ -147,7 +148,7 @@ pub(crate) fn send(
             }
             None => Reader::new(dialect, source),
         };
-        // There is no release to wait for where the caller is reading already.
+        // If the caller is reading already, the response need not be released again.
         if continuing || reader.is_released() || reader.exchange().starts_a_lone_job() {
             Progress::Ended(Received::live(reader.release(head), reader))
         } else if poll_fn(|cx| reader.poll_output(cx)).await {
@@ -195,7 +196,8 @@ async fn read_other(head: Parts, mut source: Source, rejoining: bool) -> Outcome
     complete(response, Remainder::new(Bytes::new(), source, Rest::Unread), enough).await
 }
 
-/// Gives a response that is not live its body, of which `enough` is held if it was not read.
+/// Reads the body of a response that is not live. Of one in an unknown format, it reads only
+/// `enough` bytes.
 async fn complete(mut response: ModelResponse, mut rest: Remainder, enough: usize) -> Outcome {
     // The rest of a whole answer is read to free the connection. An error may be retried at once.
     let content = &mut *response.0;

@@ -20,7 +20,8 @@ use crate::{
 const INSPECTED_FOR: Duration = Duration::from_secs(2);
 /// How long to read on after the end marker, which only saves the connection.
 const AFTER_THE_END: Duration = Duration::from_secs(2);
-/// A server that was given all at once would drop the body, and still hold its bytes uncounted.
+/// Held bytes are handed over in frames of this size. Given one large frame, a server would drop
+/// the body and keep the bytes, which the memory budget would no longer count.
 const LARGEST_FRAME: usize = 256 << 10;
 
 /// What the rest of a body is, and so how long it may take.
@@ -35,7 +36,8 @@ pub(super) enum Rest {
     Error,
 }
 
-/// A body about which nothing is left to decide: what was read of it, then the rest, untouched.
+/// A body that needs no more parsing: the part that was already read, and then the rest as it
+/// comes.
 #[derive(Default)]
 pub(crate) struct Remainder {
     pub(super) bytes: Bytes,

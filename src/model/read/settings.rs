@@ -101,7 +101,8 @@ impl ReadSettings {
         error
     }
 
-    /// A limit on silence, for just after the service below was polled and was pending.
+    /// The limit on silence to apply, which is none if a `StallTimeout` below is timing the wait.
+    /// Call it just after the service below returned `Pending`.
     #[inline]
     pub(super) fn silence_limit(&self, own: Duration) -> Duration {
         if self.yields_to_stall_timeout && stall::is_waiting_below() { NEVER } else { own }

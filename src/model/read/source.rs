@@ -32,11 +32,11 @@ pub(super) struct Source {
     /// What is held of the body.
     pub(super) counted: Counted,
     pub(super) trailers: Option<Box<HeaderMap>>,
-    /// Long silences are normal just now.
+    /// The longer `thinking_gap_timeout` applies just now.
     pub(super) thinking: bool,
-    /// It is no model's answer, so it has no clock on gaps.
+    /// The body is not a model's answer, so `gap_timeout` does not apply.
     pub(super) may_pause: bool,
-    /// Nor any other, since it is a stream of events that may be idle.
+    /// The body is some other stream of events, which may be idle for any time.
     pub(super) may_idle: bool,
     watchdog: Watchdog,
     allowance: Allowance,
@@ -88,7 +88,8 @@ impl Source {
     /// Stops the clock while the consumer handles a piece.
     #[inline]
     pub(super) fn pause(&mut self) {
-        // To a slow consumer, keep-alives are always ready, and the clock would never run.
+        // A slow consumer always finds a keep-alive ready, so the clock would never run. After many
+        // chunks without output, it therefore runs on.
         if self.watchdog.chunks - self.renewed_at < 256 {
             self.allowance.pause();
         } else {

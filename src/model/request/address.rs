@@ -55,8 +55,8 @@ impl<'a> Endpoint<'a> {
 pub(crate) struct Moved {
     /// The address that every target is relative to.
     pub(crate) home: Address,
-    /// That of `home`, unless the user has since given the request another address. A pool's keys
-    /// belong to this origin.
+    /// The URI of the first call, which differs from that of `home` if the user has changed it
+    /// since. A pool's keys are sent only to this origin.
     pub(crate) first_uri: Uri,
     pub(crate) target: Arc<Target>,
     /// The address as the move left it.

@@ -69,6 +69,17 @@ struct Inner {
     defect: Option<ModelError>,
     /// Cleared by whatever changes the URI, the body or the dialect.
     profile: OnceLock<Profile>,
+    /// Cleared by any change.
+    target_hashes: OnceLock<TargetHashes>,
+}
+
+/// What one `Health` knows a request's endpoint and account by.
+#[derive(Clone, Copy)]
+pub(crate) struct TargetHashes {
+    /// Tells that `Health` from those with other secrets.
+    pub(crate) health: u64,
+    pub(crate) endpoint: u64,
+    pub(crate) account: u64,
 }
 
 /// What a request remembers from one call to the next, for a caller that goes on from it.
@@ -236,6 +247,10 @@ impl ModelRequest {
         profile.get_or_init(|| Profile::read(&head.method, &head.uri, body, *dialect))
     }
 
+    pub(crate) fn target_hashes(&self) -> &OnceLock<TargetHashes> {
+        &self.inner.target_hashes
+    }
+
     /// A writer for the stream that these headers of a `response` announce, if they announce one.
     pub(crate) fn own_events(&self, response: &HeaderMap) -> Option<OwnEvents> {
         OwnEvents::after_head(self.profile(), self.uri(), response)
@@ -269,8 +284,8 @@ impl ModelRequest {
         }
     }
 
-    /// If a policy has built this request anew in place of `earlier`, gives it what the caller put in
-    /// that one beside its HTTP, and returns `true`.
+    /// If a policy built this request from scratch to replace `earlier`, copies over the dialect,
+    /// extensions, choices and memory, and returns `true`.
     pub(crate) fn inherit(&mut self, earlier: &Self) -> bool {
         if std::mem::replace(&mut self.was_sent, true) {
             return false;
@@ -295,7 +310,9 @@ impl ModelRequest {
     }
 
     fn inner(&mut self) -> &mut Inner {
-        Arc::make_mut(&mut self.inner)
+        let inner = Arc::make_mut(&mut self.inner);
+        inner.target_hashes.take();
+        inner
     }
 
     fn reshape(&mut self) -> &mut Inner {
@@ -327,6 +344,7 @@ impl<B: Into<Bytes>> From<Request<B>> for ModelRequest {
             memory: Memory::default(),
             defect: None,
             profile: OnceLock::new(),
+            target_hashes: OnceLock::new(),
         };
         Self { inner: Arc::new(inner), choices: Choices::default(), asks: None, was_sent: false }
     }

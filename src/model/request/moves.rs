@@ -28,8 +28,8 @@ impl ModelRequest {
         address::account(self.uri(), self.headers())
     }
 
-    /// Where it is aimed, fit for a log: the model, the host, and the variable that holds its key if
-    /// a fallback's `api_key_env` named one.
+    /// Names the request's target for a log: the model, the host, and the variable that holds its
+    /// key if a fallback's `api_key_env` named one.
     pub fn target_name(&self) -> String {
         match self.memory().moved.as_ref().and_then(|moved| moved.target.key_name.as_ref()) {
             Some(key) => format!("{} with {}", self.endpoint_name(), text::printable(key)),
@@ -48,7 +48,7 @@ impl ModelRequest {
         self.memory().moved.as_ref().is_some_and(|moved| moved.target.has_key())
     }
 
-    /// Takes the address `home`, and keeps all else of its body.
+    /// Points the request back at `home`, and keeps the edits to its body.
     pub(crate) fn return_to(&mut self, home: &Address) -> Result<(), EditError> {
         let model = home.model.as_deref();
         if let Some(model) = model.filter(|model| self.model() != Some(model)) {

@@ -17,8 +17,8 @@ impl ModelRequest {
         without_key_shapes(&hidden).replace('\0', REDACTED)
     }
 
-    /// `bytes` without the key of the fallback that it is aimed at, if they have that. The caller may
-    /// not know that key, and must not learn it from an error.
+    /// `bytes` with the current fallback's key redacted, or `None` if they do not contain it. The
+    /// caller must not learn that key from an error.
     pub(crate) fn without_configured_key(&self, bytes: &[u8]) -> Option<String> {
         let target = &self.memory().moved.as_ref()?.target;
         let text = String::from_utf8_lossy(bytes);

@@ -1,4 +1,4 @@
-//! What one target alone gets of a request: its own fields, and the repairs that it needed.
+//! The changes to a request that apply to one target only: that target's fields, and its repairs.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -45,7 +45,7 @@ impl ModelRequest {
         }
     }
 
-    /// Takes one more step against `refusal` at the current target, and says which.
+    /// Applies the next repair for `refusal` at the current target, and returns its description.
     pub(crate) fn repair(&mut self, refusal: &Refusal, permitted: Permitted) -> Option<String> {
         self.check_unsigned().ok()?;
         let (so_far, before) = (self.repairs().cloned().unwrap_or_default(), self.body().clone());

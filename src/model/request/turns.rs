@@ -69,7 +69,8 @@ impl ModelRequest {
 
     /// Drops about `bytes` of the oldest turns, and returns them. `None` if none can go.
     pub(crate) fn drop_turns(&mut self, bytes: usize) -> Option<Vec<String>> {
-        // Feedback on a rejected answer must not pass for the latest exchange.
+        // Feedback on a rejected answer must not be mistaken for the conversation's latest
+        // exchange.
         let conversation = self.inner.without_feedback.as_ref().unwrap_or(self.common_body());
         let dialect = self.shape().ok()?;
         let dropped = shorten::oldest_turns(conversation, dialect, bytes);

@@ -1,4 +1,4 @@
-//! Errors that are controlled flow.
+//! Markers for errors that an agent expects, and that `error_retry` must not retry.
 
 use std::{error::Error, fmt, ops::Deref};
 

@@ -13,7 +13,7 @@ use crate::{
     wire::ToolCall,
 };
 
-/// Bytes of source after which all that was compiled is forgotten.
+/// The cache is cleared once its schemas' sources add up to this many bytes.
 const KEPT: usize = 1 << 20;
 
 #[derive(Clone, Default)]

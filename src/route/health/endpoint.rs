@@ -22,7 +22,7 @@ use super::{
 use crate::base::lock;
 
 const KEYS_AT_AN_ENDPOINT: usize = 256;
-/// No attempt is accepted for its age alone before this.
+/// An attempt with no outcome yet must be at least this old to count as accepted.
 const QUICKEST_ACCEPTANCE: Duration = Duration::from_millis(250);
 
 /// Holds for other replicas to hear of, each with its end: by endpoint, key and cause.
@@ -83,8 +83,9 @@ impl State {
         (&mut self.hold, key)
     }
 
-    /// Accepts the attempts that have outlived the refusals, and says when the next will have.
-    /// Refusals come quickly and answers slowly, so to wait for the answers would blame any target.
+    /// Counts as accepted the attempts that have run for much longer than a refusal takes, and
+    /// returns when the next one will have. Refusals are quick and answers slow, so waiting for the
+    /// answers would make every target look as if it mostly refused.
     pub(super) fn accept_by_age(&mut self, now: Instant) -> Option<Instant> {
         loop {
             let attempt = *self.undecided.first_key_value()?.0;

@@ -13,7 +13,7 @@ pub(crate) enum Evidence {
     Failing,
     /// It was silent for this long.
     Stalled(Duration),
-    /// A hedge elsewhere was quicker, which is a reason to steer and none to wait.
+    /// A hedge at another target was quicker. That steers calls away, but makes none wait.
     Overtaken,
     /// With the server's hint.
     Limited(Option<Duration>),
@@ -23,7 +23,8 @@ pub(crate) enum Evidence {
 }
 
 impl Evidence {
-    /// A refused key counts only if it is configured: a caller's own is the caller's affair.
+    /// A refused key counts only if it is a fallback's. The caller's own bad key says nothing about
+    /// the target.
     pub(crate) fn of(outcome: &Outcome, request: &ModelRequest) -> Self {
         let error = outcome.as_ref().map_or_else(Some, |response| response.error());
         let Some(failure) = error.map(|error| &error.0.failure) else { return Self::Well };

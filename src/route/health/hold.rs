@@ -1,4 +1,5 @@
-//! A hold steers calls to other targets. The way back is one probe, and two more for each success.
+//! A hold steers calls to other targets. When it ends, one attempt may probe the target, and each
+//! success lets two more start.
 
 use std::time::Duration;
 
@@ -126,7 +127,8 @@ impl Hold {
         self.held.as_ref().is_some_and(|held| now < held.until)
     }
 
-    /// Why calls should stay away, and until when. A probe that is silent for `timeout` gives way.
+    /// Why calls should stay away, and until when. If a probe is silent for `timeout`, another may
+    /// start.
     pub(super) fn objection(
         &mut self,
         now: Instant,
@@ -138,7 +140,7 @@ impl Hold {
             return Some((held.cause, end));
         }
         held.until = end;
-        // A refusal comes quickly, so a limit has passed if its probe hears none.
+        // A refusal comes quickly, so a rate limit counts as over if its probe is not soon refused.
         let is_limit = held.cause == HoldCause::Limited;
         let freed = held.last_start + if is_limit { Duration::from_millis(250) } else { timeout };
         match held.places {

@@ -34,7 +34,10 @@ use self::{
     endpoint::{Endpoint, Outbox},
     room::make_room,
 };
-use crate::{base::lock, model::ModelRequest};
+use crate::{
+    base::lock,
+    model::{ModelRequest, request::TargetHashes},
+};
 
 const SHARDS: usize = 16;
 const ENDPOINTS_IN_A_SHARD: usize = 32;
@@ -64,8 +67,10 @@ pub struct Health(Arc<Table>);
 
 struct Table {
     shards: [Mutex<BTreeMap<u64, Arc<Endpoint>>>; SHARDS],
-    /// Has been fed the secret.
+    /// Already keyed with the secret. Each hash starts from a clone of it.
     hasher: DefaultHasher,
+    /// The hash of the secret alone.
+    id: u64,
     replicas: Outbox,
 }
 
@@ -78,7 +83,7 @@ impl Health {
     fn keyed(secret: impl Hash, replicas: Outbox) -> Self {
         let mut hasher = DefaultHasher::new();
         secret.hash(&mut hasher);
-        Self(Arc::new(Table { shards: Default::default(), hasher, replicas }))
+        Self(Arc::new(Table { shards: Default::default(), id: hasher.finish(), hasher, replicas }))
     }
 
     /// The targets that were used lately, by name.
@@ -99,9 +104,16 @@ impl Health {
 
     /// The target that `request` is aimed at.
     pub(crate) fn target(&self, request: &ModelRequest) -> TargetRef {
-        let endpoint = self.endpoint(self.hash(request.endpoint()));
+        let hash = || TargetHashes {
+            health: self.0.id,
+            endpoint: self.hash(request.endpoint()),
+            account: self.hash(request.account()),
+        };
+        let known = *request.target_hashes().get_or_init(hash);
+        let hashes = if known.health == self.0.id { known } else { hash() };
+        let endpoint = self.endpoint(hashes.endpoint);
         endpoint.name.get_or_init(|| request.endpoint_name());
-        TargetRef { endpoint, key: self.hash(request.account()) }
+        TargetRef { endpoint, key: hashes.account }
     }
 
     fn hash(&self, value: impl Hash) -> u64 {

@@ -7,10 +7,11 @@ use tokio::time::Instant;
 const FAILURES: u32 = 10;
 const FIRST_GAP: Duration = Duration::from_millis(500);
 const LONGEST_GAP: Duration = Duration::from_secs(2);
-/// An outage that no call has probed for this long is old news.
+/// An outage is forgotten if no call has probed it for this long.
 const FORGOTTEN: Duration = Duration::from_secs(10);
-/// A call is this much later to the probe for each attempt that it has made. So the probe is the call
-/// that has failed least, and a request that always fails cannot keep the others waiting.
+/// For each attempt that a call has made, it waits this much longer before it may probe. So the
+/// call that has failed least goes first, and a request that always fails cannot keep the others
+/// waiting.
 const HANDICAP: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -25,7 +26,8 @@ pub(super) struct Outage {
 pub(super) struct Run {
     pub(super) length: u32,
     last_call: u64,
-    /// One call that fails again and again may have only itself to blame.
+    /// The failures are from more than one call. Those of a single call may be that request's
+    /// fault.
     pub(super) has_several_calls: bool,
 }
 
@@ -45,7 +47,7 @@ impl Outage {
         }
     }
 
-    /// Returns whether there was one.
+    /// Ends the outage, and returns whether there was one.
     pub(super) fn end(&mut self) -> bool {
         std::mem::take(self).probe.is_some()
     }

@@ -153,12 +153,14 @@ impl Pace {
         }
         self.latest.push(true);
         let refused = self.latest.refusals.count_ones();
-        // At a high rate, only some of the refusals beside the older attempts are among the latest 16.
+        // At a high rate, the latest 16 outcomes hold only some of the refusals since the older
+        // attempts began.
         let beside = self.refused.wrapping_sub(older.refused_before).max(refused);
         let seen = self.latest.count + older.count.saturating_mul(refused) / beside;
         let enough = match self.state {
             State::Paced(_) => seen.div_ceil(4).max(3),
-            // A real limit gets to two in three, since retries add to the load. Random refusals do not.
+            // Under a real rate limit, retries push refusals to two in three. Random refusals stay
+            // below that.
             _ => (seen * 2).div_ceil(3).max(6),
         };
         if refused < enough {
@@ -220,7 +222,8 @@ impl Paced {
         if futile_cuts == FUTILE {
             return State::Suspended(now + REMEMBERED);
         }
-        // A provider that accepts all and then none comes and goes, and needs less of a cut.
+        // If it accepted everything and then nothing, the provider is flapping, and a smaller cut
+        // is enough.
         let rate = match latest.refusals.trailing_ones() == refused && seen >= refused + 2 {
             true => (3.0 * recent).clamp(self.rate / 2.0, self.rate),
             false => 0.8 * recent.clamp(self.rate / 2.0, self.rate),

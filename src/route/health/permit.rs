@@ -20,13 +20,15 @@ const SPENT: Duration = Duration::from_secs(300);
 /// Beyond this many older attempts, all that are undecided are taken to be older.
 const COUNTED: usize = 256;
 
-/// Dropping it frees the attempt's place, and blames nobody.
+/// Lets one attempt run. Dropping it frees the attempt's place, and counts as neither success nor
+/// failure.
 pub(crate) struct Permit {
     pub(crate) target: TargetRef,
     pub(crate) is_probe: bool,
     pub(super) call: u64,
     pub(super) attempt: (Instant, u64),
-    /// The endpoint's hold and the key's, when the attempt began: the epoch, and whether it ran.
+    /// For the endpoint's hold and the key's, as they were when the attempt began: the epoch, and
+    /// whether the hold was running.
     pub(super) holds: [(u32, bool); 2],
     pub(super) has_output: bool,
 }
@@ -82,7 +84,8 @@ impl Permit {
                     .then_some((HoldCause::Failing, length))?
             }
             (Evidence::Stalled(silence), [true, _]) => {
-                // A probe may cost as much silence again, so it is not worth making any sooner.
+                // A probe may be silent for just as long, so the hold lasts at least as long as the
+                // silence did.
                 let length = rules.backoff.delay(shared.level).max(silence);
                 let on_trial = shared.is_on_trial();
                 (state.outcomes.add_stall(self.call) || on_trial)

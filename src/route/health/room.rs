@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-/// Whether an entry has a hold or a pace to remember, and when it was last used.
+/// Orders entries for eviction, lowest first: whether one has a hold or a pace, and when it was
+/// last used.
 pub(super) type KeepOrder = (bool, Option<Instant>);
 
-/// Forgets the entries of least worth once there are `most`. One that is in use has none given, and
-/// stays.
+/// Once the table has `most` entries, evicts those with the lowest [`KeepOrder`]. The closure
+/// returns `None` for an entry that is in use, which is never evicted.
 pub(super) fn make_room<V>(
     map: &mut BTreeMap<u64, V>,
     most: usize,

@@ -15,7 +15,7 @@ use crate::base::lock;
 /// How much an attempt needs a target. Each variant overrides more obstacles than the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Claim {
-    /// It can be done without, so it starts only where all is well.
+    /// It is optional, as a hedge is, so it starts only at a healthy target.
     Spare,
     /// It can go elsewhere, so a hold refuses it.
     HasChoice,
@@ -40,7 +40,7 @@ pub(crate) enum Obstacle {
 pub(crate) struct Blocked {
     pub(crate) obstacle: Obstacle,
     pub(crate) reason: &'static str,
-    /// The earliest time at which the answer may be another, unless an attempt changes things.
+    /// The earliest time at which it is worth asking again, unless another attempt ends first.
     pub(crate) until: Option<Instant>,
     /// Older calls wait, and the last of them will wake this one.
     pub(crate) is_behind: bool,
@@ -57,7 +57,8 @@ impl TargetRef {
         endpoint.is_on_trial() || key.hold.is_on_trial()
     }
 
-    /// Has a call `woken` when a hold begins or an outage ends, and when it is first if it `queues`.
+    /// Registers `woken`, which is notified when a hold begins or an outage ends. If the call
+    /// `queues`, it is also notified when it is first in the queue.
     pub(crate) fn watch(&self, call: QueueOrder, woken: &Arc<Notify>, queues: bool) {
         let mut state = lock(&self.endpoint.state);
         state.waiters.entry(call).or_insert_with(|| woken.clone());

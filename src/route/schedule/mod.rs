@@ -27,7 +27,7 @@ pub(crate) struct Setback {
     /// One of our clocks ended it.
     pub(crate) stalled: bool,
     pub(crate) will_pass: bool,
-    /// It will pass, and nothing was billed.
+    /// The failure is transient, and nothing was billed.
     pub(crate) is_free: bool,
     /// Another target may well serve what this one cannot.
     pub(crate) blames_the_target: bool,
@@ -63,7 +63,7 @@ struct Standing {
     /// When the wait that it owes there ends.
     ready_at: Option<Instant>,
     failures: u32,
-    /// Those of them that were not free.
+    /// How many of the failures were billed.
     billed: u32,
     stalls: u8,
 }
@@ -131,7 +131,8 @@ impl Schedule {
         place == self.home
     }
 
-    /// Whether the call needs no policy's say to go to `place`: it is home, or has been tried.
+    /// Whether `place` is the request's own target or one that was tried, so that no policy has to
+    /// propose it.
     pub(crate) fn has_been_at(&self, place: usize) -> bool {
         place == self.home || self.has_failed_at(place)
     }
@@ -193,10 +194,12 @@ impl Schedule {
         let must_leave = match wanted {
             Wanted::RetryAfter(_) => self.last.blames_the_target,
             Wanted::Spent => true,
-            // The caller has to see its own mistakes, and never a fallback's.
+            // A final error at the request's own target goes to the caller. One at a fallback never
+            // does.
             Wanted::Nothing => self.last.blames_the_target || !self.is_at_home(),
         };
-        // A limit on silence that is longer than the bound must not keep out the first fallback.
+        // The first fallback is always tried, even if one long stall used up all the silence that
+        // is allowed.
         let has_moved =
             (0..self.standings.len()).any(|p| p != self.current && self.has_failed_at(p));
         if !must_leave && left.lost <= self.fallback_after
@@ -216,8 +219,8 @@ impl Schedule {
         Some(Step { to, wait: self.at(to).wait(now), left })
     }
 
-    /// For a call that would otherwise end, and has `patience` left: the target that failed for free
-    /// and is ready first.
+    /// Picks the next attempt for a call that has only `patience` left: the target that is ready
+    /// first, of those whose failure was not billed.
     pub(crate) fn wait_out(
         &self,
         patience: Duration,
@@ -261,14 +264,15 @@ impl Schedule {
         self.current = place;
     }
 
-    /// Where the call would stand with the current target, if it left now.
+    /// The state that the current target would be left in, if the call moved now.
     fn after(&self, wanted: Wanted, now: Instant) -> Standing {
         let mut here = self.at(self.current);
         here.lost = here.lost.saturating_add(self.last.lost);
         here.failures = here.failures.saturating_add(1);
         here.stalls = here.stalls.saturating_add(self.last.stalled.into());
         here.billed = here.billed.saturating_add((!self.last.is_free).into());
-        // An outage must not use up the retries that a cut after it would have had.
+        // Refusals during an outage must not use up the retries for a billed failure that follows
+        // it.
         let is_owed_a_retry =
             self.last.will_pass && here.billed < here.failures && here.billed <= self.max_retries;
         if let Wanted::RetryAfter(wait) = wanted {

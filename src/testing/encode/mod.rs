@@ -98,7 +98,7 @@ pub(super) fn keep_alive(dialect: Dialect) -> Bytes {
         Dialect::Responses => b"event: keepalive\ndata: {\"type\":\"keepalive\"}\n\n",
         Dialect::Anthropic => b"event: ping\ndata: {\"type\":\"ping\"}\n\n",
         Dialect::Gemini | Dialect::Ollama | Dialect::Interactions => b"\n",
-        // It has none of its own.
+        // Converse has no keep-alive of its own.
         Dialect::Converse => {
             let (mut out, nothing) = (Writer::default(), json!({"delta": {}}));
             out.message("event", "contentBlockDelta", nothing);

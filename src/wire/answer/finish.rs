@@ -35,7 +35,7 @@ pub(super) fn read(reason: &str) -> Result<FinishReason, Failure> {
         "queued" | "in_progress" | "pause_turn" | "max_messages" | "steered" => {
             FinishReason::Pending
         }
-        // These come with a token to go on, or with a summary to go on from.
+        // With these, the provider gives a token or a summary from which the caller can continue.
         "continuation" | "server_timeout" | "compaction" => FinishReason::Pending,
         // Someone wanted it stopped.
         "cancelled" | "canceled" => {

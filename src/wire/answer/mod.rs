@@ -1,4 +1,4 @@
-//! What the dialects report into: the state of one attempt's answer.
+//! The state of one attempt's answer, which the dialects update as they decode it.
 
 mod choices;
 mod finish;
@@ -291,7 +291,8 @@ impl Answer {
         self.choices.all_finished()
     }
 
-    /// For an answer that has ended: the failure, if it promised a tool call and has none.
+    /// The failure of an ended answer whose finish reason says that there are tool calls, when
+    /// there are none.
     pub(crate) fn broken_promise(&self) -> Option<Failure> {
         let is_cut =
             matches!(self.reason, Some(FinishReason::TokenLimit | FinishReason::ContentFilter));

@@ -69,7 +69,7 @@ fn place<'a>(mut value: &'a mut Value, path: &str, size: &mut usize) -> Option<&
             }
         };
         if value.is_null() {
-            // The first member of a map brings a whole node of its tree.
+            // The first member of a map allocates a whole B-tree node.
             *size += 640;
             *value = Value::Object(Default::default());
         }

@@ -103,8 +103,9 @@ impl Tools {
         })
     }
 
-    /// Some servers number every call 0, or not at all: there, a name under a new id, or under no
-    /// id and no index, opens a call.
+    /// Finds the call that a fragment continues. Some servers give every call the index 0, or none.
+    /// So a fragment with a name starts a new call if its id is new, or if it has neither id nor
+    /// index.
     fn find(&self, fragment: &Fragment<'_>, id: Option<u64>) -> Option<usize> {
         let (named, key) = (fragment.name.is_set(), fragment.key);
         let same_id = id.and_then(|id| self.by_id.get(&id).copied());

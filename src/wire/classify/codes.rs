@@ -79,7 +79,7 @@ const CODES: &[(&str, ErrorKind)] = &[
     ("modelstreamerrorexception", Server),
 ];
 
-/// Marks in a message that correct its code and its words.
+/// Text in a message that overrides what its code and its other words suggest.
 const MARKS: &[(&str, ErrorKind)] = &[
     // Alibaba sends its limit for a minute as `insufficient_quota`, with this link.
     ("#token-limit", RateLimit),

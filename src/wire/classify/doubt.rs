@@ -3,12 +3,12 @@
 
 use super::{own_words::OwnWords, rules};
 
-/// These say that time is the trouble, whatever else is said.
+/// These words mean that waiting will help, whatever else the message says.
 const LATER: &str =
     "again later|try later|retry later|request later|again shortly|again soon|timed out|稍后|稍候";
 const AGAIN: &str = "again in$|again after|try your request again|retry your request|retry the request|\
     please retry|please try again|temporar|暂时|请重试";
-/// What is to be tried again is another request.
+/// These words mean that "try again" refers to a changed request.
 const AFTER_A_CHANGE: &str =
     "and try again|then try again|and retry|then retry|again with|retry with|后重试";
 const UPSTREAM: &str = "upstream|backend|from provider|from the provider|origin server|上游";
@@ -30,11 +30,12 @@ const PLAN: &str = "extra usage|not included in|not available on your|not availa
     not supported on your|plan does not|tier does not|does not have access|do not have access|requires a subscription|\
     requires a paid|only available to|only available on|only available for";
 
-/// Whether a 4xx has the body of a failure that passes. `named` is a status in that body.
+/// Whether a 4xx has the body of a transient failure. `named` is a status that the body gives.
 pub(super) fn passes(own: &OwnWords, named: Option<u16>) -> bool {
     let says = |terms| own.sentences.iter().any(|words| words.has(terms));
     let both = |one, other| own.sentences.iter().any(|words| words.has(one) && words.has(other));
-    // A code alone is no mistake, since some servers put the same on any 4xx.
+    // Only the message can show that the request is wrong, since some servers put one code on every
+    // 4xx.
     let names_a_mistake = own.sentences[own.codes..]
         .iter()
         .any(|words| words.has(MISTAKE) && !words.has("invalid response|unknown error"));

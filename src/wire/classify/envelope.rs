@@ -102,8 +102,8 @@ pub(super) fn error_in(root: Json<'_>) -> Json<'_> {
     found.into_iter().find(|object| message(*object).is_some()).unwrap_or(root)
 }
 
-/// Whether a frame with no answer in it is an error. A `whole_body` needs less to show for it than
-/// an event, which may be a note on progress. Unless it is known to be `hollow`, it may wrap an
+/// Whether a frame with no answer in it is an error. A `whole_body` counts as one on less evidence
+/// than an event, which may only report progress. Unless it is known to be `hollow`, it may wrap an
 /// answer.
 pub(in crate::wire) fn is_error(json: Json<'_>, whole_body: bool, hollow: bool) -> bool {
     let [error, kind, object, detail] = json.pick(["error", "type", "object", "detail"]);

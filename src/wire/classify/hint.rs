@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use chrono::DateTime;
 use http::HeaderMap;
 
 use crate::base::duration::{self, MILLISECOND, SECOND};
@@ -42,35 +43,12 @@ pub(super) fn until(text: &str, now: SystemTime) -> Option<Duration> {
         Some(instant) => instant / 1000,
         None => match duration::parse_prefix(text) {
             Some((wait, "")) => return positive(wait),
-            _ => rfc_3339(text)?,
+            _ => (DateTime::parse_from_rfc3339(text).ok()?.to_utc() - DateTime::UNIX_EPOCH)
+                .to_std()
+                .ok()?,
         },
     };
     positive(since_1970.checked_sub(now.duration_since(UNIX_EPOCH).ok()?)?)
-}
-
-/// The time since 1970 of a date such as `2026-03-04T05:06:07.5Z`. One without a zone is ambiguous.
-fn rfc_3339(text: &str) -> Option<Duration> {
-    let number = |text: &str, at: usize, digits: usize| {
-        Some(i64::from(text.get(at..at + digits)?.parse::<u16>().ok()?))
-    };
-    let (seconds, zone) = text.get(17..)?.split_at(text[17..].find(['Z', 'z', '+', '-'])?);
-    let east = match zone.split_at(1) {
-        ("Z" | "z", "") => 0,
-        (sign, zone) => {
-            (number(zone, 0, 2)? * 60 + number(zone, 3, 2)?) * if sign == "-" { -1 } else { 1 }
-        }
-    };
-    // Counted from March, a leap day is the last of its year.
-    let months = number(text, 0, 4)? * 12 + number(text, 5, 2)? - 3;
-    let (year, month) = (months / 12, months % 12);
-    let days = year * 365 + year / 4 - year / 100
-        + year / 400
-        + (153 * month + 2) / 5
-        + number(text, 8, 2)?
-        - 719_469;
-    let minutes = (days * 24 + number(text, 11, 2)?) * 60 + number(text, 14, 2)? - east;
-    Duration::from_secs(u64::try_from(minutes * 60).ok()?)
-        .checked_add(duration::parse_number(seconds, SECOND)?)
 }
 
 /// Finds "try again in 2m32s" and the like in a lower-case message.

@@ -30,7 +30,7 @@ use self::{own_words::OwnWords, report::Report};
 use super::json::Json;
 use crate::base::text;
 
-/// Whoever names a wait up to this has a limit that passes.
+/// A server that names a wait up to this long has a rate limit, and not a spent quota.
 const SHORT_WAIT: Duration = Duration::from_secs(120);
 
 /// A classified failure. Its texts are the provider's own: not yet bounded, escaped or redacted.
@@ -39,14 +39,14 @@ pub(crate) struct Failure {
     pub(crate) kind: ErrorKind,
     pub(crate) message: String,
     pub(crate) code: Option<String>,
-    /// The server's own word on whether to retry.
+    /// Whether the server said to retry, or not to.
     pub(crate) should_retry: Option<bool>,
     pub(crate) wait: Option<Duration>,
     /// The time until the empty buckets of a rate limit are full, where no wait was named.
     pub(crate) refill: Option<Duration>,
     /// The model is retired or unknown at this target, or cannot serve this request.
     pub(crate) needs_another_model: bool,
-    /// For the user's rules, after which it is dropped.
+    /// The full text, kept only until the user's rules have seen it.
     pub(crate) source: Option<Box<FullText>>,
     /// Present if a repair may cure it. It is never shown, since its texts are not redacted.
     pub(crate) refusal: Option<Box<Refusal>>,
@@ -175,7 +175,7 @@ fn judge(
     {
         kind = Server;
     } else if kind == Quota && report.status >= Some(500) && own.code_has("capacity") {
-        // Under a 429 it is the account's share that is spent.
+        // Only under a 5xx: under a 429 the same code means that the account's share is spent.
         kind = Overload;
     }
     // Groq answers 413 to a request that is larger than its whole rate limit.

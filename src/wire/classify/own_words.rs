@@ -6,7 +6,7 @@ use memchr::memmem;
 use super::Report;
 use crate::{base::text, wire::words::Words};
 
-/// The most that is judged of a message.
+/// Only this many bytes of a message are classified.
 const JUDGED: usize = 4096;
 
 pub(super) struct OwnWords {
@@ -18,7 +18,7 @@ pub(super) struct OwnWords {
     pub(super) sentences: Vec<Words>,
     /// The same, split at commas and brackets too.
     pub(super) clauses: Vec<Words>,
-    /// How many of either are codes.
+    /// How many of the first `sentences`, and of the first `clauses`, are codes.
     pub(super) codes: usize,
 }
 

@@ -20,7 +20,7 @@ pub(crate) enum Cure {
     RenameTokenLimit,
 }
 
-/// What a refusal may be about, where it points at nothing.
+/// Which repairs are worth trying for a refusal that names no field or turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Blames {
     /// A 400 or a 422.

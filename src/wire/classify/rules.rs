@@ -9,7 +9,7 @@ const MONEY: &str = "balance$|credit$|credits$|billing$|budget$|spend|funds$|pay
 const LONG_PERIOD: &str = "day$|daily|week|month|hour$|hourly|tpd$|rpd$|每日|每天|今日|当日|当天|单日|每周|本周|每月|本月|小时";
 const SHORT_PERIOD: &str =
     "min$|minute|second$|sec$|rpm$|tpm$|qps$|rps$|qpm$|concurren|in flight|分钟|每秒|并发";
-/// Only something that does not refill is said to be so.
+/// Words that providers use for a quota that does not refill, and not for a rate limit.
 const SPENT: &str = "insufficient|deplet|used all|used up|out of$|too low|not enough|run out|ran out|\
     overdue|no remaining|不足|用尽|用完|耗尽|欠费";
 const REACHED: &str = "exceed|exhaust|reach|hit$|expired|payment required|requires more|negative|suspended|上限|超过|超出|超限|到期|过期";
@@ -36,7 +36,8 @@ const BUSY: &str = "overloaded|is busy|server busy|system busy|at capacity|high 
 const KEY: &str = "api key|apikey|access token|api token|auth token|credential|令牌|密钥";
 const BAD: &str = "invalid|incorrect|not valid|expired|missing|无效|错误|过期";
 const UNAUTHORIZED: &str = "unauthorized|authentication fail|authorization fail|auth failure|auth error|no auth$|login fail|鉴权|认证失败";
-/// The message is about a field of the request, so its name says nothing.
+/// Words for a wrong parameter. The parameter's name, such as `max_tokens`, must then not decide
+/// the kind.
 const MISTAKE: &str = "unknown parameter|unknown field|unrecognized|unsupported parameter|extra inputs|invalid type|\
     invalid value|string too long|array too long|deadline exceeded";
 const FAULTY: &str = "invalid$|unsupported|bad request|badrequest|not found|too large|too long|too small|\
@@ -45,8 +46,8 @@ const MALFORMED: &str = "invalid param|invalid data|invalid request|invalid argu
 const GONE: &str = "not found|not exist|no such|unknown model|invalid model|decommission|deprecated|retired|\
     no longer|end of life|no endpoints|不存在|下线";
 
-/// What the words make of a failure that its status or code puts in `kind`. `None` is a failure
-/// that has neither.
+/// Refines the `kind` that a failure's status or code gave, by the words of its message. `None`
+/// means that it had neither.
 pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
     let is = |kinds: &[ErrorKind]| kinds.contains(&kind.unwrap_or(Server));
     let says = |terms| own.sentences.iter().any(|sentence| sentence.has(terms));
@@ -71,7 +72,7 @@ pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
             ContentFilter
         }
         InvalidRequest | Server | Auth if throttled => RateLimit,
-        // Where a limit that passes would have had its own status.
+        // A rate limit would have come as a 429, so a limit under these kinds is a quota.
         InvalidRequest | Auth if clause(&|words| words.has("quota|配额") && words.has(REACHED)) => {
             Quota
         }
@@ -94,7 +95,7 @@ pub(super) fn is_bad_key(own: &OwnWords) -> bool {
         || own.clauses.iter().any(|words| words.has(KEY) && words.has(BAD))
 }
 
-/// Money or a long period, with "used up".
+/// Whether the words say that money, or an allowance for a long period, is used up.
 fn is_quota(words: &Words) -> bool {
     let is_spent = words.has(SPENT) || words.has(REACHED);
     let money = words.has(MONEY) && is_spent && !words.has("token$|tokens$|thinking")
@@ -107,7 +108,7 @@ fn is_quota(words: &Words) -> bool {
         && !words.has(SHORT_PERIOD)
 }
 
-/// Tokens or context, with "too many", and no period.
+/// Whether the words say that there are too many tokens, and name no period as a rate limit would.
 fn is_overflow(words: &Words, kind: Option<ErrorKind>) -> bool {
     let too_many = words.has(TOO_MANY);
     let context = words.has(CONTEXT) && (too_many || words.has("maximum|max$|limit|最大"));

@@ -22,7 +22,8 @@ const LOCAL: &[&str] = &[
     "No buffer space available",
     "assign requested address",
 ];
-/// Each is the whole text of one cause. A server's words may stand inside any other.
+/// Errors that prove that a request was never sent. Each must match the whole text of a cause,
+/// since a longer text may quote the server.
 const UNSENT: &[&str] = &[
     "client error (Connect)",
     "tcp connect error",

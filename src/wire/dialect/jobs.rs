@@ -11,10 +11,10 @@ use super::{
 use crate::wire::{
     Reply, Role,
     answer::Answer,
-    framing::Layout,
+    dialect::splice::Splice,
+    framing::{Layout, Output},
     json::{Json, patch::Patch, quote},
     late_error::LateError,
-    splice::{Output, Splice},
 };
 
 pub(in crate::wire) trait Wire:
@@ -38,7 +38,7 @@ pub(in crate::wire) trait ReadRequest {
         Layout::Unknown
     }
 
-    /// Where a path of this dialect's providers names the model, whatever it asks for.
+    /// Where `path` names the model, for any operation of this dialect's providers.
     fn model_in_path(&self, _path: &str) -> Option<Range<usize>> {
         None
     }
@@ -123,7 +123,7 @@ pub(in crate::wire) trait EditRequest: ReadRequest {
 
 /// Reads a response, a frame at a time.
 pub(in crate::wire) trait ReadAnswer {
-    /// Reports one frame into `answer`. It is `bare` if the body is not events or an array.
+    /// Decodes one frame into `answer`. `bare` means that the body is neither events nor an array.
     fn decode<'a>(&self, json: Json<'a>, bare: bool, answer: &mut Answer) -> Decoded<'a>;
 
     /// The response's id and its model, in one of its first frames.

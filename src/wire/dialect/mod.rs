@@ -12,6 +12,7 @@ mod name;
 mod offer;
 mod ollama;
 mod responses;
+pub(super) mod splice;
 
 use self::jobs::Wire;
 pub use self::name::Dialect;

@@ -10,6 +10,7 @@
 pub(super) mod amazon;
 mod buffer;
 mod object;
+mod output;
 mod sse;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+pub(super) use self::output::Output;
 use self::{amazon::MessageScan, buffer::Buffer, object::ObjectScan, sse::EventScan};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";

@@ -25,7 +25,7 @@ pub(crate) enum Invalid {
     TooLarge,
 }
 
-/// The room of an [`Index`].
+/// The allocation of an [`Index`], which can be reused.
 #[derive(Default)]
 pub(crate) struct Nodes(Vec<Node>);
 
@@ -41,7 +41,7 @@ pub(crate) struct Index {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum WhenFull {
     Refuse,
-    /// Nothing looks at each number or string of a long list.
+    /// Drops the middle of long lists of numbers or strings, which no caller reads one by one.
     ThinScalars,
     ThinAll,
 }
@@ -91,7 +91,8 @@ impl Index {
             WhenFull::ThinScalars => in_array && !matches!(self.nodes[last].first, b'{' | b'['),
             WhenFull::ThinAll => true,
         };
-        // An object's members stay longer, since a few long lists among them must not oust the rest.
+        // An object may have more members before it is thinned, so that a few long lists do not
+        // crowd out its other members.
         if may_go && last - open > if in_array { LONG_LIST } else { 8 * LONG_LIST } {
             self.nodes.truncate(last);
         }

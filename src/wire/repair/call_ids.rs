@@ -41,7 +41,7 @@ pub(super) fn of_calls(turn: Json<'_>, dialect: Dialect) -> Vec<(String, &'stati
         b"server_tool_use" => (part.get("id"), "srvtoolu_"),
         b"mcp_tool_use" => (part.get("id"), "mcptoolu_"),
         b"tool_use" => (part.get("id"), ""),
-        // There, `id` is the item's.
+        // In Responses, `id` names the item and not the call.
         kind if kind.ends_with(b"_call") && dialect == Dialect::Responses => {
             (part.get("call_id"), "")
         }

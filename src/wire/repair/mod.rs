@@ -26,7 +26,7 @@ use super::{
 };
 use crate::base::text;
 
-/// The fields of a turn that say something, or hold it together.
+/// The fields of a turn that carry its content or its structure, and are never dropped.
 const ESSENTIAL: &str = "role type id name content parts tool_calls tool_call_id function_call function custom \
     call_id arguments input output result namespace action actions operation tools audio images refusal prefix \
     encrypted_content summary signature is_error";
@@ -50,7 +50,7 @@ pub(crate) struct Repairs {
 /// Which repairs a call may make.
 #[derive(Clone, Copy)]
 pub(crate) struct Permitted {
-    /// Those that lose nothing but reasoning.
+    /// Repairs that drop nothing but reasoning.
     pub(crate) conversation: bool,
     pub(crate) media: bool,
 }
@@ -61,14 +61,15 @@ enum Step<'a> {
     DropEarlierReasoning,
     /// It also renames the calls.
     DropAllReasoning,
-    /// Those that the refusal names, of this turn or else of any.
+    /// Drops the fields that the refusal names, from this turn or else from all.
     DropFields(Option<Json<'a>>),
-    /// Those in this part of a turn, or else all.
+    /// Drops the attachments in this part of a turn, or else all of them.
     DropAttachments(Option<Json<'a>>),
 }
 
 impl Repairs {
-    /// These with the first further step against `refusal` that changes what is sent, and its name.
+    /// These repairs plus the next step for `refusal` that changes the body, and that step's
+    /// description.
     pub(crate) fn extended(
         &self,
         refusal: &Refusal,

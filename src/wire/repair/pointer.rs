@@ -55,7 +55,7 @@ fn by_path<'a>(text: &str, turns: Json<'a>, key: &str) -> Option<(Json<'a>, Json
 fn by_id<'a>(text: &str, turns: Json<'a>) -> Option<(Json<'a>, Json<'a>)> {
     let words: Vec<_> =
         text.split([' ', '\'', '"', '`', ',', '\\']).map(|w| w.trim_end_matches('.')).collect();
-    // A short one could be any word.
+    // A short id could match an ordinary word by chance.
     let is_named = |id: &Json<'_>| id.name().len() > 3 && words.contains(&&*id.text());
     turns.items().find_map(|turn| {
         let mut places = parts(turn).chain(turn.get("tool_calls").items()).chain([turn]);

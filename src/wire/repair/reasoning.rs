@@ -46,7 +46,7 @@ pub(super) fn without_any(turn: Json<'_>, dialect: Dialect) -> Change {
         b"reasoning" | b"thought" => return Change::Remove,
         _ if is_a_reference => return Change::remove_if(turn.get("id").name().starts_with(b"rs_")),
         _ if TurnKind::of(turn) == TurnKind::System => return Change::Keep,
-        // Another item names these by it.
+        // These keep their id, since another item refers to it.
         b"mcp_approval_request" | b"local_shell_call_output" => false,
         _ => dialect == Dialect::Responses || is_assistant(turn),
     };

@@ -30,7 +30,7 @@ impl Anchor {
             memmem::find(known.as_bytes(), end.as_bytes()) != Some(known.len() - end.len())
         };
         let place = ends.partition_point(repeats).max(answer.saturating_sub(1));
-        // The end of a preface must not be able to stand in for its first character.
+        // The anchor must not begin with a character that a preface could end with.
         let is_solid = |end: &&str| {
             *end == known || !end.starts_with(|c: char| c.is_whitespace() || ".:…".contains(c))
         };

@@ -5,23 +5,22 @@
 //! for a proper ending, so that a second break leaves nothing half delivered.
 
 mod anchor;
-mod dialect;
-mod output;
 mod seam;
 mod usage;
 
 pub(crate) use self::seam::AFTER_QUOTE;
 use self::{
     anchor::{Anchor, QUOTED_CHARS, reads_as_finished},
-    dialect::NoSplice,
     seam::{Seam, State},
     usage::UsageSum,
 };
-pub(super) use self::{
-    dialect::{OPEN_REASONING, Splice},
-    output::Output,
+use super::{
+    Answer, Dialect, ErrorKind, Event, Failure, FinishReason,
+    dialect::splice::{NoSplice, Splice},
+    framing::Output,
+    json::Index,
+    parser::Frame,
 };
-use super::{Answer, Dialect, ErrorKind, Event, Failure, FinishReason, json::Index, parser::Frame};
 
 const OTHER_OUTPUT: &str =
     "it has output other than text, such as a server-side tool's or a second choice";
@@ -50,8 +49,8 @@ pub(crate) struct Splicer {
 
 struct Continuation {
     seam: Seam,
-    /// The model reasoning its way back in. It is passed on only with a tool call, which may
-    /// need its signature.
+    /// The continuation's own reasoning. It is passed on only with a tool call, which may need its
+    /// signature.
     reasoning: Vec<HeldFrame>,
     /// Everything from the first tool call or ending on.
     tail: Vec<HeldFrame>,
@@ -110,8 +109,8 @@ impl Splicer {
         Anchor::of(&self.text, self.start, quoted).filter(|_| !self.text().trim().is_empty())
     }
 
-    /// The last words of the text, with which a continuation is asked to begin. A model that
-    /// missed them is asked for the whole text, and one that missed that too for more words.
+    /// The last words of the text, with which a continuation is asked to begin. If the model
+    /// did not repeat them, it is asked for the whole text, and after that for a longer quote.
     pub(crate) fn quote(&self) -> Option<String> {
         Some(self.anchor().filter(|_| self.misses.is_multiple_of(2))?.quote)
     }
@@ -279,7 +278,7 @@ impl Splicer {
         let Continuation { seam, has_tool, was_in_tool, .. } = self.continuation.as_ref()?;
         let is_cut_short = !matches!(reason, FinishReason::Stop | FinishReason::ToolCalls);
         match seam.state {
-            // It is the answer's end, and says so.
+            // A filtered answer ends here, and its finish reason tells the caller.
             _ if *reason == FinishReason::ContentFilter => None,
             _ if self.tool_begun && !has_tool => Some("the continuation drops a tool call"),
             // Whatever came before a tool call was whole.

@@ -1,4 +1,5 @@
-//! Finds where a continuation leaves the delivered text. What it cannot find, it does not guess.
+//! Finds the seam: the place in a continuation where repeated text ends and new text begins. If it
+//! cannot be found, the continuation fails.
 
 use std::{mem, sync::OnceLock};
 
@@ -245,7 +246,8 @@ impl Seam {
         let answer = &turn[self.start..];
         let trailing = &answer[answer.trim_end().len()..];
         let same = self.held.chars().zip(trailing.chars()).take_while(|(a, b)| a == b);
-        // The caller has the end of a word where this model has its middle.
+        // The delivered text ended at a word's end, but this continuation goes on with the same
+        // word.
         let splits = self.anchor.is_some()
             && !trailing.is_empty()
             && self.held.starts_with(char::is_alphanumeric);

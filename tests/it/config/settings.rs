@@ -70,7 +70,7 @@ fn an_error_names_its_key() {
         ("backoff = \"\"", "backoff"),
         ("delivery = \"soon\"", "delivery"),
         ("max_attempts = 0", "max_attempts"),
-        ("max_held_bytes = \"99999999999 GiB\"", "max_held_bytes"),
+        ("max_held_bytes = \"32 MiBs\"", "max_held_bytes"),
         ("version = 2", "version"),
         ("fallbacks = 3", "fallbacks"),
         ("fallbacks = [{ modle = \"m\" }]", "modle"),

@@ -61,6 +61,23 @@ async fn layers_share_a_health_and_a_file_can_turn_it_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_that_is_sent_again_counts_under_its_current_key_and_in_each_health() {
+    let [first, second] = [Health::new(), Health::new()];
+    let send = async |health: &Health, request: &ModelRequest| {
+        let layer = Model::new().with_health(health.clone());
+        ask(layer, request.clone(), [Turn::answer("Hello")]).await.0.unwrap();
+    };
+    let request = chat().bearer_auth("one");
+    send(&first, &request).await;
+    send(&second, &request).await;
+    send(&second, &chat().bearer_auth("one")).await;
+    assert_eq!(second.targets().len(), 1);
+
+    send(&first, &request.bearer_auth("two")).await;
+    assert_eq!(first.targets().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_call_alone_holds_nothing_however_often_it_fails() {
     let health = Health::new();
     let layer = Model::new().with_health(health.clone()).max_retries(30);

@@ -200,7 +200,7 @@ impl Reader {
             .reduce(|a, b| a + b)
     }
 
-    /// Adds to `error` what the attempt had come to.
+    /// Adds to `error` how far the attempt had got.
     pub(super) fn stamp(&self, mut error: ModelError) -> ModelError {
         self.source.exchange.record_usage(self.parser.answer.usage);
         (error.0.usage, error.0.delivered) = (self.parser.answer.usage, self.delivered);

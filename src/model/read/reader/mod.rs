@@ -247,7 +247,8 @@ impl Reader {
     #[cold]
     fn on_stop(&mut self, stop: Stop) {
         let last = self.parser.last();
-        // Without its blank line, the event is only worth having if the answer is whole.
+        // A last event that lacks its blank line is held, and delivered only if the answer proves
+        // whole.
         self.unsent.is_holding |= matches!(last, Ok(true));
         self.on_parsed(last);
         self.source.close();
@@ -297,13 +298,14 @@ impl Reader {
             failure.kind,
             Cut | EventTooLarge | ResponseTooLarge | TooDeep | UnknownFormat | CannotResume
         );
-        // A passing error on a job's stream may be only that connection's. A lasting one ends the job.
+        // A transient error on a job's stream may concern only that connection. Any other ends the
+        // job.
         if let Some(job) =
             self.parser.job.as_mut().filter(|job| !unreadable && job.running().is_some())
         {
             (unreadable, job.over) = (failure.kind.is_transient(), !failure.kind.is_transient());
         }
-        // An error that echoes a fallback's key reaches the caller only in our words.
+        // If the error event echoes a fallback's key, the caller gets only our redacted error.
         unreadable = unreadable
             || self.exchange().request.without_configured_key(self.parser.frame().raw).is_some();
         let error = self.source.exchange.fail(failure);

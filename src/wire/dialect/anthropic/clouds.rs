@@ -11,7 +11,7 @@ use crate::wire::{
 const ON_VERTEX: &str = "/publishers/anthropic/models/";
 const HEADER: &str = "anthropic-version";
 const MEMBER: &str = "anthropic_version";
-/// One version under two names. Later ones have the same name everywhere.
+/// The first API version has another name on Vertex. Later ones have the same name everywhere.
 const FIRST: &str = "2023-06-01";
 const FIRST_ON_VERTEX: &str = "vertex-2023-10-16";
 

@@ -14,10 +14,10 @@ use super::{
 use crate::wire::{
     ErrorKind, Reply,
     answer::{Answer, Block, Fragment, total},
-    framing::Layout,
+    dialect::splice::Splice,
+    framing::{Layout, Output},
     json::{Json, patch::Patch, quote},
     late_error::LateError,
-    splice::{Output, Splice},
 };
 
 pub(super) struct Anthropic;

@@ -1,6 +1,7 @@
 use crate::wire::{
+    dialect::splice::{OPEN_REASONING, Splice},
+    framing::Output,
     json::{Json, patch::Patch, quote},
-    splice::{OPEN_REASONING, Output, Splice},
 };
 
 #[derive(Default)]

@@ -16,8 +16,9 @@ use crate::wire::{
     Failure, Reply,
     answer::{Answer, Fragment, Part},
     classify::has_error,
+    dialect::splice::Splice,
+    framing::Output,
     json::Json,
-    splice::{Output, Splice},
     url,
 };
 
@@ -28,7 +29,7 @@ impl ReadRequest for Chat {
         path.ends_with("/chat/completions")
     }
 
-    /// Azure's does.
+    /// Azure names the model in the path.
     fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
         url::between(path, "/deployments/", '/')
     }

@@ -1,11 +1,12 @@
 use crate::wire::{
+    dialect::splice::Splice,
+    framing::Output,
     json::{Json, quote},
-    splice::{Output, Splice},
 };
 
 #[derive(Default)]
 pub(super) struct ChatSplice {
-    /// The members that name the stream, from its first real chunk.
+    /// The id, model and similar members, from the stream's first real chunk.
     head: String,
     finish: Option<String>,
     /// Usage came in a chunk of its own. A caller that did not ask for that may not expect it.

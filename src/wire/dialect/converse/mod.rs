@@ -15,9 +15,9 @@ use super::{
 use crate::wire::{
     Reply, Role,
     answer::{Answer, Block, Fragment, Part, total},
+    dialect::splice::Splice,
     framing::Layout,
     json::{Json, quote},
-    splice::Splice,
 };
 
 pub(super) struct Converse;

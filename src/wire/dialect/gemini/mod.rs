@@ -15,10 +15,10 @@ use super::{
 use crate::wire::{
     Failure, Reply, Role,
     answer::{Answer, Block, Fragment, Part, PartialArguments, total},
-    framing::Layout,
+    dialect::splice::Splice,
+    framing::{Layout, Output},
     json::{Json, Key, quote},
     late_error::LateError,
-    splice::{Output, Splice},
     url,
 };
 

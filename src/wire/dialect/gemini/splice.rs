@@ -1,6 +1,7 @@
 use crate::wire::{
+    dialect::splice::Splice,
+    framing::Output,
     json::{Json, quote},
-    splice::{Output, Splice},
 };
 
 #[derive(Default)]

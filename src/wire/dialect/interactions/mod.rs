@@ -8,9 +8,9 @@ use http::HeaderMap;
 use super::jobs::{Background, EditRequest, Paths, ReadRequest, WriteStream};
 use crate::wire::{
     Role,
+    framing::Output,
     json::{Json, quote},
     late_error::LateError,
-    splice::Output,
 };
 
 pub(super) struct Interactions;

@@ -11,10 +11,10 @@ use super::{
 use crate::wire::{
     Reply,
     answer::{Answer, Fragment, Part},
-    framing::Layout,
+    dialect::splice::Splice,
+    framing::{Layout, Output},
     json::{Json, quote},
     late_error::LateError,
-    splice::{Output, Splice},
 };
 
 pub(super) struct Ollama;

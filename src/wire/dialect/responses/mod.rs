@@ -15,9 +15,10 @@ use crate::wire::{
     FinishReason, Reply, Role,
     answer::{Answer, Fragment, Part},
     classify::has_error,
+    dialect::splice::Splice,
+    framing::Output,
     json::{Json, quote},
     late_error::LateError,
-    splice::{Output, Splice},
 };
 
 pub(super) struct Responses;
@@ -193,7 +194,8 @@ fn read_response<'a>(response: Json<'a>, answer: &mut Answer) -> Decoded<'a> {
     if has_error(error) || status.name() == b"failed" {
         return Decoded::Error(response);
     }
-    // What the stream did not bring is news, and a tool call's final form always is.
+    // Content counts as new only if the stream had none of its kind. A tool call's final form
+    // always counts.
     let had = (answer.has_text, answer.has_reasoning, answer.has_output());
     for (index, item) in output.items().enumerate() {
         let kind = item.get("type").name();
@@ -211,7 +213,8 @@ fn read_response<'a>(response: Json<'a>, answer: &mut Answer) -> Decoded<'a> {
     Decoded::Known
 }
 
-/// An item that is `done` repeats its content, which is news only from a server without deltas.
+/// Reads an output item. One that is `done` repeats its content, which is used only if the server
+/// sent no deltas.
 fn read_item(item: Json<'_>, key: Option<u64>, part: Part, answer: &mut Answer) {
     let done = part != Part::Start;
     let [kind, content] = item.pick(["type", "content"]);

@@ -1,8 +1,9 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::wire::{
+    dialect::splice::{OPEN_REASONING, Splice},
+    framing::Output,
     json::{Json, patch::Patch, quote},
-    splice::{OPEN_REASONING, Output, Splice},
 };
 
 #[derive(Default)]

@@ -1,10 +1,9 @@
-use super::Output;
-use crate::wire::json::Json;
+use crate::wire::{framing::Output, json::Json};
 
 pub(in crate::wire) const OPEN_REASONING: &str =
     "it broke off inside a reasoning block, which is signed as a whole";
 
-/// A dialect's part in a splice.
+/// What a dialect must do to join a continuation to a broken stream.
 pub(in crate::wire) trait Splice: Send + Sync {
     /// The usage object in a frame.
     fn usage<'a>(&self, json: Json<'a>) -> Json<'a>;
@@ -33,8 +32,9 @@ pub(in crate::wire) trait Splice: Send + Sync {
     fn end(&mut self, usage: Option<&str>, out: &mut Output);
 }
 
-/// Stands in for a dialect that has none. It is never asked to write, since it is its own obstacle.
-pub(super) struct NoSplice;
+/// The splice of a dialect that cannot be resumed. It always reports an obstacle, so it is never
+/// asked to write.
+pub(in crate::wire) struct NoSplice;
 
 impl Splice for NoSplice {
     fn usage<'a>(&self, _: Json<'a>) -> Json<'a> {

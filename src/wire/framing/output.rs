@@ -1,4 +1,4 @@
-use crate::wire::framing::{Layout, amazon};
+use super::{Layout, amazon};
 
 /// Writes frames in the layout of the stream that the caller already has part of.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Output {
         self.last_solid = raw.trim_ascii_end().last().copied().unwrap_or(self.last_solid);
     }
 
-    pub(super) fn fits(&self, layout: Layout) -> bool {
+    pub(in crate::wire) fn fits(&self, layout: Layout) -> bool {
         self.layout == layout
     }
 
@@ -90,13 +90,13 @@ impl Output {
         self.bytes.push(b'\n');
     }
 
-    pub(super) fn close(&mut self) {
+    pub(in crate::wire) fn close(&mut self) {
         if self.layout == Layout::Array {
             self.bytes.push(b']');
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::wire) fn len(&self) -> usize {
         self.bytes.len()
     }
 
