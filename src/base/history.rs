@@ -102,8 +102,13 @@ impl AttemptFacts {
             Some((Some(_), host)) => host.parse().ok(),
             _ => uri.authority().cloned(),
         };
-        let (request_id, first_output, early_usage) = Default::default();
-        Self { model, authority, request_id, first_output, early_usage }
+        Self {
+            model,
+            authority,
+            request_id: OnceLock::new(),
+            first_output: OnceLock::new(),
+            early_usage: OnceLock::new(),
+        }
     }
 }
 

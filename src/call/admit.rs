@@ -37,7 +37,8 @@ impl Call {
             others.map(|(place, request)| (place, health.target(&request))).unzip();
         pause(Duration::ZERO).await;
 
-        let (max_wait, now) = (resolved.chain.limits.max_wait, Instant::now());
+        let max_wait = resolved.chain.limits.max_wait;
+        let now = Instant::now();
         let not_before = after(now, backoff);
         let owed = places.iter().map(|place| self.route.schedule.ready_at(*place).unwrap_or(now));
         let mut allowed = max_wait.saturating_sub(self.waited);
@@ -71,7 +72,8 @@ impl Call {
             admission.sleep(wait).await;
             started = admission.try_start();
         };
-        (self.waits_for, self.waited) = (None, self.waited + not_before.elapsed());
+        self.waits_for = None;
+        self.waited = self.waited + not_before.elapsed();
         if let Some(place) = place.checked_sub(1) {
             self.move_to(places[place]);
         }

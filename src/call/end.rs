@@ -129,7 +129,8 @@ impl Call {
             error.0.history.clone_from(history);
             error.kind()
         });
-        let (resends, usage) = (history.attempts().saturating_sub(1), history.usage());
+        let resends = history.attempts().saturating_sub(1);
+        let usage = history.usage();
         self.span
             .record("http.request.resend_count", (resends > 0).then_some(naming::count(resends)));
         self.span.record("error.type", kind.map(ErrorKind::as_str));

@@ -74,7 +74,8 @@ impl Call {
     /// Waits until a hedge is due and allowed, and sends it.
     async fn send_hedge(&mut self) -> impl Future<Output = Progress> + use<> {
         sleep(self.resolved.values.hedge_after).await;
-        let (resolved, health) = (self.resolved.clone(), self.resolved.health.clone());
+        let resolved = self.resolved.clone();
+        let health = self.resolved.health.clone();
         let budget = &resolved.setup.hedges;
         loop {
             let is_free = self

@@ -160,7 +160,8 @@ where
         let Options { fail_on_rejection, error_events, explains_breaks, pass_bad_samples } =
             self.options;
         let resolved = self.inner.resolved.for_call(&head.extensions);
-        let (ready, started) = (self.inner.client.take_ready(), Instant::now());
+        let ready = self.inner.client.take_ready();
+        let started = Instant::now();
         async move {
             let resolved = resolved?;
             let body = resolved.deadline(started).guard(pin!(buffer(body, &resolved))).await;
@@ -192,7 +193,9 @@ async fn buffer<B: Body<Error: Into<BoxError>>>(
     body: B,
     resolved: &Resolved,
 ) -> Result<Bytes, ModelError> {
-    let (mut body, mut bytes, limit) = (pin!(body), Vec::new(), resolved.values.max_request_bytes);
+    let mut body = pin!(body);
+    let mut bytes = Vec::new();
+    let limit = resolved.values.max_request_bytes;
     let too_large = || {
         let message = format!("the request's body is over {limit} bytes (see `max_request_bytes`)");
         ModelError::new(ErrorKind::RequestTooLarge, message)

@@ -61,7 +61,8 @@ async fn go_on(
     };
     let chosen = call.plan.delivery;
     let unseen = chosen.is_none() && view == View::Reply;
-    let (ended, delivered) = (number(&call), if unseen { 0 } else { reader.delivered() });
+    let ended = number(&call);
+    let delivered = if unseen { 0 } else { reader.delivered() };
     let id = reader.id().filter(|_| chosen == Some(Delivery::Resume)).map(Box::from);
     let (mut received, carry) = match reader.break_off() {
         Some(error) => (Received::ended(Err(error), Some(reader)), None),

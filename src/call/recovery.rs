@@ -88,7 +88,8 @@ fn continuation(
     splicer: &Splicer,
     how: Continuation,
 ) -> Result<ModelRequest, EditError> {
-    let (delivered, user_turn) = (splicer.text(), how == Continuation::UserTurn);
+    let delivered = splicer.text();
+    let user_turn = how == Continuation::UserTurn;
     let Some(dialect) = request.dialect().filter(|_| !delivered.trim().is_empty()) else {
         return Ok(request);
     };

@@ -40,7 +40,8 @@ impl Call {
         sent: &mut Option<impl Future<Output = Progress>>,
         recovery: &Recovery,
     ) -> Exit {
-        let (deadline, span) = (self.deadline, self.span.clone());
+        let deadline = self.deadline;
+        let span = self.span.clone();
         // In a block of its own, so that what it holds is dropped at the deadline.
         let ended = {
             let attempts = pin!(async {
@@ -49,8 +50,8 @@ impl Call {
                     None => Box::pin(self.attempt(Duration::ZERO, recovery, None)).await?,
                 };
                 loop {
-                    let (request, place) =
-                        (self.state.request.clone(), self.route.schedule.current());
+                    let request = self.state.request.clone();
+                    let place = self.route.schedule.current();
                     let wait = match self.vote(&mut received, recovery).await {
                         Decided::RetryAfter(wait) => wait,
                         Decided::Release => return Ok(self.release(received)),
@@ -198,11 +199,13 @@ impl Call {
         }
         self.open = None;
         self.objection = self.state.objection(&vote).map(Box::new);
-        let (outcome, before) = (&received.outcome, self.state.request.clone());
+        let outcome = &received.outcome;
+        let before = self.state.request.clone();
         let obstacle = self.obstacle(received, recovery);
         if obstacle.is_some() {
             // The caller has part of this answer, or must know that it took effect.
-            (self.home_failure, self.first_refusal) = (None, None);
+            self.home_failure = None;
+            self.first_refusal = None;
         }
         let is_too_silent = vote.is_exhausted() && self.route.schedule.silence_left().is_zero();
         let obstacle = obstacle.or(is_too_silent.then_some(StopReason::Silence));
@@ -223,8 +226,8 @@ impl Call {
 
     /// Tells the route of an outcome that a policy may object to.
     fn note(&mut self, setback: Setback, outcome: &Outcome) {
-        let (request, failure) =
-            (&self.state.request, outcome.as_ref().map_or_else(Some, ModelResponse::error));
+        let request = &self.state.request;
+        let failure = outcome.as_ref().map_or_else(Some, ModelResponse::error);
         let kind = failure.map(ModelError::kind);
         self.route.note_outage(
             request,

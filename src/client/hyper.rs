@@ -117,7 +117,8 @@ impl HttpClient {
         request: Request<Full<Bytes>>,
     ) -> BoxFuture<'static, Result<Response<Incoming>, Error>> {
         let pool = lock(&self.pool);
-        let (response, signs_of_life) = (pool.client.request(request), pool.signs_of_life);
+        let response = pool.client.request(request);
+        let signs_of_life = pool.signs_of_life;
         drop(pool);
         let waiting = Unanswered { client: self.clone(), signs_of_life };
         Box::pin(async move {

@@ -78,7 +78,8 @@ impl Fallback {
     fn listed(entry: &str) -> Result<Self, ConfigError> {
         let whole = Self::model(entry)?;
         let Some((requested, model)) = entry.split_once('=') else { return Ok(whole) };
-        let (requested, model) = (requested.trim(), model.trim());
+        let requested = requested.trim();
+        let model = model.trim();
         if requested.is_empty() || model.is_empty() {
             return Err(ConfigError::new("a fallback for one model is written as in `big=big2`"));
         }

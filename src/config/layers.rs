@@ -25,8 +25,10 @@ impl Config {
     /// before its own.
     pub fn merge(mut self, over: &Self) -> Self {
         if over.stall_timeout.is_some() {
-            (self.first_response_timeout, self.plain_response_timeout) = (None, None);
-            (self.gap_timeout, self.thinking_gap_timeout) = (None, None);
+            self.first_response_timeout = None;
+            self.plain_response_timeout = None;
+            self.gap_timeout = None;
+            self.thinking_gap_timeout = None;
         }
         self.overlay(over);
         self.fallbacks = over.fallbacks.clone().or(self.fallbacks);
@@ -110,6 +112,7 @@ impl Config {
 }
 
 pub(super) fn unknown_key(key: &str) -> ConfigError {
-    let (key, known) = (text::printable(key), KEYS.join(", "));
+    let key = text::printable(key);
+    let known = KEYS.join(", ");
     ConfigError::new(format!("unknown key `{key}`: expected one of {known}, fallbacks, rules"))
 }

@@ -167,7 +167,8 @@ fn backoff(values: &Values) -> Backoff {
 /// `None` if health is off.
 fn health_rules(values: &Values) -> Option<Rules> {
     const MINUTE: Duration = Duration::from_secs(60);
-    let (rate, concurrency) = (values.max_requests_per_minute, values.max_concurrency);
+    let rate = values.max_requests_per_minute;
+    let concurrency = values.max_concurrency;
     (values.health || rate.min(concurrency) < u32::MAX).then(|| Rules {
         backoff: backoff(values),
         probe_timeout: values.backoff.saturating_mul(10).clamp(MINUTE / 60, MINUTE),

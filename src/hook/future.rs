@@ -52,8 +52,8 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
         S: Clone,
     {
         chain.prepare(&mut request, |_, _| {});
-        let (mut state, mut step) =
-            (RetryState::begin(chain, request, Instant::now()), LazyBox::empty());
+        let mut state = RetryState::begin(chain, request, Instant::now());
+        let mut step = LazyBox::empty();
         if state.chain.observers.is_some() {
             state.introduce(|_| String::new());
             step.get_mut_or_init(|| Step::Sent(state.open(None)));

@@ -231,7 +231,8 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         obstacle: Option<StopReason>,
     ) -> Option<Next> {
         let Vote { ticket, ended, tally, .. } = vote;
-        let (wait, mut record) = (tally.wait(), self.record(ticket, report, ended));
+        let wait = tally.wait();
+        let mut record = self.record(ticket, report, ended);
         let stop = match (&tally.verdict, &tally.objection) {
             (_, None) => report.stop,
             (Verdict::Retry(_), _) if obstacle.is_some() => obstacle,
@@ -291,8 +292,8 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         let Some(record) = ledger.waiting_since.and(ledger.history.records().next_back()) else {
             return;
         };
-        let (attempt, (policy, reason)) =
-            (record.number, record.policy().zip(record.reason()).unwrap_or_default());
+        let attempt = record.number;
+        let (policy, reason) = record.policy().zip(record.reason()).unwrap_or_default();
         tracing::warn!(attempt, policy, reason, ?delay, "retrying");
         self.tell(|call, target| CallEvent::RetryScheduled {
             call,
@@ -313,7 +314,8 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     }
 
     fn record(&mut self, ticket: Ticket, report: &OutcomeFacts, ended: Instant) -> Record {
-        let (Ticket { number, sent }, &OutcomeFacts { outcome, usage, .. }) = (ticket, report);
+        let Ticket { number, sent } = ticket;
+        let &OutcomeFacts { outcome, usage, .. } = report;
         let duration = ended.saturating_duration_since(sent);
         let facts = self.ledger.get_mut_or_default().open_facts[number as usize % 2].take();
         Record {

@@ -29,7 +29,8 @@ enum State {
 
 impl ModelBody {
     pub(crate) fn new(pieces: Box<dyn Pieces>, additions: Option<Additions>) -> Self {
-        let (exact, additions) = (pieces.exact_size(), additions.map(Box::new));
+        let exact = pieces.exact_size();
+        let additions = additions.map(Box::new);
         Self { state: State::Open(SyncWrapper::new(pieces)), exact, additions }
     }
 
@@ -38,7 +39,8 @@ impl ModelBody {
     /// With [`with_error_events`](crate::HttpRetryLayer::with_error_events), the event comes first.
     pub fn abort(&mut self, error: ModelError) {
         if let State::Open(pieces) = &mut self.state {
-            (*pieces.get_mut(), self.exact) = (Box::new(error), None);
+            *pieces.get_mut() = Box::new(error);
+            self.exact = None;
         }
     }
 }

@@ -76,7 +76,8 @@ impl ModelError {
     /// Wraps this failure in a `CannotResume` error, which takes over the call's history.
     pub(crate) fn cannot_resume(mut self, message: String) -> Self {
         let mut error = Self::new(ErrorKind::CannotResume, message);
-        (error.0.status, error.0.history) = (self.status(), std::mem::take(&mut self.0.history));
+        error.0.status = self.status();
+        error.0.history = std::mem::take(&mut self.0.history);
         error.0.is_a_break = self.0.is_a_break;
         error.caused_by(Arc::new(self) as Arc<_>)
     }

@@ -173,7 +173,8 @@ impl ModelResponse {
             return Ok(reply);
         }
         let max_held = response.0.max_held;
-        let (mut events, mut reply) = (response.into_events(), Reply::default());
+        let mut events = response.into_events();
+        let mut reply = Reply::default();
         events.view = View::Reply;
         while let Some(event) = events.try_next().await? {
             reply.push(&event);
@@ -183,7 +184,8 @@ impl ModelResponse {
                 return Err(error);
             }
         }
-        (reply.facts, reply.history) = (events.summary.unwrap_or_default().facts, events.history);
+        reply.facts = events.summary.unwrap_or_default().facts;
+        reply.history = events.history;
         Ok(reply)
     }
 
@@ -191,7 +193,8 @@ impl ModelResponse {
     ///
     /// If the response was an error or was rejected, the stream's only item is that error.
     pub fn into_events(self) -> EventStream {
-        let (history, request) = (self.history().clone(), self.request().clone());
+        let history = self.history().clone();
+        let request = self.request().clone();
         let pieces =
             self.into_result().map_or_else(|error| Box::new(error) as _, Self::into_pieces);
         EventStream::new(pieces, history, request)

@@ -25,8 +25,15 @@ impl Target {
     /// The call's original model and endpoint. With a key, it is one of a pool:
     /// `Target::original().bearer_auth(key)?`.
     pub fn original() -> Self {
-        let (model, endpoint, headers, omitted, set) = Default::default();
-        Self { model, endpoint, headers, omitted, set, requested: None, key_name: None }
+        Self {
+            model: None,
+            endpoint: None,
+            headers: HeaderMap::new(),
+            omitted: Vec::new(),
+            set: Vec::new(),
+            requested: None,
+            key_name: None,
+        }
     }
 
     /// Another model at the call's original endpoint.

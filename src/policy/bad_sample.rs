@@ -37,7 +37,8 @@ fn flaw(attempt: &ModelAttempt<'_>) -> Option<String> {
         return worth_retrying.then(|| failure.to_string());
     }
     let reply = attempt.response().filter(|response| !response.is_live())?.reply()?;
-    let (request, reason) = (attempt.request().profile(), reply.finish_reason());
+    let request = attempt.request().profile();
+    let reason = reply.finish_reason();
     let is_unknown = matches!(reason, FinishReason::Other(_));
     if request.wants_nothing
         || !is_unknown && !matches!(reason, FinishReason::Stop | FinishReason::ToolCalls)

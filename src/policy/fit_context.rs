@@ -97,7 +97,8 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for FitContext {
             )
             .into();
         }
-        let (size, share) = (request.body().len(), share_to_keep(figures, request.token_limit()));
+        let size = request.body().len();
+        let share = share_to_keep(figures, request.token_limit());
         let Some(shorten) = &self.shorten else {
             return drop_turns(request, (size as f64 * (1.0 - share)) as usize).into();
         };
@@ -124,7 +125,8 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for FitContext {
 }
 
 fn lower_limit(figures: Overflow, limit: Option<u64>) -> Option<u64> {
-    let (window, limit) = (figures.window?, limit.filter(|_| figures.names_limit)?);
+    let window = figures.window?;
+    let limit = limit.filter(|_| figures.names_limit)?;
     let room = match figures.prompt {
         // Some figures are estimates.
         Some(prompt) => window.checked_sub(prompt)? * 99 / 100,

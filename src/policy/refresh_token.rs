@@ -115,14 +115,16 @@ impl RefreshToken {
         if latest.fetch.take_if(|(current, _)| current.ptr_eq(&fetch)).is_some()
             && let Ok(token) = &fetched
         {
-            (latest.token, latest.fetched_at) = (Some(token.clone()), Some(Instant::now()));
+            latest.token = Some(token.clone());
+            latest.fetched_at = Some(Instant::now());
         }
         let newer = fetched.as_ref().ok().or(latest.token.as_ref()).filter(|t| Some(*t) != refused);
         newer.cloned().ok_or(fetched.err().unwrap_or_else(|| "the new one is the same".into()))
     }
 
     fn start_fetch(&self) -> Fetch {
-        let (fetch, is_bearer) = (self.fetch.clone(), self.header == AUTHORIZATION);
+        let fetch = self.fetch.clone();
+        let is_bearer = self.header == AUTHORIZATION;
         let header = async move {
             // A panic would otherwise reach every call that shares the fetch.
             let token = AssertUnwindSafe(async { fetch().await }).catch_unwind();
@@ -150,7 +152,8 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for RefreshToken {
         {
             return Verdict::Pass.into();
         }
-        let (this, request) = (self.clone(), attempt.request().clone());
+        let this = self.clone();
+        let request = attempt.request().clone();
         let began = Instant::now() - attempt.elapsed();
         Decision::Later(Box::pin(async move {
             match this.newer(request.headers().get(&this.header), began).await {

@@ -50,7 +50,8 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for RepetitionGuard {
     fn prepare(&self, request: &mut ModelRequest) {
         let window = self.window;
         request.add_watcher(move || {
-            let (mut text, mut reasoning) = (Detector::new(window), Detector::new(window));
+            let mut text = Detector::new(window);
+            let mut reasoning = Detector::new(window);
             move |event: &Event| {
                 let found = match event {
                     Event::Text(more) => text.push(more),

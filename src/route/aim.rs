@@ -25,7 +25,8 @@ pub(super) struct HeaderEdit {
 impl HeaderEdit {
     /// What has changed in `request` since it `moved`.
     pub(super) fn since(moved: &Moved, request: &ModelRequest) -> Vec<Self> {
-        let (before, after) = (&moved.aimed.headers, request.headers());
+        let before = &moved.aimed.headers;
+        let after = request.headers();
         let names = before.keys().chain(after.keys().filter(|name| !before.contains_key(*name)));
         let edits = names.map(|name| Self {
             at: request.uri().clone(),

@@ -93,10 +93,12 @@ impl Route {
         let mut moved = request.memory().moved.as_deref().cloned();
         let mut is_away = false;
         if let Some(moved) = &mut moved {
-            let (now, aimed) = (request.address(), &moved.aimed);
+            let now = request.address();
+            let aimed = &moved.aimed;
             let was_readdressed = (&now.uri, &now.model) != (&aimed.uri, &aimed.model);
             if was_readdressed || moved.target.is_like(&self.targets[0].target) {
-                (moved.home, moved.aimed) = (now.clone(), now);
+                moved.home = now.clone();
+                moved.aimed = now;
             } else {
                 // The idempotency key belonged to the earlier call.
                 moved.home.headers.remove("idempotency-key");

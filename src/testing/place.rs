@@ -10,7 +10,8 @@ pub(super) fn rest<'a>(whole: &'a str, body: &[u8]) -> &'a str {
     let rest = match turns.map_or(&[][..], Vec::as_slice) {
         [.., said] if is_own(said) => whole.strip_prefix(&text(said)),
         [.., said, asked] if is_own(said) => {
-            let (said, asked) = (text(said), text(asked));
+            let said = text(said);
+            let asked = text(asked);
             let quote = asked.split_once('"').and_then(|(_, rest)| rest.rsplit_once('"'));
             let before = quote.and_then(|(quote, _)| said.trim_end().strip_suffix(quote));
             before.and_then(|before| whole.strip_prefix(before))

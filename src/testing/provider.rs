@@ -127,7 +127,8 @@ impl Service<Request<Full<Bytes>>> for Provider {
     }
 
     fn call(&mut self, request: Request<Full<Bytes>>) -> Self::Future {
-        let (provider, (head, body)) = (self.clone(), request.into_parts());
+        let provider = self.clone();
+        let (head, body) = request.into_parts();
         async move {
             let Ok(body) = body.collect().await;
             provider.respond(Request::from_parts(head, body.to_bytes())).await
@@ -145,7 +146,8 @@ pub fn request(dialect: Dialect, stream: bool) -> Request<Bytes> {
 }
 
 pub(super) fn request_to(origin: &str, dialect: Dialect, stream: bool) -> Request<Bytes> {
-    let (model, messages) = ("test-model", json!([{"role": "user", "content": "Hello"}]));
+    let model = "test-model";
+    let messages = json!([{"role": "user", "content": "Hello"}]);
     let chat = json!({"model": model, "stream": stream, "messages": messages, "max_tokens": 64});
     let gemini = json!({
         "contents": [{"role": "user", "parts": [{"text": "Hello"}]}],

@@ -41,7 +41,8 @@ async fn accept(listener: TcpListener, provider: Provider) {
         socket.set_nodelay(true).ok();
         let provider = provider.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let (provider, (head, body)) = (provider.clone(), request.into_parts());
+            let provider = provider.clone();
+            let (head, body) = request.into_parts();
             async move {
                 let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
                 provider.respond(Request::from_parts(head, body)).await

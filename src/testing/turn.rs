@@ -48,9 +48,16 @@ pub(super) enum Fault {
 
 impl Turn {
     fn new(content: Content) -> Self {
-        let (headers, delay, pace) = Default::default();
         let answer = Answer { usage: (3, 5), ..Answer::default() };
-        Self { content, answer, status: 200, headers, delay, pace, fault: None }
+        Self {
+            content,
+            answer,
+            status: 200,
+            headers: Vec::new(),
+            delay: Duration::ZERO,
+            pace: Duration::ZERO,
+            fault: None,
+        }
     }
 
     /// A healthy answer with this text. It reports 3 input and 5 output tokens.

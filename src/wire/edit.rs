@@ -152,7 +152,8 @@ pub(crate) fn append_results(body: &[u8], dialect: Dialect, results: &[ToolResul
 }
 
 fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&str>) -> Edited {
-    let (wire, key) = (dialect.wire(), dialect.wire().turns_key());
+    let wire = dialect.wire();
+    let key = dialect.wire().turns_key();
     edit(body, "its body has no conversation", |patch| {
         if let Some(turn) = patch.read(|root| wire.as_turns(root.get(key)))? {
             patch.set(&[key], &format!("[{turn}]"))?;

@@ -18,7 +18,8 @@ impl Identity {
 
     /// Keeps the first id and the last model that are not empty.
     pub(crate) fn note(&mut self, id: &str, model: &str) {
-        let (id, model) = (text::printable_or_same(id), text::printable_or_same(model));
+        let id = text::printable_or_same(id);
+        let model = text::printable_or_same(model);
         let id = self.id().unwrap_or(&id);
         let model = if model.is_empty() { self.model().unwrap_or_default() } else { &model };
         *self = Self { id_length: id.len(), both: [id, model].concat() };

@@ -31,7 +31,8 @@ pub(crate) fn with_model(uri: &Uri, model: &str) -> Option<Uri> {
 
 /// The path, with any model that it names left out.
 pub(crate) fn without_model(uri: &Uri) -> [&str; 2] {
-    let (path, span) = (uri.path(), model_span(uri.path()).unwrap_or_default());
+    let path = uri.path();
+    let span = model_span(uri.path()).unwrap_or_default();
     [&path[..span.start], &path[span.end..]]
 }
 

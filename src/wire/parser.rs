@@ -169,7 +169,8 @@ impl Parser {
     #[inline(always)]
     fn decode(&mut self, shape: Shape, indexed: bool) -> Result<(), Failure> {
         let answer = &mut self.answer;
-        (answer.marks, self.json_in) = (Marks::default(), None);
+        answer.marks = Marks::default();
+        self.json_in = None;
         answer.events.clear();
         let (name, data) = self.scanner.fields(shape);
         let data = data.trim_ascii_start();

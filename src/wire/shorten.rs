@@ -19,7 +19,8 @@ pub(crate) fn oldest_turns(body: &[u8], dialect: Dialect, bytes: usize) -> BTree
     let body = index.parse(body).unwrap_or_default();
     let turns: Vec<_> = body.get(dialect.wire().turns_key()).items().collect();
     let kinds: Vec<_> = turns.iter().copied().map(TurnKind::of).collect();
-    let (mut oldest, mut freed) = (BTreeMap::new(), 0);
+    let mut oldest = BTreeMap::new();
+    let mut freed = 0;
     for group in droppable(&turns, &kinds) {
         // Anthropic takes a system turn only before an assistant's.
         let kept_kind = |place| (!oldest.contains_key(&place)).then(|| kinds[place]);
@@ -47,7 +48,8 @@ pub(crate) fn without_turns(
     dialect: Dialect,
     dropped: &BTreeMap<usize, String>,
 ) -> Option<Vec<u8>> {
-    let (key, mut patch) = (dialect.wire().turns_key(), Patch(body.to_vec()));
+    let key = dialect.wire().turns_key();
+    let mut patch = Patch(body.to_vec());
     let first_dropped = dropped.keys().next().copied().unwrap_or(usize::MAX);
     let kept = patch.read(|root| {
         // Newer Claude models bind a thinking block to all that came before it. The older ones,
@@ -89,7 +91,8 @@ fn droppable(turns: &[Json<'_>], kinds: &[TurnKind]) -> Vec<Vec<usize>> {
         (earlier, User) => earlier != User,
         _ => true,
     };
-    let (mut groups, mut last_resort) = (Vec::new(), Vec::new());
+    let mut groups = Vec::new();
+    let mut last_resort = Vec::new();
     let latest_instruction = places.iter().copied().rfind(is_later_instruction);
     for group in places.chunk_by(belong_together).filter(|group| !group.iter().any(must_stay)) {
         if let Some((_, answer)) = group.split_last().filter(|(end, _)| Some(**end) == last_user) {

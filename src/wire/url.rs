@@ -41,7 +41,8 @@ pub(crate) fn path_at(uri: &Uri, endpoint: &Uri) -> Option<String> {
 /// The path of `uri` under `base`, if that is a base URL as SDKs take it: one that ends in a
 /// version or a slash.
 fn rebase(uri: &Uri, base: &Uri) -> Option<String> {
-    let (path, base) = (uri.path(), base.path());
+    let path = uri.path();
+    let base = base.path();
     if base == "/" {
         return Some(path.to_owned());
     }

@@ -7,7 +7,8 @@ pub(super) struct Words(String);
 impl Words {
     /// Splits at anything but a letter or a digit, and inside `camelCase`.
     pub(super) fn new(text: &str) -> Self {
-        let (mut words, mut previous) = (String::from(" "), ' ');
+        let mut words = String::from(" ");
+        let mut previous = ' ';
         for c in text.chars().chain([' ']) {
             let begins = c.is_ascii_uppercase() && previous.is_ascii_lowercase()
                 || c.is_ascii() != previous.is_ascii()

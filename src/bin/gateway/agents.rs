@@ -94,8 +94,10 @@ fn pi(launch: &mut Launch<'_>) -> io::Result<Option<String>> {
     }
     let chosen = launch.arguments.iter().skip_while(|argument| *argument != "--agent-dir").nth(1);
     let folder = chosen.map_or_else(|| folder("PI_CODING_AGENT_DIR", ".pi/agent"), PathBuf::from);
-    let (models, logins) = (read(folder.join("models.json")), read_json(folder.join("auth.json")));
-    let (mut calls, mut own) = (String::new(), Vec::new());
+    let models = read(folder.join("models.json"));
+    let logins = read_json(folder.join("auth.json"));
+    let mut calls = String::new();
+    let mut own = Vec::new();
     for (name, variable, version) in PROVIDERS {
         let has_an_address = match serde_json::from_str::<Value>(&models) {
             Ok(models) => models["providers"][name]["baseUrl"].is_string(),

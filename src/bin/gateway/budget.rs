@@ -111,7 +111,8 @@ impl Share {
 
     /// A meter through which the library reports the call's other memory.
     pub fn meter(&self) -> MemoryMeter {
-        let (budget, id) = (self.budget.clone(), self.id);
+        let budget = self.budget.clone();
+        let id = self.id;
         MemoryMeter::new(move |change| {
             let mut state = lock(&budget.state);
             state.add(id, change);

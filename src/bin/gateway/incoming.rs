@@ -47,7 +47,8 @@ impl Upload {
 
     /// Reads the body, unless it turns out to be over `limit`.
     pub async fn read(&mut self, limit: usize, share: &Share) -> Result<Kept, ModelError> {
-        let (mut bytes, length) = (Vec::new(), self.length().unwrap_or_default());
+        let mut bytes = Vec::new();
+        let length = self.length().unwrap_or_default();
         if length > limit as u64 {
             return Ok(Kept::Start(Vec::new()));
         }
@@ -110,7 +111,8 @@ pub async fn unpack(
 ) -> Result<Bytes, ModelError> {
     let encoding = head.headers.get(header::CONTENT_ENCODING).filter(|_| is_model_call(head));
     let Some(encoding) = encoding.cloned() else { return Ok(body) };
-    let (name, packed) = (encoding.as_bytes().to_ascii_lowercase(), body.clone());
+    let name = encoding.as_bytes().to_ascii_lowercase();
+    let packed = body.clone();
     let unpacking = tokio::task::spawn_blocking(move || decode(&name, &packed, limit, &share));
     let unpacked = unpacking.await.map_err(|_| no_room())?;
     let Some(unpacked) = unpacked.transpose()? else { return Ok(body) };
@@ -136,7 +138,8 @@ fn decode(
         b"zstd" => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
         _ => return None,
     };
-    let (mut bytes, mut chunk) = (Vec::new(), vec![0; 32 << 10]);
+    let mut bytes = Vec::new();
+    let mut chunk = vec![0; 32 << 10];
     while let length @ 1.. = decoder.read(&mut chunk).ok()? {
         let needed = bytes.len() + length;
         if needed > limit {

@@ -22,7 +22,8 @@ pub struct Log {
 
 impl Log {
     pub fn start(options: &Options, file: Option<&Path>) -> Result<Self, String> {
-        let (level, json) = (options.log_level, options.log_json);
+        let level = options.log_level;
+        let json = options.log_json;
         let open = |path: &Path| {
             let file = File::options().create(true).append(true).open(path);
             file.map_err(|error| format!("{}: {error}", path.display()))
@@ -53,7 +54,8 @@ impl Log {
 /// If the guard cannot flush, it prints to stdout, and would block if that is the same full pipe.
 impl Drop for Log {
     fn drop(&mut self) {
-        let (guard, (done, flushed)) = (self.flushes.take(), mpsc::channel::<()>());
+        let guard = self.flushes.take();
+        let (done, flushed) = mpsc::channel::<()>();
         thread::spawn(move || drop((guard, done)));
         let _ = flushed.recv_timeout(Duration::from_secs(1));
     }

@@ -34,10 +34,18 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (models, in_flight, attempts, tokens, recoveries, holds, hedges) = Default::default();
         let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.05, 2.0, 13));
         let first_output = Family::new_with_constructor(buckets);
-        Self { models, in_flight, attempts, tokens, first_output, recoveries, holds, hedges }
+        Self {
+            models: Default::default(),
+            in_flight: Default::default(),
+            attempts: Default::default(),
+            tokens: Default::default(),
+            first_output,
+            recoveries: Default::default(),
+            holds: Default::default(),
+            hedges: Default::default(),
+        }
     }
 }
 
@@ -65,8 +73,8 @@ impl Metrics {
     fn end(&self, history: &History) {
         self.in_flight.dec();
         for record in history.records() {
-            let (model, usage) =
-                (("model", self.label(record)), record.usage().unwrap_or_default());
+            let model = ("model", self.label(record));
+            let usage = record.usage().unwrap_or_default();
             self.attempts
                 .get_or_create(&[model.clone(), ("outcome", record.outcome().into())])
                 .inc();
@@ -99,7 +107,8 @@ impl Metrics {
     }
 
     pub fn text(&self, buffered: usize) -> Result<String, std::fmt::Error> {
-        let (mut registry, mut text) = (Registry::with_prefix("retry"), String::new());
+        let mut registry = Registry::with_prefix("retry");
+        let mut text = String::new();
         registry.register("calls_in_flight", "Calls that have not ended", self.in_flight.clone());
         registry.register(
             "attempts",

@@ -107,7 +107,9 @@ mod tests {
             ("127.0.0.1:8787", pool, false),
             ("[::1]:8787", keyed, false),
         ] {
-            let (name, url, config) = (String::new(), String::new(), toml::from_str(file).unwrap());
+            let name = String::new();
+            let url = String::new();
+            let config = toml::from_str(file).unwrap();
             let found = exposes_keys(
                 listen.parse().unwrap(),
                 &[Upstream { name, url, config, base: None }],

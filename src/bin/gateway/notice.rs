@@ -31,7 +31,8 @@ pub struct Notices {
 impl Notices {
     /// It has a thread of its own, since a write to stderr may block.
     pub fn start(wait: impl Fn() -> Option<String> + Send + 'static) -> Self {
-        let ((stop, stops), (has_stopped, stopped)) = (mpsc::channel(), mpsc::channel());
+        let (stop, stops) = mpsc::channel();
+        let (has_stopped, stopped) = mpsc::channel();
         thread::spawn(move || {
             let mut screen = Screen::default();
             while stops.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {

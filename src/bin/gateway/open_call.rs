@@ -77,15 +77,23 @@ impl Step {
 
 impl OpenCall {
     pub fn new<B>(request: &Request<B>, share: Arc<Share>) -> Self {
-        let (method, path) = (request.method().clone(), format!("{:.300}", request.uri().path()));
-        let (has_sent_bytes, state) = Default::default();
-        Self { began: Instant::now(), method, path, share, has_sent_bytes, state }
+        let method = request.method().clone();
+        let path = format!("{:.300}", request.uri().path());
+        Self {
+            began: Instant::now(),
+            method,
+            path,
+            share,
+            has_sent_bytes: Default::default(),
+            state: Default::default(),
+        }
     }
 
     pub fn note(&self, event: &CallEvent<'_>) {
         let mut state = lock(&self.state);
         if state.target.as_deref() != Some(event.target()) {
-            (state.number, state.target) = (Some(event.call()), Some(event.target().into()));
+            state.number = Some(event.call());
+            state.target = Some(event.target().into());
         }
         match *event {
             CallEvent::AttemptStarted { attempt, .. } => {
@@ -126,8 +134,8 @@ impl OpenCall {
 impl Drop for OpenCall {
     fn drop(&mut self) {
         let state = lock(&self.state);
-        let (history, is_unfinished) =
-            (&state.history, state.was_dropped || state.status.is_none());
+        let history = &state.history;
+        let is_unfinished = state.was_dropped || state.status.is_none();
         let outcome = match is_unfinished {
             true => Some(if state.was_stopped { "stopped" } else { "dropped" }),
             false => history.records().next_back().map(Record::outcome),

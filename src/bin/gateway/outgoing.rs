@@ -68,9 +68,8 @@ async fn send_large(
     if let Some(length) = rest.length() {
         head.headers.insert(header::CONTENT_LENGTH, length.into());
     }
-    let (taken, next) = (Arc::new(Notify::new()), async |mut rest: Upload| {
-        Ok(rest.next().await?.map(|chunk| (chunk, rest)))
-    });
+    let taken = Arc::new(Notify::new());
+    let next = async |mut rest: Upload| Ok(rest.next().await?.map(|chunk| (chunk, rest)));
     let chunks = stream::iter(start).map(Ok::<_, ModelError>).chain(stream::try_unfold(rest, next));
     let takes = taken.clone();
     let frames = chunks.inspect(move |_| takes.notify_one()).map_ok(Frame::data);

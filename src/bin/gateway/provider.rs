@@ -36,7 +36,8 @@ impl Provider {
         upstream: &Upstream,
     ) -> Result<Self, BoxError> {
         let was_reached = Arc::new(AtomicBool::new(false));
-        let (mut sender, reached) = (client.clone(), was_reached.clone());
+        let mut sender = client.clone();
+        let reached = was_reached.clone();
         let send = service_fn(move |request| {
             let reached = reached.clone();
             outgoing::send(&mut sender, request).inspect_ok(move |_| reached.store(true, Relaxed))
@@ -55,7 +56,8 @@ impl Provider {
     /// A client that takes us for its proxy writes `http` for an upstream that has TLS.
     pub fn is_at(&self, uri: &Uri) -> bool {
         let is_usual = |port| matches!(port, None | Some(80 | 443));
-        let (own, asked) = (self.origin.port_u16(), uri.port_u16());
+        let own = self.origin.port_u16();
+        let asked = uri.port_u16();
         self.origin
             .host()
             .zip(uri.host())

@@ -174,7 +174,8 @@ impl Proxy {
         head.extensions.insert(call.share.meter());
         let sent = provider.service.clone().oneshot(Request::from_parts(head, Full::new(body)));
         let response = SERVING.scope(call.clone(), sent).await?;
-        let (call, shutdown) = (call.clone(), self.shutdown.clone());
+        let call = call.clone();
+        let shutdown = self.shutdown.clone();
         Ok(response.map(|body| Either::Right(Forwarded { body, call, shutdown })))
     }
 }

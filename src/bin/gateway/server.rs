@@ -85,8 +85,8 @@ impl Server {
         loop {
             match self.listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
                 Ok(socket) => {
-                    let (shutdown, changes) =
-                        (self.shutdown.clone(), self.shutdown.changes.subscribe());
+                    let shutdown = self.shutdown.clone();
+                    let changes = self.shutdown.changes.subscribe();
                     return Connection {
                         socket,
                         place,
@@ -120,7 +120,8 @@ impl Connection {
         let Ok(mut socket) = TcpStream::from_std(socket) else { return };
         // Tokens are small writes, and should not wait for each other.
         let _ = socket.set_nodelay(true);
-        let (is_old, places) = (AtomicBool::new(false), place.semaphore());
+        let is_old = AtomicBool::new(false);
+        let places = place.semaphore();
         let upgrade = Mutex::new(None::<OnUpgrade>);
         let ended = {
             let service = service_fn(|request: Request<Incoming>| {
@@ -142,8 +143,8 @@ impl Connection {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(BUFFER);
             let mut connection = builder.serve_connection(TokioIo::new(Box::pin(writer)), service);
-            let (mut changing, mut is_listening) =
-                (pin!(async { while changes.changed().await.is_ok() {} }), false);
+            let mut changing = pin!(async { while changes.changed().await.is_ok() {} });
+            let mut is_listening = false;
             let mut is_closing = false;
             poll_fn(|cx| {
                 // Polled only once: the task's waker does not change, and polling for each event is

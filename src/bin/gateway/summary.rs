@@ -34,7 +34,8 @@ struct Wait {
 
 impl Summary {
     pub fn count(&mut self, event: &CallEvent<'_>) {
-        let (call, target) = (event.call(), event.target());
+        let call = event.call();
+        let target = event.target();
         match *event {
             CallEvent::Began { .. } => {
                 self.calls += 1;
@@ -99,8 +100,8 @@ impl fmt::Display for Summary {
             return f
                 .write_str("no call came through, so the command may have a base URL of its own");
         }
-        let (plural, recovered) =
-            (if self.calls == 1 { "" } else { "s" }, self.recovered.values().sum::<u64>());
+        let plural = if self.calls == 1 { "" } else { "s" };
+        let recovered = self.recovered.values().sum::<u64>();
         write!(f, "{} call{plural}, {recovered} recovered", self.calls)?;
         if recovered > 0 {
             write!(f, " ({})", listed(&self.recovered))?;

@@ -71,7 +71,8 @@ pub fn resolve(
     default: Option<&str>,
     named: BTreeMap<String, UpstreamTable>,
 ) -> Result<Vec<Upstream>, BoxError> {
-    let (common, count) = (args.over(shared.clone())?, named.len());
+    let common = args.over(shared.clone())?;
+    let count = named.len();
     let mut upstreams = Vec::new();
     for (name, UpstreamTable { url, config: own }) in named {
         if name.is_empty()

@@ -21,8 +21,11 @@ pub(super) struct Allowance {
 impl Allowance {
     #[inline]
     pub(super) fn renew(&mut self, limit: Duration) {
-        (self.limit, self.spent, self.running_since) = (limit, Duration::ZERO, None);
-        (self.parked, self.excused) = (false, false);
+        self.limit = limit;
+        self.spent = Duration::ZERO;
+        self.running_since = None;
+        self.parked = false;
+        self.excused = false;
     }
 
     pub(super) fn limit(&self) -> Duration {

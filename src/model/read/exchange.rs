@@ -71,21 +71,20 @@ impl Exchange {
             gen_ai.usage.cache_write.input_tokens = Empty,
             "error.type" = Empty,
         );
-        let (deadline, stalls, continuing, on_output, facts, status, reported) = Default::default();
         Self {
             request,
             plan,
             settings,
-            deadline,
-            stalls,
+            deadline: Default::default(),
+            stalls: 0,
             silence_left: Duration::ZERO,
-            continuing,
-            on_output,
-            facts,
+            continuing: false,
+            on_output: None,
+            facts: None,
             first_head: Weak::new(),
             span,
-            status,
-            reported,
+            status: None,
+            reported: Default::default(),
         }
     }
 

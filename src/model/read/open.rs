@@ -99,8 +99,6 @@ impl Progress {
 
 /// Sends `request` at once. It is the exchange's own request, or a continuation of it. When a `job`
 /// is rejoined, its reader reads the new response.
-///
-/// The reader of a `job` that is being rejoined goes on with the response.
 pub(crate) fn send(
     client: &mut Erased,
     request: Result<ModelRequest, ModelError>,
@@ -134,7 +132,8 @@ pub(crate) fn send(
             Err(error) => return Progress::Ended(Received::ended(Err(error), job)),
         };
         exchange.record_head(&head);
-        let (dialect, continuing) = (readable_dialect(&head, &exchange), exchange.continuing);
+        let dialect = readable_dialect(&head, &exchange);
+        let continuing = exchange.continuing;
         let source = Source::new(body, watchdog, exchange);
         let Some(dialect) = dialect else {
             let outcome = Box::pin(read_other(head, source, job.is_some())).await;
@@ -174,10 +173,12 @@ async fn read_answer(head: Parts, mut reader: Box<Reader>) -> Received {
         return Received::ended(Err(error), Some(reader));
     }
     let enough = bytes_to_hold(&head, reader.exchange());
-    match reader.conclude_held(head) {
-        Ok((response, rest)) => Box::pin(complete(response, rest, enough)).await.into(),
-        Err(error) => Err(error).into(),
-    }
+    // Boxed before the wait, so that the future of every call need not have room for the rest.
+    let completing = match reader.conclude_held(head) {
+        Ok((response, rest)) => Box::pin(complete(response, rest, enough)),
+        Err(error) => return Err(error).into(),
+    };
+    completing.await.into()
 }
 
 /// Reads an error, or a response in no known dialect.
@@ -220,7 +221,8 @@ async fn complete(mut response: ModelResponse, mut rest: Remainder, enough: usiz
 /// stream is held for one chunk, which shows that it has begun.
 fn bytes_to_hold(head: &Parts, exchange: &Exchange) -> usize {
     let is_json = has_type(head, "application/json");
-    let (profile, max_held) = (exchange.request.profile(), exchange.settings.max_held);
+    let profile = exchange.request.profile();
+    let max_held = exchange.settings.max_held;
     match profile.stream {
         true if exchange.delivery() == Delivery::Complete => max_held,
         false if is_json && profile.purpose == Purpose::Manage => max_held.min(HELD_OF_A_DOWNLOAD),
@@ -239,7 +241,8 @@ async fn inspect_error(mut head: Parts, source: Source) -> ModelResponse {
     let mut rest = Remainder::new(Bytes::new(), source, Rest::Error);
     // If the body fails, the status still says what happened.
     rest.fill(INSPECTED).await;
-    let (body, request) = (&rest.bytes[..rest.bytes.len().min(INSPECTED)], exchange.request.body());
+    let body = &rest.bytes[..rest.bytes.len().min(INSPECTED)];
+    let request = exchange.request.body();
     let failure = classify::status(head.status, &head.headers, body, request, SystemTime::now());
     if let Some(clean) = exchange.request.without_configured_key(&rest.bytes) {
         rest = Remainder::of(clean.into());

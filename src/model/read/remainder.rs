@@ -97,7 +97,8 @@ impl Remainder {
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Stop>> {
         let Some(source) = &mut self.source else { return Poll::Ready(Err(Stop::End)) };
-        let (chunk, settings) = (ready!(source.poll_chunk(cx))?, &source.exchange.settings);
+        let chunk = ready!(source.poll_chunk(cx))?;
+        let settings = &source.exchange.settings;
         if self.kind == Rest::Unread && !chunk.trim_ascii().is_empty() {
             source.allow(source.unread_allowance());
         } else if self.kind == Rest::Error && source.bytes() > settings.max_held as u64 {

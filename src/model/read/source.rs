@@ -52,23 +52,23 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn new(body: BoxTransfer, watchdog: Watchdog, exchange: Exchange) -> Self {
-        let (trailers, thinking, fruitless, renewed_at, streak) = Default::default();
-        let (body, mut allowance) = (Some(body), Allowance::default());
+        let body = Some(body);
+        let mut allowance = Allowance::default();
         allowance.renew(NEVER);
         Self {
             body,
             exchange,
             counted: Counted::default(),
-            trailers,
-            thinking,
+            trailers: None,
+            thinking: false,
             may_pause: false,
             may_idle: false,
             watchdog,
             allowance,
             clock: Clock::NoOutput,
-            fruitless,
-            renewed_at,
-            streak,
+            fruitless: false,
+            renewed_at: 0,
+            streak: 0,
         }
     }
 
@@ -82,7 +82,8 @@ impl Source {
     pub(super) fn allow_on(&mut self, clock: Clock, limit: Duration) {
         self.clock = clock;
         self.allowance.renew(limit);
-        (self.fruitless, self.renewed_at) = (false, self.watchdog.chunks);
+        self.fruitless = false;
+        self.renewed_at = self.watchdog.chunks;
     }
 
     /// Stops the clock while the consumer handles a piece.
@@ -163,7 +164,8 @@ impl Source {
                 }
                 return Poll::Ready(Err(Stop::Spent));
             };
-            (self.streak, self.fruitless) = (self.streak + 1, true);
+            self.streak = self.streak + 1;
+            self.fruitless = true;
             let frame = match next {
                 Some(Ok(frame)) => frame,
                 Some(Err(error)) => break Stop::Broken(error),

@@ -127,9 +127,11 @@ impl ModelRequest {
             .build()
             .map_err(|_| EditError("its URL would be too long"))?;
 
-        let (dialect, model) = (self.dialect(), self.model().map(str::to_owned));
+        let dialect = self.dialect();
+        let model = self.model().map(str::to_owned);
         let inner = self.reshape();
-        (inner.head.uri, inner.dialect) = (uri, dialect);
+        inner.head.uri = uri;
+        inner.dialect = dialect;
         if !same_origin {
             let harmless = inner
                 .head
@@ -150,7 +152,8 @@ impl ModelRequest {
         let mut fit = |body: &Bytes| {
             Bytes::from(edit::fit_to(body, dialect, &head.uri, model, &mut head.headers))
         };
-        let (body, without_feedback) = (fit(body), without_feedback.as_ref().map(fit));
+        let body = fit(body);
+        let without_feedback = without_feedback.as_ref().map(fit);
         self.replace_body(body, without_feedback);
     }
 
@@ -191,6 +194,7 @@ impl ModelRequest {
         if let Some(length) = inner.head.headers.get_mut(header::CONTENT_LENGTH) {
             *length = HeaderValue::from(body.len());
         }
-        (inner.body, inner.common_body) = (body, common_body);
+        inner.body = body;
+        inner.common_body = common_body;
     }
 }

@@ -48,7 +48,8 @@ impl ModelRequest {
     /// Applies the next repair for `refusal` at the current target, and returns its description.
     pub(crate) fn repair(&mut self, refusal: &Refusal, permitted: Permitted) -> Option<String> {
         self.check_unsigned().ok()?;
-        let (so_far, before) = (self.repairs().cloned().unwrap_or_default(), self.body().clone());
+        let so_far = self.repairs().cloned().unwrap_or_default();
+        let before = self.body().clone();
         let (repairs, done) =
             so_far.extended(refusal, self.common_body(), self.profile().shape?, permitted)?;
         let target = self.target_id();

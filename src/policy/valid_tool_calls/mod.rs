@@ -49,7 +49,8 @@ type Finding = Result<Option<String>, String>;
 
 impl ValidToolCalls {
     fn check(&self, call: &ToolCall, offer: &Offer) -> Finding {
-        let (name, namespace) = (call.name(), call.namespace().unwrap_or_default());
+        let name = call.name();
+        let namespace = call.namespace().unwrap_or_default();
         let named: Vec<_> = offer.tools.iter().filter(|tool| tool.name == name).collect();
         let tool = named.iter().rfind(|tool| tool.namespace == namespace);
         // Some servers leave the namespace out.

@@ -138,19 +138,22 @@ impl Endpoint {
     }
 
     pub(super) fn lift(&self, id: u64) {
-        let (mut state, now) = (lock(&self.state), Instant::now());
+        let mut state = lock(&self.state);
+        let now = Instant::now();
         let (endpoint, key) = state.key(id, now);
         for hold in [endpoint, &mut key.hold] {
             hold.lift().into_iter().for_each(|cause| self.publish(id, cause, now));
         }
         key.pace = Pace::default();
-        (state.outcomes, state.outage) = Default::default();
+        state.outcomes = Outcomes::default();
+        state.outage = Outage::default();
         state.wake_all();
     }
 
     pub(super) fn describe(&self) -> Vec<TargetHealth> {
         let Some(name) = self.name.get() else { return Vec::new() };
-        let (state, now) = (lock(&self.state), Instant::now());
+        let state = lock(&self.state);
+        let now = Instant::now();
         let describe = |(id, key): (&u64, &Key)| {
             let holds = state.hold.state().into_iter().chain(key.hold.state());
             let hold = holds.max_by_key(|(_, until)| *until);

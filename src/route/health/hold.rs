@@ -95,7 +95,8 @@ impl Hold {
     }
 
     pub(super) fn begin(&mut self, cause: HoldCause, now: Instant, until: Instant) {
-        (self.epoch, self.level) = (self.epoch.wrapping_add(1), self.level.saturating_add(1));
+        self.epoch = self.epoch.wrapping_add(1);
+        self.level = self.level.saturating_add(1);
         self.held =
             Some(Period { cause, until, lapses: None, places: 1, last_start: now, successes: 0 });
     }
@@ -112,14 +113,16 @@ impl Hold {
             self.begin(cause, now, until);
         }
         if let Some(held) = &mut self.held {
-            (held.until, held.lapses) = (until, Some(now + Duration::from_secs(3)));
+            held.until = until;
+            held.lapses = Some(now + Duration::from_secs(3));
         }
         is_new
     }
 
     /// Returns the cause that it had.
     pub(super) fn lift(&mut self) -> Option<HoldCause> {
-        (self.epoch, self.level) = (self.epoch.wrapping_add(1), 0);
+        self.epoch = self.epoch.wrapping_add(1);
+        self.level = 0;
         self.held.take().map(|held| held.cause)
     }
 
@@ -156,7 +159,8 @@ impl Hold {
     pub(super) fn start(&mut self, now: Instant) -> bool {
         let has_place = |held: &&mut Period| now >= held.until && held.places > 0;
         let Some(held) = self.held.as_mut().filter(has_place) else { return false };
-        (held.places, held.last_start) = (held.places - 1, now);
+        held.places = held.places - 1;
+        held.last_start = now;
         held.successes == 0
     }
 
@@ -171,7 +175,8 @@ impl Hold {
     pub(super) fn succeed(&mut self, now: Instant) -> Option<HoldCause> {
         let held = self.held.as_mut()?;
         let cut_short = (now < held.until).then_some(held.cause);
-        (held.until, held.places) = (held.until.min(now), held.places + 2);
+        held.until = held.until.min(now);
+        held.places = held.places + 2;
         held.successes += 1;
         if held.successes >= PROVEN || held.cause == HoldCause::Limited {
             self.held = None;

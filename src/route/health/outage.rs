@@ -34,7 +34,8 @@ pub(super) struct Run {
 impl Run {
     pub(super) fn add(&mut self, call: u64) {
         self.has_several_calls |= self.length > 0 && call != self.last_call;
-        (self.length, self.last_call) = (self.length.saturating_add(1), call);
+        self.length = self.length.saturating_add(1);
+        self.last_call = call;
     }
 }
 

@@ -238,7 +238,8 @@ mod tests {
 
     /// The rate after a script of one step each 100 ms: `+` is accepted, `-` refused, `.` an idle second.
     fn rate_after(script: &str) -> Option<f64> {
-        let (mut pace, mut now) = (Pace::default(), Instant::now());
+        let mut pace = Pace::default();
+        let mut now = Instant::now();
         for step in script.chars().filter(|step| *step != ' ') {
             now += if step == '.' { SECOND } else { SECOND / 10 };
             pace.next(now, step != '.');

@@ -40,7 +40,8 @@ impl Permit {
             return;
         }
         let TargetRef { endpoint, key: id } = &self.target;
-        let (mut state, now) = (lock(&endpoint.state), Instant::now());
+        let mut state = lock(&endpoint.state);
+        let now = Instant::now();
         state.accept(self.attempt, now);
         let (shared, key) = state.key(*id, now);
         key.hold.level *= u32::from(key.hold.epoch != self.holds[1].0);
@@ -61,7 +62,8 @@ impl Permit {
             self.note_output();
         }
         let TargetRef { endpoint, key: id } = &self.target;
-        let (mut state, now) = (lock(&endpoint.state), Instant::now());
+        let mut state = lock(&endpoint.state);
+        let now = Instant::now();
         if !self.has_output
             && matches!(evidence, Evidence::Failing | Evidence::Stalled(_) | Evidence::Limited(_))
         {
@@ -79,7 +81,8 @@ impl Permit {
                 return None;
             }
             (Evidence::Failing | Evidence::Overtaken, [true, _]) => {
-                let (on_trial, length) = (shared.is_on_trial(), rules.backoff.delay(shared.level));
+                let on_trial = shared.is_on_trial();
+                let length = rules.backoff.delay(shared.level);
                 (state.outcomes.add(Some(self.call)) || on_trial)
                     .then_some((HoldCause::Failing, length))?
             }
@@ -111,7 +114,8 @@ impl Permit {
 
     /// Counts towards what makes calls wait: an outage, or a pace.
     fn count_refusal(&self, state: &mut State, evidence: Evidence, now: Instant) {
-        let (began, id) = (self.attempt.0, self.target.key);
+        let began = self.attempt.0;
+        let id = self.target.key;
         state.undecided.remove(&self.attempt);
         state.refusal_time = now - began;
         state.accept_by_age(now);

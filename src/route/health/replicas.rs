@@ -64,7 +64,8 @@ impl Health {
     }
 
     fn learn(&self, (endpoint, key, cause): HoldId, until: Instant) {
-        let (endpoint, now) = (self.endpoint(endpoint), Instant::now());
+        let endpoint = self.endpoint(endpoint);
+        let now = Instant::now();
         let mut state = lock(&endpoint.state);
         let hold = match cause {
             HoldCause::Failing => &mut state.hold,
@@ -95,7 +96,8 @@ impl Store {
             Some(link) => link,
             None => self.client.get_multiplexed_async_connection_with_config(&config).await?,
         };
-        let (mut command, sent) = (redis::cmd("EVAL"), Instant::now());
+        let mut command = redis::cmd("EVAL");
+        let sent = Instant::now();
         command.arg(EXCHANGE).arg(1).arg(&self.set);
         for ((endpoint, key, cause), until) in news {
             command.arg(format!("{endpoint:x}:{key:x}:{}", *cause as u8));
@@ -118,7 +120,8 @@ async fn share(
     mut store: Store,
     mut outbox: mpsc::Receiver<(HoldId, Instant)>,
 ) {
-    let (mut own, mut is_down) = (BTreeMap::new(), false);
+    let mut own = BTreeMap::new();
+    let mut is_down = false;
     while let Some(health) = table.upgrade().map(Health) {
         let mut news: Vec<_> = (0..outbox.len()).map_while(|_| outbox.try_recv().ok()).collect();
         own.retain(|_, until| Instant::now() < *until + TIMEOUT);

@@ -80,7 +80,8 @@ impl TargetRef {
         attempts: u32,
         claim: Claim,
     ) -> Result<Permit, Blocked> {
-        let (mut state, now) = (lock(&self.endpoint.state), Instant::now());
+        let mut state = lock(&self.endpoint.state);
+        let now = Instant::now();
         let next_acceptance = state.accept_by_age(now);
         let probe = state.outage.next_probe(attempts, now).filter(|_| claim < Claim::Overdue);
         let (endpoint, key) = state.key(self.key, now);
@@ -88,7 +89,8 @@ impl TargetRef {
         let paced = key.pace.next(now, key.queue.len() > 1);
         let is_paced = key.pace.rate().is_some() && claim < Claim::Overdue;
         let is_unwell = is_paced || endpoint.state().or(key.hold.state()).is_some();
-        let (pace, is_behind) = (Obstacle::Pace(key.last_accepted), !key.queue.is_first(call));
+        let pace = Obstacle::Pace(key.last_accepted);
+        let is_behind = !key.queue.is_first(call);
         let has_ceiling = rules.max_concurrency < u32::MAX || !rules.min_interval.is_zero();
         let blocked = |obstacle, reason, until, is_behind| {
             Err(Blocked { obstacle, reason, until, is_behind })

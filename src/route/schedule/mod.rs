@@ -116,7 +116,8 @@ impl Schedule {
     }
 
     pub(crate) fn start_at(&mut self, home: usize) {
-        (self.home, self.current) = (home, home);
+        self.home = home;
+        self.current = home;
     }
 
     pub(crate) fn current(&self) -> usize {
@@ -306,7 +307,8 @@ impl Schedule {
 
 impl Standing {
     fn retrying(self, wait: Duration, now: Instant) -> Self {
-        let (lost, ready_at) = (self.lost.saturating_add(wait), Some(after(now, wait)));
+        let lost = self.lost.saturating_add(wait);
+        let ready_at = Some(after(now, wait));
         Self { state: State::Open, lost, ready_at, ..self }
     }
 

@@ -33,7 +33,8 @@ fn play(
     failures: &[(Setback, Wanted)],
 ) -> Vec<(usize, u64)> {
     let mut schedule = Schedule::new(fallback_after, 5, Backoff::constant(secs(60)));
-    let (start, mut steps) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut steps = Vec::new();
     let mut now = start;
     for &(setback, wanted) in failures {
         now += setback.lost;
@@ -104,7 +105,8 @@ fn without_fallback_after_only_spent_retries_move_a_call() {
 
 #[test]
 fn patience_goes_round_the_targets_that_failed_for_free() {
-    let (free, billed) = ((REFUSED, Spent), (LASTING, Spent));
+    let free = (REFUSED, Spent);
+    let billed = (LASTING, Spent);
     let far_off = (Setback { named_wait: Some(secs(900)), ..REFUSED }, Spent);
     let table: &[Row<'_>] = &[
         (

@@ -15,8 +15,9 @@ fn blocks(answer: &Answer, number: usize) -> Vec<Value> {
 pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
     let whole = plain(answer, number);
     let mut start = whole.clone();
-    (start["content"], start["stop_reason"], start["usage"]["output_tokens"]) =
-        (json!([]), Value::Null, 1.into());
+    start["content"] = json!([]);
+    start["stop_reason"] = Value::Null;
+    start["usage"]["output_tokens"] = 1.into();
     out.event("message_start", json!({"message": start})).end_preamble();
 
     let mut calls = answer.tool_calls.iter();

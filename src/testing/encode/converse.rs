@@ -65,8 +65,9 @@ pub(super) fn plain(answer: &Answer, number: usize) -> Value {
 impl Writer {
     /// One message of Amazon's event stream. Its `kind` is `event` or `exception`.
     pub(super) fn message(&mut self, kind: &str, name: &str, payload: Value) -> &mut Self {
-        let (typed, payload, mut headers) =
-            (format!(":{kind}-type"), payload.to_string(), Vec::new());
+        let typed = format!(":{kind}-type");
+        let payload = payload.to_string();
+        let mut headers = Vec::new();
         for (name, value) in
             [(&*typed, name), (":content-type", "application/json"), (":message-type", kind)]
         {

@@ -100,7 +100,8 @@ pub(super) fn keep_alive(dialect: Dialect) -> Bytes {
         Dialect::Gemini | Dialect::Ollama | Dialect::Interactions => b"\n",
         // Converse has no keep-alive of its own.
         Dialect::Converse => {
-            let (mut out, nothing) = (Writer::default(), json!({"delta": {}}));
+            let mut out = Writer::default();
+            let nothing = json!({"delta": {}});
             out.message("event", "contentBlockDelta", nothing);
             return out.pending.into();
         }
@@ -108,7 +109,8 @@ pub(super) fn keep_alive(dialect: Dialect) -> Bytes {
 }
 
 pub(super) fn overload(dialect: Dialect, stream: bool) -> Bytes {
-    let (mut out, message) = (Writer::default(), "The server is overloaded.");
+    let mut out = Writer::default();
+    let message = "The server is overloaded.";
     let error = json!({"code": "server_is_overloaded", "message": message});
     match dialect {
         Dialect::Ollama => out.line(json!({"error": "server busy, please try again"})),

@@ -14,10 +14,10 @@ fn calls(answer: &Answer) -> impl Iterator<Item = Value> {
 }
 
 fn finished(mut line: Value, answer: &Answer) -> Value {
-    (line["done"], line["done_reason"]) =
-        (true.into(), answer.finish("stop", "stop", "length").into());
-    (line["prompt_eval_count"], line["eval_count"]) =
-        (answer.usage.0.into(), answer.usage.1.into());
+    line["done"] = true.into();
+    line["done_reason"] = answer.finish("stop", "stop", "length").into();
+    line["prompt_eval_count"] = answer.usage.0.into();
+    line["eval_count"] = answer.usage.1.into();
     line
 }
 

@@ -10,7 +10,8 @@ fn items(answer: &Answer, number: usize) -> Vec<Value> {
     let message = json!({"type": "message", "id": format!("msg_{number}"), "role": "assistant", "status": "completed", "content": [part]});
     let said = [(reasoning, &answer.reasoning), (message, &answer.text)].into_iter();
     let calls = answer.tool_calls.iter().enumerate().map(|(index, (name, arguments))| {
-        let (id, call_id) = (format!("fc_{number}_{index}"), format!("call_{number}_{index}"));
+        let id = format!("fc_{number}_{index}");
+        let call_id = format!("call_{number}_{index}");
         json!({"type": "function_call", "id": id, "call_id": call_id, "name": name, "arguments": arguments})
     });
     said.filter(|(_, text)| !text.is_empty()).map(|(item, _)| item).chain(calls).collect()

@@ -141,13 +141,16 @@ impl Answer {
     #[inline]
     pub(super) fn reasoning(&mut self, text: Json<'_>) {
         if self.output(text, Event::Reasoning) {
-            (self.has_reasoning, self.marks.reasoning, self.block_open) = (true, true, true);
+            self.has_reasoning = true;
+            self.marks.reasoning = true;
+            self.block_open = true;
         }
     }
 
     /// Part of a reasoning block that has no text: a signature, encrypted data, or the block's frame.
     pub(super) fn hidden_reasoning(&mut self, is_progress: bool) {
-        (self.marks.reasoning, self.block_open) = (true, true);
+        self.marks.reasoning = true;
+        self.block_open = true;
         self.marks.progress |= is_progress;
     }
 
@@ -166,8 +169,12 @@ impl Answer {
     /// Output without an event that is known not to act on the outside world, or that continues earlier output.
     pub(super) fn harmless_other(&mut self) {
         self.reopen();
-        (self.marks.progress, self.marks.visible, self.may_have_call) = (true, true, true);
-        (self.marks.other, self.block_open, self.has_other_output) = (true, true, true);
+        self.marks.progress = true;
+        self.marks.visible = true;
+        self.may_have_call = true;
+        self.marks.other = true;
+        self.block_open = true;
+        self.has_other_output = true;
     }
 
     pub(super) fn tool_call(&mut self, fragment: Fragment<'_>) {
@@ -187,7 +194,8 @@ impl Answer {
             return;
         };
         self.reopen();
-        (self.marks.tool, self.block_open) = (true, true);
+        self.marks.tool = true;
+        self.block_open = true;
         self.marks.progress |= !call.arguments.trim().is_empty() || self.tools_size() > calls;
         if self.collect {
             self.events.push(Event::ToolCall(call));
@@ -210,7 +218,9 @@ impl Answer {
         }
         self.marks.visible = self.has_visible;
         if self.choices.current != 0 {
-            (self.marks.other, self.block_open, self.has_other_output) = (true, true, true);
+            self.marks.other = true;
+            self.block_open = true;
+            self.has_other_output = true;
         } else if self.collect && (self.events.is_empty() || self.has_room()) {
             self.events.push(event(text.text_after(&mut self.half_character)));
         }
@@ -246,7 +256,8 @@ impl Answer {
 
     /// The prompt was blocked, so no choice will come.
     pub(super) fn finish_blocked(&mut self) {
-        (self.choices.current, self.choices.expected) = (0, 1);
+        self.choices.current = 0;
+        self.choices.expected = 1;
         self.finish_as(FinishReason::ContentFilter);
     }
 
@@ -264,7 +275,8 @@ impl Answer {
     }
 
     pub(super) fn end(&mut self) {
-        (self.marks.ending, self.ended) = (true, true);
+        self.marks.ending = true;
+        self.ended = true;
     }
 
     /// Takes token counts. One that is `None` keeps its earlier value.

@@ -59,7 +59,8 @@ fn place<'a>(mut value: &'a mut Value, path: &str, size: &mut usize) -> Option<&
                 if value.is_null() {
                     *value = Value::Array(Vec::new());
                 }
-                let (items, index) = (value.as_array_mut()?, index.parse::<usize>().ok()?);
+                let items = value.as_array_mut()?;
+                let index = index.parse::<usize>().ok()?;
                 if index == items.len() {
                     *size += 4 * size_of::<Value>();
                     items.push(Value::Null);

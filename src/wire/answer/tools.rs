@@ -77,7 +77,8 @@ impl Tools {
             self.by_id.insert(id, index);
         }
 
-        let (mut new, mut replaces) = (arguments, false);
+        let mut new = arguments;
+        let mut replaces = false;
         if known.is_some() && matches!(fragment.part, Part::Recap | Part::Last) {
             let split = arguments.split_at_checked(slot.length);
             match split.filter(|(before, _)| hash(None, before.as_bytes()) == slot.hash) {
@@ -87,8 +88,10 @@ impl Tools {
                 None => (replaces, slot.length, slot.hash) = (true, 0, hash(None, &[])),
             }
         }
-        (slot.length, slot.hash) = (slot.length + new.len(), hash(Some(slot.hash), new.as_bytes()));
-        let (id, name) = (fragment.id.text().into(), fragment.name.text().into());
+        slot.length = slot.length + new.len();
+        slot.hash = hash(Some(slot.hash), new.as_bytes());
+        let id = fragment.id.text().into();
+        let name = fragment.name.text().into();
         Some(ToolCall {
             index,
             id,
@@ -107,7 +110,8 @@ impl Tools {
     /// So a fragment with a name starts a new call if its id is new, or if it has neither id nor
     /// index.
     fn find(&self, fragment: &Fragment<'_>, id: Option<u64>) -> Option<usize> {
-        let (named, key) = (fragment.name.is_set(), fragment.key);
+        let named = fragment.name.is_set();
+        let key = fragment.key;
         let same_id = id.and_then(|id| self.by_id.get(&id).copied());
         let latest =
             key.map_or(self.slots.len().checked_sub(1), |key| self.by_key.get(&key).copied());

@@ -43,7 +43,8 @@ impl OwnWords {
             let parts = text.split(". ").flat_map(|part| part.split(|c| marks.contains(c)));
             codes.chain(parts.map(Words::new)).collect()
         };
-        let (sentences, clauses) = (split("\n。"), split("\n。,，;；()（）!！"));
+        let sentences = split("\n。");
+        let clauses = split("\n。,，;；()（）!！");
         Self {
             text: text.to_lowercase(),
             as_written: text,
@@ -69,7 +70,9 @@ fn without_quotes(text: &str) -> String {
             without_quotes(inner)
         );
     }
-    let (mut own, mut open, mut previous) = (String::new(), None, ' ');
+    let mut own = String::new();
+    let mut open = None;
+    let mut previous = ' ';
     for c in text.chars() {
         match open {
             Some((quote, start)) if c == quote => {

@@ -47,10 +47,8 @@ impl Offer {
         offer.add_all(body.get("tools").or(body.get("functions")));
         let choice = body.get("tool_choice").or(body.get("function_call"));
         let narrowed = choice.get("allowed_tools").or(choice);
-        let (name, mode) = (
-            declaration(choice).get("name"),
-            narrowed.get("mode").or(choice.get("type")).or(choice),
-        );
+        let name = declaration(choice).get("name");
+        let mode = narrowed.get("mode").or(choice.get("type")).or(choice);
         offer.must_call = name.is_set() || matches!(mode.name(), b"required" | b"any");
         if name.is_set() || mode.name() == b"none" {
             offer.allow([name]);

@@ -96,7 +96,8 @@ fn checked(bytes: &[u8]) -> Result<&[u8], Damaged> {
 fn header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
     let mut take = |length: usize| rest.split_off(..length);
     let length = number(take(1)?);
-    let (name, kind) = (take(length)?, take(1)?[0]);
+    let name = take(length)?;
+    let kind = take(1)?[0];
     let length = match kind {
         // True and false, integers of four sizes, bytes and a string, a time, a UUID.
         0 | 1 => 0,
@@ -135,7 +136,8 @@ pub(in crate::wire) fn exception(kind: ErrorKind, message: &str) -> Vec<u8> {
         ErrorKind::InvalidRequest | ErrorKind::ContextOverflow => "validationException",
         _ => "modelStreamErrorException",
     };
-    let (payload, mut out) = (format!(r#"{{"message":{message}}}"#), Vec::new());
+    let payload = format!(r#"{{"message":{message}}}"#);
+    let mut out = Vec::new();
     write(
         [(":message-type", "exception"), (":exception-type", name)],
         payload.as_bytes(),
@@ -145,7 +147,8 @@ pub(in crate::wire) fn exception(kind: ErrorKind, message: &str) -> Vec<u8> {
 }
 
 fn write(names: [(&str, &str); 2], payload: &[u8], out: &mut Vec<u8>) {
-    let (start, mut headers) = (out.len(), Vec::new());
+    let start = out.len();
+    let mut headers = Vec::new();
     for (name, value) in names.into_iter().chain([(":content-type", "application/json")]) {
         let length = (value.len() as u16).to_be_bytes();
         headers.extend(

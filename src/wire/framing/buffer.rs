@@ -41,7 +41,8 @@ impl Buffer {
         let front = self.joined.split_to(length).freeze();
         // The remainder is copied only if short, which keeps the total work linear.
         if self.grown && self.joined.len() <= Self::KEPT {
-            (self.joined, self.grown) = (BytesMut::from(&self.joined[..]), false);
+            self.joined = BytesMut::from(&self.joined[..]);
+            self.grown = false;
         }
         front
     }

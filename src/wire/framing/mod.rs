@@ -105,7 +105,8 @@ impl Scanner {
             if self.message.is_some() || !matches!(first, b'{' | b'<') {
                 return self.next_message();
             }
-            (self.state, self.layout) = (State::Between, Layout::Unknown);
+            self.state = State::Between;
+            self.layout = Layout::Unknown;
         } else if self.state == State::Start {
             if rest.starts_with(BOM) {
                 return self.cut(BOM.len(), Shape::Filler);
@@ -181,7 +182,8 @@ impl Scanner {
     #[inline]
     fn cut(&mut self, length: usize, shape: Shape) -> Option<Shape> {
         self.frame = self.frame.end..self.frame.end + length;
-        (self.state, self.scanned) = (State::Between, 0);
+        self.state = State::Between;
+        self.scanned = 0;
         self.layout = match (self.layout, shape) {
             (Layout::Unknown, Shape::Event) => Layout::Events,
             (Layout::Unknown, Shape::Object) => Layout::Objects,

@@ -14,7 +14,8 @@ impl ObjectScan {
         loop {
             if self.escaped {
                 object.get(from)?;
-                (self.escaped, from) = (false, from + 1);
+                self.escaped = false;
+                from = from + 1;
             }
             if self.in_string {
                 from += memchr::memchr2(b'"', b'\\', &object[from..])?;

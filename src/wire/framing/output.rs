@@ -81,7 +81,8 @@ impl Output {
         } else {
             self.line(b"", data);
         }
-        (self.last, self.last_solid) = (b'\n', b'}');
+        self.last = b'\n';
+        self.last_solid = b'}';
     }
 
     fn line(&mut self, field: &[u8], value: &[u8]) {

@@ -6,7 +6,9 @@ use super::*;
 
 /// The name and data of each frame with content. Checks on the way that no byte is lost.
 fn scan(body: &[u8], mut piece: impl FnMut() -> usize) -> Vec<(String, String)> {
-    let (mut scanner, mut frames, mut kept) = (Scanner::default(), Vec::new(), Vec::new());
+    let mut scanner = Scanner::default();
+    let mut frames = Vec::new();
+    let mut kept = Vec::new();
     let mut note = |scanner: &Scanner, shape| {
         if matches!(shape, Shape::Event | Shape::Object) {
             let (name, data) = scanner.fields(shape);

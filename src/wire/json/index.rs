@@ -120,8 +120,10 @@ impl Index {
 
         // The innermost open container, and the byte that closes it. Until it is closed, its node
         // keeps the same two facts of the container around it.
-        let (mut open, mut close) = (0, NOT_OPEN);
-        let (mut at, mut depth) = (0, 0);
+        let mut open = 0;
+        let mut close = NOT_OPEN;
+        let mut at = 0;
+        let mut depth = 0;
         loop {
             let mut key = (0, 0);
             if close == b'}' {
@@ -131,14 +133,17 @@ impl Index {
                 at = expect(text, at, b':')? + 1;
             }
             let first = token(text, &mut at)?;
-            let (start, mut last) = (at as u32, self.nodes.len());
+            let start = at as u32;
+            let mut last = self.nodes.len();
             if first == b'{' || first == b'[' {
                 if depth == MAX_DEPTH {
                     return Err(Invalid::TooDeep);
                 }
                 let node = Node { start, end: close.into(), size: open as u32, first, key };
-                (open, close) = (self.nodes.len(), if first == b'{' { b'}' } else { b']' });
-                (at, depth) = (at + 1, depth + 1);
+                open = self.nodes.len();
+                close = if first == b'{' { b'}' } else { b']' };
+                at = at + 1;
+                depth = depth + 1;
                 self.nodes.push(node);
                 if token(text, &mut at)? != close {
                     continue;
@@ -161,8 +166,11 @@ impl Index {
                 let size = (self.nodes.len() - open) as u32;
                 let node = &mut self.nodes[open];
                 last = open;
-                (open, close, depth) = (node.size as usize, node.end as u8, depth - 1);
-                (node.end, node.size) = (at as u32, size);
+                open = node.size as usize;
+                close = node.end as u8;
+                depth = depth - 1;
+                node.end = at as u32;
+                node.size = size;
             }
             if self.nodes.len() > self.max_nodes {
                 self.make_room(open, last)?;
@@ -205,7 +213,8 @@ fn string_end(text: &[u8], start: usize) -> Result<usize, Invalid> {
 #[inline(always)]
 fn word_end(text: &[u8], start: usize) -> Result<usize, Invalid> {
     static IN_WORD: [bool; 256] = {
-        let (mut table, mut byte) = ([false; 256], 0u8);
+        let mut table = [false; 256];
+        let mut byte = 0u8;
         while byte.is_ascii() {
             table[byte as usize] =
                 byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.');

@@ -255,7 +255,9 @@ mod tests {
         let sample =
             json!({"a": [1, -2.5e3, {"b\n": "q\"\\ é\u{1}😀"}, [], {}], "c": null, "d": true});
         let sample = serde_json::to_string_pretty(&sample).unwrap().replace('😀', r"\ud83d\ude00");
-        let (mut rng, mut index, mut accepted) = (fastrand::Rng::with_seed(2), Index::default(), 0);
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut index = Index::default();
+        let mut accepted = 0;
         for _ in 0..20_000 {
             let mut text = sample.clone().into_bytes();
             for _ in 0..rng.usize(..3) {

@@ -87,7 +87,8 @@ impl Patch {
                         &format!("{}:{}", quote(key), nest(deeper, value)),
                     ));
                 }
-                (json, rest) = (json.get(key), deeper);
+                json = json.get(key);
+                rest = deeper;
             }
             Some((json.span(), value.to_owned()))
         })

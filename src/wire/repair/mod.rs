@@ -78,7 +78,8 @@ impl Repairs {
         permitted: Permitted,
     ) -> Option<(Self, String)> {
         let sent = self.apply(body, dialect);
-        let (mut index, mut sent_index) = (Index::default(), Index::default());
+        let mut index = Index::default();
+        let mut sent_index = Index::default();
         let conversation = index.parse(body).ok()?;
         let pointer =
             pointer::find(refusal, sent_index.parse(&sent).ok()?, dialect.wire().turns_key());
@@ -127,7 +128,8 @@ impl Repairs {
                 "turns without reasoning got a blank in its place".into()
             }
             Step::Cure(Cure::RenameTokenLimit) => {
-                let (old, new) = ("max_tokens", "max_completion_tokens");
+                let old = "max_tokens";
+                let new = "max_completion_tokens";
                 let names = if body.get(old).exists() { [old, new] } else { [new, old] };
                 self.token_limit = self.token_limit.or((dialect == Dialect::Chat).then_some(names));
                 "the token limit was renamed".into()
@@ -183,7 +185,8 @@ impl Repairs {
 
     /// The body as the target gets it.
     pub(crate) fn apply(&self, body: &[u8], dialect: Dialect) -> Vec<u8> {
-        let (key, mut body) = (dialect.wire().turns_key(), Patch(body.to_vec()));
+        let key = dialect.wire().turns_key();
+        let mut body = Patch(body.to_vec());
         // This goes first, since it knows a turn by the hash of its bytes.
         if !self.without_reasoning.is_empty() {
             body.change(&[key, "*"], |turn| {

@@ -17,7 +17,8 @@ pub(super) enum Pointer<'a> {
 
 /// `body` is as it was sent, and has its conversation under `key`.
 pub(super) fn find<'a>(refusal: &Refusal, body: Json<'a>, key: &str) -> Pointer<'a> {
-    let (turns, text) = (body.get(key), format!("{} {}", refusal.field, refusal.said));
+    let turns = body.get(key);
+    let text = format!("{} {}", refusal.field, refusal.said);
     let inside = by_path(&text, turns, key).or_else(|| by_id(&text, turns));
     let in_field = names(&refusal.field).next();
     // The setting `thinking` is the one field outside the turns that a repair changes.
@@ -67,7 +68,8 @@ fn by_id<'a>(text: &str, turns: Json<'a>) -> Option<(Json<'a>, Json<'a>)> {
 fn fields<'t>(text: &'t str, body: Json<'_>) -> impl Iterator<Item = &'t str> {
     text.split_whitespace().enumerate().filter_map(move |(place, word)| {
         let mut steps = names(word);
-        let (root, next) = (steps.next()?, steps.next());
+        let root = steps.next()?;
+        let next = steps.next();
         let is_a_name = root.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
         let has_an_index =
             next.is_some_and(|step| step.parse::<u32>().is_ok()) && !word.contains('-');

@@ -164,8 +164,8 @@ pub(super) fn stop_thinking(body: &mut Patch, turns_key: &str) {
     if body.read(lacks_it) != Some(true) {
         return;
     }
-    let (before, on_a_budget) =
-        (body.0.len(), |setting: Json<'_>| setting.get("type").name() == b"enabled");
+    let before = body.0.len();
+    let on_a_budget = |setting: Json<'_>| setting.get("type").name() == b"enabled";
     let on_bedrock = "additionalModelRequestFields";
     for place in [&["thinking"][..], &[on_bedrock, "thinking"], &[on_bedrock, "reasoning_config"]] {
         body.change(place, |setting| Change::remove_if(on_a_budget(setting)));

@@ -156,11 +156,10 @@ impl Splicer {
     pub(crate) fn begin_continuation(&mut self, prefill: bool) {
         self.usage.next_attempt();
         let seam = Seam::new(if prefill { None } else { self.anchor() }, self.start);
-        let (reasoning, tail) = Default::default();
         self.continuation = Some(Continuation {
             seam,
-            reasoning,
-            tail,
+            reasoning: Vec::new(),
+            tail: Vec::new(),
             has_tool: false,
             was_in_tool: self.tool_begun,
             size: 0,

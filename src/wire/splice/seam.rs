@@ -51,8 +51,15 @@ enum Position {
 
 impl Seam {
     pub(super) fn new(anchor: Option<Anchor>, start: usize) -> Self {
-        let (held, space, is_next, fenced) = Default::default();
-        Self { anchor, start, state: State::Seeking, held, space, is_next, fenced }
+        Self {
+            anchor,
+            start,
+            state: State::Seeking,
+            held: String::new(),
+            space: 0,
+            is_next: OnceLock::new(),
+            fenced: false,
+        }
     }
 
     /// Whether later text would go straight through.
@@ -71,7 +78,8 @@ impl Seam {
             self.seek(turn, seen, self.held.len() > turn.len() + MAX_PREFACE);
         }
         let may_close = |c: char| c.is_whitespace() || self.fenced && c == '`';
-        let (solid, kept) = (!piece.chars().all(may_close), self.fenced);
+        let solid = !piece.chars().all(may_close);
+        let kept = self.fenced;
         // A long run of signs, such as a table's rule, is not held back for a word that may follow.
         let may_loop = |end: &str| {
             self.held.len() < MAX_PREFACE + end.len()
@@ -133,15 +141,16 @@ impl Seam {
     }
 
     fn after_user_turn(&self, turn: &str, anchor: &Anchor, seen: usize, last: bool) -> Position {
-        let (known, written) = (turn.trim_end(), &self.held[self.space..]);
+        let known = turn.trim_end();
+        let written = &self.held[self.space..];
         if written.starts_with(&anchor.text) {
             return Position::At(self.space + anchor.text.len());
         } else if written.len() < 4 && written.starts_with('.') && !last {
             // It may be an ellipsis.
             return Position::NotYet;
         }
-        let (is_next, its_start) =
-            (*self.is_next.get_or_init(|| is_plainly_next(turn, &self.held)), start_of(written));
+        let is_next = *self.is_next.get_or_init(|| is_plainly_next(turn, &self.held));
+        let its_start = start_of(written);
         // After a space, a capital or a sign may still begin a preface.
         let is_plain = self.space == 0
             || written.starts_with(|c: char| c.is_lowercase() || c.is_ascii_digit());
@@ -193,8 +202,8 @@ impl Seam {
     fn after_prefill(&self, turn: &str, seen: usize, last: bool) -> Position {
         let (space, written) = self.held.split_at(self.space);
         let trailing = &turn[turn.trim_end().len()..];
-        let (from, new_line) =
-            (seen.saturating_sub(self.space), [space, trailing].concat().contains('\n'));
+        let from = seen.saturating_sub(self.space);
+        let new_line = [space, trailing].concat().contains('\n');
         let mut position = Position::At(0);
         for text in self.beginnings(turn).into_iter().filter(|text| is_long(text)) {
             // Where the text repeats itself, more of the same is no sign of starting over.

@@ -29,7 +29,8 @@ impl Reader {
         self.splicer = Some(carry.splicer);
         self.kept = carry.kept;
         self.transcript = carry.transcript;
-        (self.earlier_usage, self.delivered) = (carry.usage.map(Box::new), carry.delivered);
+        self.earlier_usage = carry.usage.map(Box::new);
+        self.delivered = carry.delivered;
     }
 
     /// The provider's id for the answer.
@@ -53,7 +54,8 @@ impl Reader {
             self.headers = Some(Box::new(copies.collect()));
         }
         let mut response = ModelResponse::new(head, &self.source.exchange);
-        (response.0.live, response.0.own_events) = (true, Some(self.parser.own_events()));
+        response.0.live = true;
+        response.0.own_events = Some(self.parser.own_events());
         response.0.shows_no_act = self.parser.shows_no_act();
         response
     }
@@ -72,7 +74,8 @@ impl Reader {
             let (response, rest) = self.into_whole(head, true);
             return (Ok(response.with_body(rest)), None);
         };
-        let (error, usage) = (self.stamp(error), self.total_usage());
+        let error = self.stamp(error);
+        let usage = self.total_usage();
         let Self { splicer, kept, transcript, delivered, .. } = *self;
         (Err(error), splicer.map(|splicer| Carry { splicer, kept, transcript, usage, delivered }))
     }
@@ -95,7 +98,8 @@ impl Reader {
         let mut response = ModelResponse::new(head, &source.exchange);
         let kind = if reported.is_some() { Rest::Optional } else { Rest::Unread };
         let rest = Remainder::new(parser.scanner.take_all(), source, kind);
-        (response.0.usage, response.0.error) = (parser.answer.usage, reported);
+        response.0.usage = parser.answer.usage;
+        response.0.error = reported;
         Ok((response, rest))
     }
 
@@ -149,14 +153,18 @@ impl Reader {
         let mut response = ModelResponse::new(head, &source.exchange);
         response.0.shows_no_act = parser.shows_no_act();
         let mut rest = Remainder::new(bytes, source, Rest::Optional);
-        (rest.events, rest.summary) = (Some(events), Some(summary));
-        (response.0.reply, response.0.usage, response.0.live) = (reply, usage, live);
+        rest.events = Some(events);
+        rest.summary = Some(summary);
+        response.0.reply = reply;
+        response.0.usage = usage;
+        response.0.live = live;
         (response, rest)
     }
 
     /// The facts of a whole answer, and all of it if its turn was kept.
     fn summary(&mut self, last_bytes: &[u8]) -> Reply {
-        let (request, answer) = (&self.source.exchange.request, &mut self.parser.answer);
+        let request = &self.source.exchange.request;
+        let answer = &mut self.parser.answer;
         let mut reply = Reply::default();
         if let Some((mut bytes, dialect)) = self.transcript.take().zip(request.dialect()) {
             bytes.extend_from_slice(last_bytes);
@@ -203,7 +211,8 @@ impl Reader {
     /// Adds to `error` how far the attempt had got.
     pub(super) fn stamp(&self, mut error: ModelError) -> ModelError {
         self.source.exchange.record_usage(self.parser.answer.usage);
-        (error.0.usage, error.0.delivered) = (self.parser.answer.usage, self.delivered);
+        error.0.usage = self.parser.answer.usage;
+        error.0.delivered = self.delivered;
         error.0.since_output = self.parser.answer.has_output().then(|| self.source.since_output());
         error.0.shows_no_act = self.parser.shows_no_act();
         if self.exchange().starts_a_lone_job() {

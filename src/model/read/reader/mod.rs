@@ -91,7 +91,8 @@ struct Clocks {
 impl Reader {
     pub(super) fn new(dialect: Dialect, mut source: Source) -> Box<Self> {
         let exchange = &source.exchange;
-        let (request, delivery) = (&exchange.request, exchange.delivery());
+        let request = &exchange.request;
+        let delivery = exchange.delivery();
         let parser = Parser::new(
             dialect,
             request.profile(),
@@ -303,7 +304,8 @@ impl Reader {
         if let Some(job) =
             self.parser.job.as_mut().filter(|job| !unreadable && job.running().is_some())
         {
-            (unreadable, job.over) = (failure.kind.is_transient(), !failure.kind.is_transient());
+            unreadable = failure.kind.is_transient();
+            job.over = !failure.kind.is_transient();
         }
         // If the error event echoes a fallback's key, the caller gets only our redacted error.
         unreadable = unreadable
@@ -333,14 +335,15 @@ impl Reader {
             || marks.ending && (resumable || self.kept.is_some());
 
         if let Some(splicer) = &mut self.splicer {
-            let (frame, events) = (self.parser.frame(), &self.parser.answer.events);
+            let frame = self.parser.frame();
+            let events = &self.parser.answer.events;
             splicer.observe(frame);
             if splicer.is_continuing() {
                 // The splicer does its own holding, and writes its own bytes.
                 let fed = splicer.feed(frame, events, &mut self.unsent.events);
                 fed.map_err(|failure| self.source.exchange.fail(failure))?;
-                (self.unsent.ready_bytes, self.unsent.ready_events) =
-                    (self.parser.scanner.whole(), self.unsent.events.len());
+                self.unsent.ready_bytes = self.parser.scanner.whole();
+                self.unsent.ready_events = self.unsent.events.len();
                 return self.check_size();
             } else if !self.unsent.is_holding {
                 splicer.delivered(frame, events);
@@ -358,8 +361,8 @@ impl Reader {
         if self.unsent.is_holding {
             self.unsent.held_bytes = self.parser.scanner.whole() - self.unsent.ready_bytes;
         } else {
-            (self.unsent.ready_bytes, self.unsent.ready_events) =
-                (self.parser.scanner.whole(), self.unsent.events.len());
+            self.unsent.ready_bytes = self.parser.scanner.whole();
+            self.unsent.ready_events = self.unsent.events.len();
             self.unsent.is_releasable |= marks.visible || marks.tool;
             self.unsent.is_holding = self.unsent.holds_after_the_id && self.parser.has_begun();
         }
@@ -387,7 +390,8 @@ impl Reader {
         if marks.progress {
             exchange.report_output();
         }
-        let (settings, answer) = (&exchange.settings, &self.parser.answer);
+        let settings = &exchange.settings;
+        let answer = &self.parser.answer;
         // Only text has a pace: a model may rightly be silent while it thinks or calls a tool.
         if settings.min_bytes_per_minute > 0
             && marks.text_bytes > 0

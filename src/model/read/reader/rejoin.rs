@@ -46,7 +46,8 @@ impl Reader {
             Request::from(if at_home { current } else { created }.clone()).into_parts();
         let uri = self.parser.job.as_ref().and_then(|job| job.rest(created.uri()));
         let unnumbered = || ModelError::new(ErrorKind::CannotResume, "its events have no numbers");
-        (head.method, head.uri) = (Method::GET, uri.ok_or_else(unnumbered)?);
+        head.method = Method::GET;
+        head.uri = uri.ok_or_else(unnumbered)?;
         for name in [header::CONTENT_TYPE, header::CONTENT_LENGTH] {
             head.headers.remove(name);
         }

@@ -28,7 +28,8 @@ pub(super) fn path(
     if is_invoke(from.path()) {
         return bedrock::path_at(endpoint, from);
     }
-    let (host, base) = (endpoint.host().unwrap_or_default(), endpoint.path().trim_end_matches('/'));
+    let host = endpoint.host().unwrap_or_default();
+    let base = endpoint.path().trim_end_matches('/');
     let is_vertex = host.contains("aiplatform.") && host.ends_with(".googleapis.com");
     let is_cloud = host.starts_with("bedrock-") || host.ends_with(".ai.azure.com");
     let names_place = base.contains("/projects/") && base.contains("/locations/");

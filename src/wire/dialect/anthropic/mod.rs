@@ -94,7 +94,8 @@ impl ReadAnswer for Anthropic {
             b"content_block_start" => read_block(json.get("content_block"), index.u64(), answer),
             b"content_block_stop" => {
                 answer.marks.reasoning = answer.block == Block::Reasoning;
-                (answer.block, answer.block_open) = (Block::Text, false);
+                answer.block = Block::Text;
+                answer.block_open = false;
             }
             b"message_start" => read_message(json.get("message"), answer),
             b"message_delta" => {
@@ -140,7 +141,8 @@ impl WriteStream for Anthropic {
             500.. => "api_error",
             _ => "invalid_request_error",
         };
-        let (kind, message) = (quote(kind), &error.message);
+        let kind = quote(kind);
+        let message = &error.message;
         out.typed("error", &format!(r#","error":{{"type":{kind},"message":{message}}}"#));
     }
 

@@ -31,7 +31,8 @@ impl AnthropicSplice {
 
     fn start(&mut self, open: Open, block: &str, out: &mut Output) {
         self.close(out);
-        (self.open, self.blocks) = (Some(open), self.blocks.saturating_add(1));
+        self.open = Some(open);
+        self.blocks = self.blocks.saturating_add(1);
         let members = format!(r#","index":{},"content_block":{block}"#, self.index());
         out.typed("content_block_start", &members);
     }

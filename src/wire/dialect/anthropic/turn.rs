@@ -7,7 +7,8 @@ use crate::wire::{
 
 pub(super) fn assemble(frames: Frames<'_>) -> Vec<String> {
     // Each block, with the pieces of its input.
-    let (mut blocks, mut places) = (Vec::<(Draft, String)>::new(), HashMap::new());
+    let mut blocks = Vec::<(Draft, String)>::new();
+    let mut places = HashMap::new();
     frames(&mut |json| {
         let [index, start, delta] = json.pick(["index", "content_block", "delta"]);
         let given = json.get("message").or(json).get("content").items().chain([start]);
@@ -40,7 +41,9 @@ pub(super) fn assemble(frames: Frames<'_>) -> Vec<String> {
 pub(super) fn results(results: &[ToolResult<'_>]) -> Vec<String> {
     let blocks = results.iter().map(|(call, result)| {
         let (Ok(text) | Err(text)) = result;
-        let (id, text, is_error) = (quote(call.id()), quote(text), result.is_err());
+        let id = quote(call.id());
+        let text = quote(text);
+        let is_error = result.is_err();
         let toolset = call.namespace().map(|name| format!(r#""toolset_name":{},"#, quote(name)));
         let toolset = toolset.unwrap_or_default();
         format!(

@@ -59,7 +59,8 @@ impl ReadRequest for Chat {
 impl EditRequest for Chat {
     /// OpenAI's reasoning models reject the older field, and Ollama reads no other.
     fn usual_token_limit(&self, uri: &Uri) -> &'static [&'static str] {
-        let (host, path) = (uri.host().unwrap_or_default(), uri.path());
+        let host = uri.host().unwrap_or_default();
+        let path = uri.path();
         let azure = path.contains("/openai/deployments/")
             || host.ends_with(".azure.com") && path.starts_with("/openai/");
         let openai = host == "api.openai.com" || host.ends_with(".api.openai.com");

@@ -10,7 +10,8 @@ use crate::wire::{
 const NESTED: [&str; 5] = ["content", "tool_calls", "reasoning_details", "audio", "function_call"];
 
 pub(super) fn assemble(frames: Frames<'_>, reply: &Reply) -> Vec<String> {
-    let (mut whole, mut message) = (None, Message::default());
+    let mut whole = None;
+    let mut message = Message::default();
     frames(&mut |json| {
         let is_first = |choice: &Json<'_>| choice.get("index").u64().unwrap_or(0) == 0;
         let choice = json.get("choices").items().find(is_first).unwrap_or_default();
@@ -89,7 +90,8 @@ impl Message {
             let (kind, input) =
                 if call.free_form { ("custom", "input") } else { ("function", "arguments") };
             let mut entry = self.extras.remove(call.id()).unwrap_or_default();
-            let (name, arguments) = (quote(call.name()), quote(call.arguments()));
+            let name = quote(call.name());
+            let arguments = quote(call.arguments());
             entry.set("id", quote(call.id()));
             entry.set("type", quote(kind));
             entry.set(kind, format!(r#"{{"name":{name},"{input}":{arguments}}}"#));
@@ -117,7 +119,8 @@ fn like<'a>(drafts: &'a mut Vec<Draft>, names: &[(&str, &str)]) -> &'a mut Draft
 
 pub(super) fn results(results: &[ToolResult<'_>]) -> Vec<String> {
     let turn = |(call, result): &ToolResult<'_>| {
-        let (id, content) = (quote(call.id()), quote(&as_text(result)));
+        let id = quote(call.id());
+        let content = quote(&as_text(result));
         format!(r#"{{"role":"tool","tool_call_id":{id},"content":{content}}}"#)
     };
     results.iter().map(turn).collect()

@@ -89,7 +89,8 @@ impl ReadAnswer for Converse {
             b"contentBlockStart" => read_block(event.get("start"), event.get(INDEX).u64(), answer),
             b"contentBlockStop" => {
                 answer.marks.reasoning = answer.block == Block::Reasoning;
-                (answer.block, answer.block_open) = (Block::Text, false);
+                answer.block = Block::Text;
+                answer.block_open = false;
             }
             b"messageStart" => {}
             b"messageStop" => answer.finish(event.get("stopReason")),
@@ -122,8 +123,8 @@ impl Turns for Converse {
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {
-        let ([tools, choice], mut offer) =
-            (body.get("toolConfig").pick(["tools", "toolChoice"]), Offer::default());
+        let [tools, choice] = body.get("toolConfig").pick(["tools", "toolChoice"]);
+        let mut offer = Offer::default();
         for tool in tools.items().map(|tool| tool.get("toolSpec")) {
             offer.add(tool.get("name"), tool.at(&["inputSchema", "json"]));
         }
@@ -195,7 +196,8 @@ fn read_delta(event: Json<'_>, answer: &mut Answer) {
             answer.reasoning(content.get("text"));
         }
         b"toolUse" if answer.block != Block::Other => {
-            let (key, arguments) = (event.get(INDEX).u64(), content.get("input"));
+            let key = event.get(INDEX).u64();
+            let arguments = content.get("input");
             answer.tool_call(Fragment { key, arguments, ..Fragment::default() });
         }
         b"citation" => answer.marks.progress = true,

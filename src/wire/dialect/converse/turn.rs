@@ -6,7 +6,8 @@ use crate::wire::{
 };
 
 pub(super) fn assemble(frames: Frames<'_>) -> Vec<String> {
-    let (mut whole, mut blocks) = (Vec::new(), BTreeMap::<_, Block>::new());
+    let mut whole = Vec::new();
+    let mut blocks = BTreeMap::<_, Block>::new();
     frames(&mut |json| {
         whole.extend(
             json.at(&["output", "message", "content"]).items().map(|block| block.source().into()),
@@ -44,7 +45,8 @@ impl Block {
 
     fn finish(self) -> Option<String> {
         let Self { kind, mut members, input } = self;
-        let (text, citations) = (members.get("text"), members.get("citations"));
+        let text = members.get("text");
+        let citations = members.get("citations");
         Some(match kind.as_deref() {
             // The API refuses a blank text block.
             None if Index::default().parse(text.as_bytes()).unwrap_or_default().is_blank() => {
@@ -73,7 +75,8 @@ pub(super) fn results(results: &[ToolResult<'_>]) -> Vec<String> {
         let (Ok(text) | Err(text)) = result;
         // Only some models take a status, so a success has none.
         let status = if result.is_err() { r#","status":"error""# } else { "" };
-        let (id, text) = (quote(call.id()), quote(text));
+        let id = quote(call.id());
+        let text = quote(text);
         format!(r#"{{"toolResult":{{"toolUseId":{id},"content":[{{"text":{text}}}]{status}}}}}"#)
     });
     vec![format!(r#"{{"role":"user","content":{}}}"#, list(blocks))]

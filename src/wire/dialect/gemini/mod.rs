@@ -166,7 +166,9 @@ impl WriteStream for Gemini {
             501.. => "UNAVAILABLE",
             _ => "INVALID_ARGUMENT",
         };
-        let (code, name, message) = (error.status, quote(name), &error.message);
+        let code = error.status;
+        let name = quote(name);
+        let message = &error.message;
         out.frame(format!(r#"{{"error":{{"code":{code},"status":{name},"message":{message}}}}}"#));
     }
 
@@ -200,10 +202,8 @@ impl Turns for Gemini {
         }
         let config = either(body, "toolConfig", "tool_config");
         let config = either(config, "functionCallingConfig", "function_calling_config");
-        let (mode, names) = (
-            config.get("mode").name(),
-            either(config, "allowedFunctionNames", "allowed_function_names"),
-        );
+        let mode = config.get("mode").name();
+        let names = either(config, "allowedFunctionNames", "allowed_function_names");
         offer.must_call = mode.eq_ignore_ascii_case(b"any");
         if names.is_set() || mode.eq_ignore_ascii_case(b"none") {
             offer.allow(names.items());

@@ -5,7 +5,8 @@ use crate::wire::{
 };
 
 pub(super) fn assemble(frames: Frames<'_>, reply: &Reply) -> Vec<String> {
-    let (mut parts, mut calls) = (Vec::<Draft>::new(), reply.tool_calls().iter());
+    let mut parts = Vec::<Draft>::new();
+    let mut calls = reply.tool_calls().iter();
     // Whether the last part is thought, if more text may join it. None joins a signed part.
     let mut open = None;
     frames(&mut |json| {
@@ -42,7 +43,8 @@ pub(super) fn assemble(frames: Frames<'_>, reply: &Reply) -> Vec<String> {
 pub(super) fn results(results: &[ToolResult<'_>]) -> Vec<String> {
     let parts = results.iter().map(|(call, result)| {
         let (Ok(text) | Err(text)) = result;
-        let (name, key) = (quote(call.name()), if result.is_ok() { "output" } else { "error" });
+        let name = quote(call.name());
+        let key = if result.is_ok() { "output" } else { "error" };
         let id = if call.id().is_empty() {
             String::new()
         } else {

@@ -20,7 +20,8 @@ impl ReadAnswer for Interactions {
             b"step.start" => read(json.get("step"), index.u64(), answer),
             b"step.stop" | b"content.stop" => {
                 count(json.get("usage"), answer);
-                (answer.block, answer.block_open) = (Block::Text, false);
+                answer.block = Block::Text;
+                answer.block_open = false;
             }
             b"interaction.created" | b"interaction.start" | b"content.start" => {}
             b"interaction.status_update"

@@ -76,7 +76,8 @@ impl WriteStream for Interactions {
     }
 
     fn error_event(&self, error: &LateError, out: &mut Output) {
-        let (code, message) = (quote(&error.code), &error.message);
+        let code = quote(&error.code);
+        let message = &error.message;
         out.named(
             "error",
             format!(r#"{{"event_type":"error","error":{{"code":{code},"message":{message}}}}}"#),

@@ -13,7 +13,8 @@ use crate::wire::{
 
 impl Turns for Interactions {
     fn native_turn(&self, frames: Frames<'_>, _: &Reply) -> Vec<String> {
-        let (mut streamed, mut whole) = (BTreeMap::<_, Step>::new(), Vec::new());
+        let mut streamed = BTreeMap::<_, Step>::new();
+        let mut whole = Vec::new();
         frames(&mut |json| {
             let [index, start, delta] = json.pick(["index", "step", "delta"]);
             if start.is_object() {
@@ -31,7 +32,8 @@ impl Turns for Interactions {
 
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
         let step = |(call, result): &ToolResult<'_>| {
-            let (Ok(text) | Err(text), is_error) = (result, result.is_err());
+            let (Ok(text) | Err(text)) = result;
+            let is_error = result.is_err();
             let [id, name, text] = [call.id(), call.name(), text].map(quote);
             format!(
                 r#"{{"type":"function_result","call_id":{id},"name":{name},"result":{text},"is_error":{is_error}}}"#
@@ -75,7 +77,8 @@ impl Step {
     }
 
     fn add(&mut self, delta: Json<'_>) {
-        let (kind, piece) = (delta.get("type").name(), delta.get("content").or(delta));
+        let kind = delta.get("type").name();
+        let piece = delta.get("content").or(delta);
         let is_text = matches!(piece.get("type").name(), b"text" | b"text_annotation_delta");
         match (
             kind,

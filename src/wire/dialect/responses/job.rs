@@ -54,9 +54,11 @@ impl Job {
 
     /// Where the rest of its events are, given where it was created.
     pub(crate) fn rest(&self, created_at: &Uri) -> Option<Uri> {
-        let (path, id) = (created_at.path().trim_end_matches('/'), self.running()?);
+        let path = created_at.path().trim_end_matches('/');
+        let id = self.running()?;
         let query = created_at.query().map(|query| format!("{query}&")).unwrap_or_default();
-        let (id, after) = (url::segment(id).replace('.', "%2E"), self.cursor?);
+        let id = url::segment(id).replace('.', "%2E");
+        let after = self.cursor?;
         url::with_target(
             created_at,
             &format!("{path}/{id}?{query}stream=true&starting_after={after}"),
@@ -75,8 +77,8 @@ impl Job {
     ) -> Result<Bytes, Failure> {
         let Some(scanner) = &mut self.replay else { return Ok(chunk) };
         let lost = |why| Err(Failure::new(ErrorKind::CannotResume, why));
-        let (mut index, next) =
-            (Index::within(max_event), self.cursor.unwrap_or(0).saturating_add(1));
+        let mut index = Index::within(max_event);
+        let next = self.cursor.unwrap_or(0).saturating_add(1);
         scanner.push(chunk);
         while let Some(shape) = scanner.next(|_| None) {
             let event = index.parse(scanner.fields(shape).1).unwrap_or_default();

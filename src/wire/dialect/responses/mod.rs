@@ -142,7 +142,9 @@ impl WriteStream for Responses {
     /// The API documents the members of `error` at the top, and its SDK looks for them under
     /// `error`. Codex reads only `response.failed`.
     fn error_event(&self, error: &LateError, out: &mut Output) {
-        let (code, message, members) = (quote(&error.code), &error.message, error.members());
+        let code = quote(&error.code);
+        let message = &error.message;
+        let members = error.members();
         let at_the_top = format!(r#""code":{code},"message":{message},"param":null"#);
         out.typed("error", &format!(r#",{at_the_top},"error":{{{members}}}"#));
         let response = r#""id":"","object":"response","status":"failed","output":[]"#;
@@ -203,7 +205,8 @@ fn read_response<'a>(response: Json<'a>, answer: &mut Answer) -> Decoded<'a> {
             || matches!(kind, b"function_call" | b"custom_tool_call")
             || kind == b"message" && !had.0
         {
-            (answer.has_text, answer.has_reasoning) = (had.0, had.1);
+            answer.has_text = had.0;
+            answer.has_reasoning = had.1;
             read_item(item, Some(index as u64), Part::Last, answer);
         }
     }
@@ -254,7 +257,8 @@ fn read_item(item: Json<'_>, key: Option<u64>, part: Part, answer: &mut Answer) 
         // The caller runs these too, though they are not function calls.
         b"computer_call" | b"local_shell_call" | b"shell_call" | b"apply_patch_call" => {
             answer.harmless_other();
-            (answer.marks.tool, answer.marks.visible) = (true, false);
+            answer.marks.tool = true;
+            answer.marks.visible = false;
         }
         // Bookkeeping: lists of tools, notes, and a summary of the conversation that may be all there is.
         b"current_time_reminder" | b"reasoning_deadline" | b"configuration_update" => {}

@@ -62,7 +62,8 @@ impl Message {
 
     fn item(&self, status: &str, phase: Option<&str>) -> String {
         let phase = phase.map(|phase| format!(r#","phase":{phase}"#)).unwrap_or_default();
-        let (id, content) = (&self.id, self.closed_parts.join(","));
+        let id = &self.id;
+        let content = self.closed_parts.join(",");
         format!(
             r#"{{"type":"message","id":{id},"role":"assistant","status":"{status}"{phase},"content":[{content}]}}"#
         )
@@ -70,7 +71,9 @@ impl Message {
 
     /// The members that address the open part.
     fn address(&self) -> String {
-        let (id, index, part) = (&self.id, self.index, self.closed_parts.len());
+        let id = &self.id;
+        let index = self.index;
+        let part = self.closed_parts.len();
         format!(r#","item_id":{id},"output_index":{index},"content_index":{part}"#)
     }
 }
@@ -96,7 +99,8 @@ impl ResponsesSplice {
 
     fn write_item(&mut self, stage: &str, message: &Message, status: &str, out: &mut Output) {
         self.items[message.index] = message.item(status, self.phase.as_deref());
-        let (index, item) = (message.index, &self.items[message.index]);
+        let index = message.index;
+        let item = &self.items[message.index];
         let members = format!(r#","output_index":{index},"item":{item}"#);
         self.write(&format!("output_item.{stage}"), &members, out);
     }
@@ -115,7 +119,8 @@ impl ResponsesSplice {
     fn close_message(&mut self, status: &str, out: &mut Output) {
         let Some(mut message) = self.message.take() else { return };
         if let Some(Part { text, done }) = message.part.take() {
-            let (address, part) = (message.address(), text_part(&text));
+            let address = message.address();
+            let part = text_part(&text);
             if !done {
                 let members = format!(r#"{address},"text":{},"logprobs":[]"#, quote(&text));
                 self.write("output_text.done", &members, out);
@@ -252,7 +257,8 @@ impl Splice for ResponsesSplice {
             name if name.starts_with(b"response.output_text.") => {}
             b"response.created" => self.had_message = false,
             b"response.output_item.added" if is_message(json) => {
-                (self.spare_id, self.spare_phase) = (Some(item_id(json)), item_phase(json));
+                self.spare_id = Some(item_id(json));
+                self.spare_phase = item_phase(json);
                 if std::mem::replace(&mut self.had_message, true) && self.spare_phase != self.phase
                 {
                     self.close_message("completed", out);

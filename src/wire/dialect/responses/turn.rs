@@ -5,7 +5,8 @@ use crate::wire::{
 
 /// The output items. Some servers leave them out of the last event, and some send no other.
 pub(super) fn assemble(frames: Frames<'_>) -> Vec<String> {
-    let (mut done, mut last) = (Vec::new(), Vec::new());
+    let mut done = Vec::new();
+    let mut last = Vec::new();
     frames(&mut |json| {
         let [kind, index, item] = json.pick(["type", "output_index", "item"]);
         if kind.name() == b"response.output_item.done" && item.is_object() {
@@ -23,7 +24,8 @@ pub(super) fn assemble(frames: Frames<'_>) -> Vec<String> {
 pub(super) fn results(results: &[ToolResult<'_>]) -> Vec<String> {
     let item = |(call, result): &ToolResult<'_>| {
         let kind = if call.free_form { "custom_tool_call" } else { "function_call" };
-        let (id, output) = (quote(call.id()), quote(&as_text(result)));
+        let id = quote(call.id());
+        let output = quote(&as_text(result));
         format!(r#"{{"type":"{kind}_output","call_id":{id},"output":{output}}}"#)
     };
     results.iter().map(item).collect()
