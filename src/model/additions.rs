@@ -44,13 +44,11 @@ impl Additions {
         Self { due: Some(Instant::now()), ..self }
     }
 
-    #[inline]
     pub(super) fn follow(&mut self, bytes: &[u8]) {
         self.events.follow(bytes);
         self.due = None;
     }
 
-    #[inline]
     pub(super) fn poll_filler(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
         if self.allowed.keep_alive == NEVER {
             return Poll::Pending;

@@ -19,7 +19,6 @@ impl Deadline {
         Self { at: (limit != duration::NEVER).then(|| duration::after(start, limit)), limit }
     }
 
-    #[inline]
     pub(super) fn is_past(&self) -> bool {
         self.at.is_some_and(|at| Instant::now() >= at)
     }

@@ -37,14 +37,12 @@ pub(crate) struct Counted {
 }
 
 impl Counted {
-    #[inline]
     pub(crate) fn set(&mut self, bytes: usize, request: &ModelRequest) {
         if bytes.abs_diff(self.bytes) >= STEP {
             self.report(bytes, request);
         }
     }
 
-    #[inline]
     pub(crate) fn at_least(&mut self, bytes: usize, request: &ModelRequest) {
         if bytes >= self.bytes + STEP {
             self.report(bytes, request);

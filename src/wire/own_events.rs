@@ -43,7 +43,6 @@ impl OwnEvents {
     }
 
     /// Takes note of bytes that the caller gets.
-    #[inline]
     pub(crate) fn follow(&mut self, bytes: &[u8]) {
         self.out.follow(bytes, self.layout);
     }

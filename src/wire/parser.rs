@@ -93,7 +93,6 @@ impl Parser {
         }
     }
 
-    #[inline]
     pub(crate) fn push(&mut self, mut chunk: Bytes) -> Result<(), Failure> {
         if let Some(job) = &mut self.job {
             chunk = job.news(chunk, self.max_event)?;
@@ -103,7 +102,6 @@ impl Parser {
     }
 
     /// The frame that was last read is gone after this.
-    #[inline]
     pub(crate) fn swap_buffers(&mut self, ParserBuffers(nodes, events): &mut ParserBuffers) {
         self.json_in = None;
         self.index.swap_nodes(nodes);
@@ -239,7 +237,6 @@ impl Parser {
         Err(classify::in_band(error, &self.request, SystemTime::now()))
     }
 
-    #[inline]
     fn check_end(&mut self) -> Result<(), Failure> {
         if self.seen_unreadable && self.answer.ended && !self.answer.is_finished() {
             self.answer.ended = false;
@@ -296,7 +293,6 @@ impl Parser {
     }
 
     /// Whether only usage and the end marker can still come.
-    #[inline]
     pub(crate) fn is_closing(&self) -> bool {
         self.answer.is_finished() && self.dialect.wire().has_end_marker()
     }

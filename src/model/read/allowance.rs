@@ -19,7 +19,6 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    #[inline]
     pub(super) fn renew(&mut self, limit: Duration) {
         self.limit = limit;
         self.spent = Duration::ZERO;
@@ -37,7 +36,6 @@ impl Allowance {
     }
 
     /// Stops the clock, since the consumer is at work.
-    #[inline]
     pub(super) fn pause(&mut self) {
         let Some(since) = self.running_since.take() else { return };
         let spent = self.spent.saturating_add(since.elapsed());
@@ -70,7 +68,6 @@ impl Allowance {
     }
 
     /// For when the body is pending: keeps the clock running, and returns when it will be spent.
-    #[inline]
     pub(super) fn spent_at(&mut self, now: Instant) -> Option<Instant> {
         self.parked = true;
         let since = *self.running_since.get_or_insert(now);

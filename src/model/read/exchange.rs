@@ -114,7 +114,6 @@ impl Exchange {
 
     /// Doubles `limit` for each stall so far, up to four times its value, so that a slow request
     /// is not killed the same way twice. That never takes a call past its bound on silence.
-    #[inline]
     pub(super) fn stretch(&self, limit: Duration) -> Duration {
         if self.stalls == 0 {
             return limit;
@@ -130,7 +129,6 @@ impl Exchange {
     }
 
     /// Reports that output is arriving, often enough for a status line and no more.
-    #[inline]
     pub(super) fn report_output(&mut self) {
         if self.reported.is_none() || self.on_output.is_some() {
             self.report_output_now();

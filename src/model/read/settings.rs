@@ -103,7 +103,6 @@ impl ReadSettings {
 
     /// The limit on silence to apply, which is none if a `StallTimeout` below is timing the wait.
     /// Call it just after the service below returned `Pending`.
-    #[inline]
     pub(super) fn silence_limit(&self, own: Duration) -> Duration {
         if self.yields_to_stall_timeout && stall::is_waiting_below() { NEVER } else { own }
     }

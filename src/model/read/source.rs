@@ -73,12 +73,10 @@ impl Source {
     }
 
     /// Starts a new allowance.
-    #[inline]
     pub(super) fn allow(&mut self, limit: Duration) {
         self.allow_on(Clock::NoOutput, limit);
     }
 
-    #[inline]
     pub(super) fn allow_on(&mut self, clock: Clock, limit: Duration) {
         self.clock = clock;
         self.allowance.renew(limit);
@@ -87,7 +85,6 @@ impl Source {
     }
 
     /// Stops the clock while the consumer handles a piece.
-    #[inline]
     pub(super) fn pause(&mut self) {
         // A slow consumer always finds a keep-alive ready, so the clock would never run. After many
         // chunks without output, it therefore runs on.
@@ -126,7 +123,6 @@ impl Source {
     }
 
     /// The next chunk, which is never empty.
-    #[inline]
     pub(super) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Stop>> {
         let deadline = &self.exchange.deadline;
         let _span = self.exchange.span.enter();
@@ -198,7 +194,6 @@ impl Source {
     }
 }
 
-#[inline]
 fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
     a.zip(b).map(|(a, b)| a.min(b)).or(a).or(b)
 }

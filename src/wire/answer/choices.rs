@@ -15,7 +15,6 @@ pub(super) struct Choices {
 
 impl Choices {
     /// Sets whether the current choice has finished, and returns whether it had.
-    #[inline]
     pub(super) fn set(&mut self, finished: bool) -> bool {
         let state = if self.current == 0 {
             &mut self.first
@@ -30,7 +29,6 @@ impl Choices {
         before == Some(true)
     }
 
-    #[inline]
     pub(super) fn all_finished(&self) -> bool {
         self.open == 0 && self.finished >= self.expected
     }

@@ -97,7 +97,6 @@ impl Answer {
     }
 
     /// Makes what follows belong to the choice with this index.
-    #[inline]
     pub(super) fn choose(&mut self, index: u64) {
         if index == 0 || self.has_room() {
             self.choices.current = index;
@@ -125,7 +124,6 @@ impl Answer {
         self.tools.as_ref().is_some_and(|tools| tools.any())
     }
 
-    #[inline]
     pub(super) fn text(&mut self, text: Json<'_>) {
         if self.output(text, Event::Text) {
             self.has_text = true;
@@ -138,7 +136,6 @@ impl Answer {
         }
     }
 
-    #[inline]
     pub(super) fn reasoning(&mut self, text: Json<'_>) {
         if self.output(text, Event::Reasoning) {
             self.has_reasoning = true;
@@ -228,7 +225,6 @@ impl Answer {
     }
 
     /// Output after a finish reason undoes it: Gemini sends `STOP` in mid-stream.
-    #[inline]
     fn reopen(&mut self) {
         self.went_on |= self.choices.set(false);
     }
@@ -263,7 +259,6 @@ impl Answer {
 
     /// Takes a provider's own finish reason, passed on by a router that may have hidden a cut or a
     /// failure.
-    #[inline]
     pub(super) fn finish_natively(&mut self, reason: Json<'_>) {
         match reason.is_set().then(|| finish::read(&reason.text())) {
             Some(Ok(cut @ (FinishReason::TokenLimit | FinishReason::ContentFilter))) => {
@@ -280,7 +275,6 @@ impl Answer {
     }
 
     /// Takes token counts. One that is `None` keeps its earlier value.
-    #[inline]
     pub(super) fn count(&mut self, input: Option<u64>, output: Option<u64>) {
         if input.is_some() || output.is_some() {
             let usage = self.usage.get_or_insert_default();
@@ -298,7 +292,6 @@ impl Answer {
     }
 
     /// Every choice has its finish reason.
-    #[inline]
     pub(crate) fn is_finished(&self) -> bool {
         self.choices.all_finished()
     }

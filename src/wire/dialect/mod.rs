@@ -44,7 +44,6 @@ impl Dialect {
         self.wire().provider()
     }
 
-    #[inline]
     pub(super) fn wire(self) -> &'static dyn Wire {
         match self {
             Self::Chat => &chat::Chat,

@@ -67,13 +67,11 @@ impl Index {
         Self { when_full: WhenFull::ThinAll, ..Self::default() }
     }
 
-    #[inline]
     pub(crate) fn swap_nodes(&mut self, other: &mut Nodes) {
         self.clear();
         std::mem::swap(&mut self.nodes, &mut other.0);
     }
 
-    #[inline]
     fn clear(&mut self) {
         // One large event must not raise the memory of a stream for good.
         if self.nodes.capacity() > 256 {
@@ -83,7 +81,6 @@ impl Index {
     }
 
     /// For an index that is past `max_nodes`, after the child at `last` of the container at `open`.
-    #[cold]
     fn make_room(&mut self, open: usize, last: usize) -> Result<(), Invalid> {
         let in_array = self.nodes[open].first == b'[';
         let may_go = match self.when_full {
@@ -100,14 +97,12 @@ impl Index {
     }
 
     /// Indexes `text`, which must be one value.
-    #[inline]
     pub(super) fn fill(&mut self, text: &[u8]) -> Result<(), Invalid> {
         let mut end = self.first_value(text)?;
         if token(text, &mut end).is_ok() { Err(Invalid::Syntax) } else { Ok(()) }
     }
 
     /// Indexes the value that `text` begins with, and returns its length, if it is whole and valid.
-    #[inline]
     pub(crate) fn parse_prefix(&mut self, text: &[u8]) -> Option<usize> {
         self.first_value(text).ok()
     }

@@ -49,7 +49,6 @@ impl<'a> Key<'a> {
 }
 
 impl Index {
-    #[inline]
     pub(crate) fn parse<'a>(&'a mut self, text: &'a [u8]) -> Result<Json<'a>, Invalid> {
         self.fill(text)?;
         Ok(self.root(text))
@@ -73,18 +72,15 @@ impl<'a> Json<'a> {
         if self.nodes.is_empty() { "null".into() } else { String::from_utf8_lossy(self.bytes()) }
     }
 
-    #[inline]
     fn span(self) -> std::ops::Range<usize> {
         self.nodes.first().map_or(0..0, |node| node.start as usize..node.end as usize)
     }
 
-    #[inline]
     fn first_byte(self) -> Option<u8> {
         self.nodes.first().map(|node| node.first)
     }
 
     /// Neither missing nor `null`.
-    #[inline]
     pub(crate) fn exists(self) -> bool {
         self.first_byte().is_some_and(|byte| byte != b'n')
     }
@@ -99,12 +95,10 @@ impl<'a> Json<'a> {
         }
     }
 
-    #[inline]
     pub(crate) fn is_object(self) -> bool {
         self.first_byte() == Some(b'{')
     }
 
-    #[inline]
     pub(crate) fn is_array(self) -> bool {
         self.first_byte() == Some(b'[')
     }
@@ -150,7 +144,6 @@ impl<'a> Json<'a> {
 
     /// As [`text`](Self::text), for one piece of a longer text. A surrogate pair may span two
     /// pieces: `half` carries its first escape from one to the next.
-    #[inline]
     pub(crate) fn text_after(self, half: &mut Option<[u8; 6]>) -> String {
         let earlier = half.take();
         let (raw, last) = string::split_open_pair(self.name());
@@ -181,7 +174,6 @@ impl<'a> Json<'a> {
         })
     }
 
-    #[inline]
     pub(crate) fn items(self) -> impl Iterator<Item = Self> {
         self.children(b'[').map(|(_, item)| item)
     }
@@ -198,7 +190,6 @@ impl<'a> Json<'a> {
         })
     }
 
-    #[inline]
     pub(crate) fn get(self, key: &str) -> Self {
         let [value] = self.pick([key]);
         value
@@ -223,7 +214,6 @@ impl<'a> Json<'a> {
     }
 
     /// This value if it exists, else `other`.
-    #[inline]
     pub(crate) fn or(self, other: Self) -> Self {
         if self.exists() { self } else { other }
     }

@@ -24,7 +24,6 @@ pub(super) fn next_quote(text: &[u8], at: u32) -> Option<usize> {
 }
 
 /// Whether a backslash at the end of `raw` escapes whatever comes next.
-#[cold]
 pub(super) fn ends_in_an_escape(raw: &[u8]) -> bool {
     raw.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1
 }
@@ -57,7 +56,6 @@ pub(super) fn unescape(raw: &[u8]) -> Cow<'_, str> {
 }
 
 /// Splits off a last escape that opens a surrogate pair.
-#[inline]
 pub(super) fn split_open_pair(raw: &[u8]) -> (&[u8], Option<[u8; 6]>) {
     match raw.split_last_chunk() {
         Some((

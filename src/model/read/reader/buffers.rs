@@ -13,14 +13,12 @@ thread_local! {
 }
 
 impl Reader {
-    #[inline]
     pub(super) fn take_buffers(&mut self) {
         if !self.has_buffers {
             self.swap_buffers();
         }
     }
 
-    #[inline]
     pub(super) fn leave_buffers(&mut self) {
         if self.has_buffers {
             self.swap_buffers();

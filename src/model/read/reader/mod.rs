@@ -190,7 +190,6 @@ impl Reader {
         }
     }
 
-    #[inline]
     fn take_ready(&mut self, view: View) -> Option<Piece> {
         while self.unsent.ready_events > 0 {
             self.unsent.ready_events -= 1;
@@ -218,7 +217,6 @@ impl Reader {
     }
 
     /// Gives the parser another chunk, or else ends the answer.
-    #[inline]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let answer = &self.parser.answer;
         self.source.thinking =
@@ -245,7 +243,6 @@ impl Reader {
         Poll::Ready(())
     }
 
-    #[cold]
     fn on_stop(&mut self, stop: Stop) {
         let last = self.parser.last();
         // A last event that lacks its blank line is held, and delivered only if the answer proves
@@ -266,7 +263,6 @@ impl Reader {
     }
 
     /// Reads one frame if the parser has a whole one. `false` asks for more input.
-    #[inline]
     fn read_frame(&mut self) -> bool {
         let parsed = self.parser.next();
         self.on_parsed(parsed)
@@ -290,7 +286,6 @@ impl Reader {
         true
     }
 
-    #[cold]
     fn on_failure(&mut self, failure: Failure) {
         use ErrorKind::{
             CannotResume, Cut, EventTooLarge, ResponseTooLarge, TooDeep, UnknownFormat,
