@@ -27,21 +27,18 @@ use super::connect::{Connector, connector, system_roots, trusting};
 use crate::base::{BoxError, lock, setting::ConfigError};
 
 /// An [`HttpClient`] that trusts the system's certificates. Needs the `hyper` feature.
-pub fn hyper_client() -> HyperClient {
+pub fn hyper_client() -> HttpClient {
     HttpClient::new()
 }
 
 /// As [`hyper_client`], with your own roots or client certificate. It sets the ALPN protocols.
 /// Needs the `hyper` feature.
-pub fn hyper_client_with_tls(tls: ClientConfig) -> HyperClient {
+pub fn hyper_client_with_tls(tls: ClientConfig) -> HttpClient {
     let for_upgrades = connector(tls.clone(), false);
     let connector = connector(tls, true);
     let pool = Pool { client: builder().build(connector.clone()), signs_of_life: 0 };
     HttpClient { connector, for_upgrades, pool: Arc::new(Mutex::new(pool)) }
 }
-
-/// The type of [`hyper_client`]. Needs the `hyper` feature.
-pub type HyperClient = HttpClient;
 
 /// A hyper client for HTTP/1 and HTTP/2, with or without TLS. Needs the `hyper` feature.
 ///

@@ -13,7 +13,7 @@ mod reqwest;
 pub(crate) mod transport;
 
 #[cfg(feature = "hyper")]
-pub use self::hyper::{HttpClient, HyperClient, hyper_client, hyper_client_with_tls};
+pub use self::hyper::{HttpClient, hyper_client, hyper_client_with_tls};
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::ReqwestClient;
 pub use self::transport::{Transport, TransportLayer};

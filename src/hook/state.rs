@@ -167,7 +167,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
             if !matches!(decision, Decision::Now(Verdict::Pass)) {
                 return Some((policy, decision));
             }
-            // `Pass` owns nothing, so this leaks nothing. It saves a call to the drop glue.
+            // `Pass` owns nothing, so this leaks nothing. Dropping it adds a tenth to a healthy call.
             std::mem::forget(decision);
         }
         None

@@ -1,7 +1,11 @@
 //! Gives every failure one [`ErrorKind`]: error statuses, errors inside a 200, transport errors.
 //!
-//! A code from the table decides first, then the status. The words of the codes and the message can
-//! only refine that, a short wait makes a quota a passing limit, and a 4xx in doubt passes.
+//! 1. A code in the table of `codes.rs` decides. Otherwise the status does, or one that the body names.
+//! 2. The words of the codes and the message refine that (`rules.rs`). Links are ignored, and so is
+//!    text that is quoted from the request.
+//! 3. A quota becomes a rate limit if the server names a short wait, unless the request is larger than
+//!    the whole limit, or it is Gemini's daily quota, whose wait is known to be wrong.
+//! 4. A 4xx whose body describes a transient failure is retried (`doubt.rs`).
 
 mod codes;
 mod doubt;

@@ -5,6 +5,7 @@
 //! ```
 //!
 //! A message is handed on as JSON, so that dialects and the classifier need no second reader.
+//! AWS's own crate for it needs a newer compiler than we do.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 

@@ -1,5 +1,7 @@
 //! Cuts a body into frames, and keeps its bytes.
 //!
+//! No SSE crate is both bounded and able to see bare JSON between events, so this is written here.
+//!
 //! Content types lie and providers mix formats, so the first byte of each frame chooses: `{`
 //! opens a bare JSON object (a plain body, a line of NDJSON, an element of Gemini's array, or
 //! Gemini's error between two events), and anything else is a server-sent event. No byte is

@@ -1,5 +1,10 @@
 //! Finds the seam: the place in a continuation where repeated text ends and new text begins. If it
 //! cannot be found, the continuation fails.
+//!
+//! Before the anchor there may be only delivered text, and a short preface, ellipsis or code fence.
+//! No preface is allowed if the whole answer is shorter than [`MIN_CHARS`]. A continuation also fails
+//! if it wraps itself in quotation marks, copies the instruction, or writes the quote again straight
+//! after the seam. That last check misses a model that first writes [`MAX_PREFACE`] bytes of signs.
 
 use std::{mem, sync::OnceLock};
 

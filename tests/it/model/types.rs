@@ -23,7 +23,7 @@ pin!([Send + Sync + Clone + Debug + Unpin]:
     ModelRetryLayer<NotClone>, ModelRetry, HttpRetryLayer<NotClone>, HttpRetry,
     ModelRetryLayer<call::Models>, TransportLayer<NotClone>, Transport<Provider, NotClone>,
     StallTimeoutLayer, StallTimeoutLayer<Streams>, StallTimeout<Provider>,
-    HyperClient, HttpClient, Health, Config, ModelRequest, Reply, Event, ToolCall, FinishReason,
+    HttpClient, Health, Config, ModelRequest, Reply, Event, ToolCall, FinishReason,
     History, Record, Status, StatusWatch, Judge, hook::Tuned<Judge>, ErrorRetry<NotClone>,
     RepetitionGuard, Scope, Target, Provider, Turn,
 );

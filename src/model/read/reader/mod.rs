@@ -1,18 +1,19 @@
 //! Reads one attempt's answer, and keeps apart what the caller may have from what is held back.
 
 mod buffers;
+mod clocks;
 mod conclude;
 mod rejoin;
 
 use std::{
     collections::VecDeque,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use http::HeaderMap;
 use http_body::Frame;
 
+use self::clocks::Clocks;
 pub(crate) use self::conclude::Carry;
 use super::{
     Exchange,
@@ -21,8 +22,7 @@ use super::{
 use crate::{
     base::usage::Usage,
     model::{Delivery, ModelError, Piece, View, request::Watcher},
-    stall::Clock,
-    wire::{Answer, Dialect, Ending, ErrorKind, Event, Failure, Marks, Parser, Reply, Splicer},
+    wire::{Answer, Dialect, Ending, ErrorKind, Event, Failure, Parser, Reply, Splicer},
 };
 
 /// Up to this many events are held as they came.
@@ -77,17 +77,6 @@ struct Unsent {
     is_releasable: bool,
 }
 
-/// What decides which of the source's clocks run.
-#[derive(Default)]
-struct Clocks {
-    /// A server may hold a tool call back until it is whole, so any pause gets the longer limit.
-    offers_tools: bool,
-    /// The finish reason has come, and `finish_timeout` runs.
-    closing: bool,
-    /// Bytes of text since the clock on throughput was last restarted, while that clock runs.
-    trickled: Option<usize>,
-}
-
 impl Reader {
     pub(super) fn new(dialect: Dialect, mut source: Source) -> Box<Self> {
         let exchange = &source.exchange;
@@ -123,7 +112,7 @@ impl Reader {
                 holds_after_the_id,
                 ..Unsent::default()
             },
-            clocks: Clocks { offers_tools, ..Clocks::default() },
+            clocks: Clocks::new(offers_tools),
             view: None,
             delivered: 0,
             has_buffers: false,
@@ -319,7 +308,7 @@ impl Reader {
     #[inline(always)]
     fn on_frame(&mut self) -> Result<(), ModelError> {
         let marks = self.parser.answer.marks;
-        self.wind_clocks(marks);
+        self.restart_clocks(marks);
         for watcher in &mut self.watchers {
             let watched = self.parser.answer.events.iter().try_for_each(watcher);
             watched.map_err(|error| self.source.exchange.own_error(error))?;
@@ -372,42 +361,6 @@ impl Reader {
             if !self.unsent.events.back_mut().is_some_and(|last| is_held && last.extend(&event)) {
                 self.unsent.events.push_back(event);
             }
-        }
-    }
-
-    #[inline(always)]
-    fn wind_clocks(&mut self, marks: Marks) {
-        if !marks.progress && !marks.ending {
-            return;
-        }
-        let was_closing = std::mem::replace(&mut self.clocks.closing, self.parser.is_closing());
-        let exchange = &mut self.source.exchange;
-        if marks.progress {
-            exchange.report_output();
-        }
-        let settings = &exchange.settings;
-        let answer = &self.parser.answer;
-        // Only text has a pace: a model may rightly be silent while it thinks or calls a tool.
-        if settings.min_bytes_per_minute > 0
-            && marks.text_bytes > 0
-            && !answer.block_open
-            && !self.clocks.closing
-        {
-            let so_far = self.clocks.trickled.map(|bytes| bytes + marks.text_bytes as usize);
-            self.clocks.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
-            if self.clocks.trickled.is_none() {
-                self.clocks.trickled = Some(0);
-                let minute = exchange.stretch(Duration::from_secs(60).min(settings.no_output));
-                self.source.allow_on(Clock::Throughput, minute);
-            }
-        } else if marks.progress || self.clocks.closing != was_closing {
-            let limit = if self.clocks.closing {
-                settings.closing()
-            } else {
-                exchange.stretch(settings.no_output)
-            };
-            self.clocks.trickled = None;
-            self.source.allow(limit);
         }
     }
 
