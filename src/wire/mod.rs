@@ -29,7 +29,7 @@ pub(crate) mod url;
 mod words;
 
 pub(crate) use self::{
-    answer::{Answer, Marks},
+    answer::Answer,
     classify::Failure,
     dialect::{Background, Offer},
     own_events::OwnEvents,

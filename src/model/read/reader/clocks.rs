@@ -1,9 +1,8 @@
-//! Restarts a [`Reader`]'s limits on time as output arrives.
+//! Restarts a reader's limits on time as output arrives.
 
 use std::time::Duration;
 
-use super::Reader;
-use crate::{stall::Clock, wire::Marks};
+use crate::{model::read::source::Source, stall::Clock, wire::Parser};
 
 /// What decides which of the source's clocks run.
 pub(super) struct Clocks {
@@ -19,42 +18,42 @@ impl Clocks {
     pub(super) fn new(offers_tools: bool) -> Self {
         Self { offers_tools, closing: false, trickled: None }
     }
-}
 
-impl Reader {
+    /// Restarts the clocks that the frame which `parser` has just read bears on.
     #[inline(always)]
-    pub(super) fn restart_clocks(&mut self, marks: Marks) {
+    pub(super) fn restart(&mut self, source: &mut Source, parser: &Parser) {
+        let marks = parser.answer.marks;
         if !marks.progress && !marks.ending {
             return;
         }
-        let was_closing = std::mem::replace(&mut self.clocks.closing, self.parser.is_closing());
-        let exchange = &mut self.source.exchange;
+        let was_closing = std::mem::replace(&mut self.closing, parser.is_closing());
+        let exchange = &mut source.exchange;
         if marks.progress {
             exchange.report_output();
         }
         let settings = &exchange.settings;
-        let answer = &self.parser.answer;
+        let answer = &parser.answer;
         // Only text has a pace: a model may rightly be silent while it thinks or calls a tool.
         if settings.min_bytes_per_minute > 0
             && marks.text_bytes > 0
             && !answer.block_open
-            && !self.clocks.closing
+            && !self.closing
         {
-            let so_far = self.clocks.trickled.map(|bytes| bytes + marks.text_bytes as usize);
-            self.clocks.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
-            if self.clocks.trickled.is_none() {
-                self.clocks.trickled = Some(0);
+            let so_far = self.trickled.map(|bytes| bytes + marks.text_bytes as usize);
+            self.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
+            if self.trickled.is_none() {
+                self.trickled = Some(0);
                 let minute = exchange.stretch(Duration::from_secs(60).min(settings.no_output));
-                self.source.allow_on(Clock::Throughput, minute);
+                source.allow_on(Clock::Throughput, minute);
             }
-        } else if marks.progress || self.clocks.closing != was_closing {
-            let limit = if self.clocks.closing {
+        } else if marks.progress || self.closing != was_closing {
+            let limit = if self.closing {
                 settings.closing()
             } else {
                 exchange.stretch(settings.no_output)
             };
-            self.clocks.trickled = None;
-            self.source.allow(limit);
+            self.trickled = None;
+            source.allow(limit);
         }
     }
 }

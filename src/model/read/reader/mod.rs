@@ -308,7 +308,7 @@ impl Reader {
     #[inline(always)]
     fn on_frame(&mut self) -> Result<(), ModelError> {
         let marks = self.parser.answer.marks;
-        self.restart_clocks(marks);
+        self.clocks.restart(&mut self.source, &self.parser);
         for watcher in &mut self.watchers {
             let watched = self.parser.answer.events.iter().try_for_each(watcher);
             watched.map_err(|error| self.source.exchange.own_error(error))?;
