@@ -73,7 +73,7 @@ impl Call {
             started = admission.try_start();
         };
         self.waits_for = None;
-        self.waited = self.waited + not_before.elapsed();
+        self.waited += not_before.elapsed();
         if let Some(place) = place.checked_sub(1) {
             self.move_to(places[place]);
         }

@@ -160,7 +160,7 @@ impl Source {
                 }
                 return Poll::Ready(Err(Stop::Spent));
             };
-            self.streak = self.streak + 1;
+            self.streak += 1;
             self.fruitless = true;
             let frame = match next {
                 Some(Ok(frame)) => frame,

@@ -159,7 +159,7 @@ impl Hold {
     pub(super) fn start(&mut self, now: Instant) -> bool {
         let has_place = |held: &&mut Period| now >= held.until && held.places > 0;
         let Some(held) = self.held.as_mut().filter(has_place) else { return false };
-        held.places = held.places - 1;
+        held.places -= 1;
         held.last_start = now;
         held.successes == 0
     }
@@ -176,7 +176,7 @@ impl Hold {
         let held = self.held.as_mut()?;
         let cut_short = (now < held.until).then_some(held.cause);
         held.until = held.until.min(now);
-        held.places = held.places + 2;
+        held.places += 2;
         held.successes += 1;
         if held.successes >= PROVEN || held.cause == HoldCause::Limited {
             self.held = None;

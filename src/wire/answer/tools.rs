@@ -88,7 +88,7 @@ impl Tools {
                 None => (replaces, slot.length, slot.hash) = (true, 0, hash(None, &[])),
             }
         }
-        slot.length = slot.length + new.len();
+        slot.length += new.len();
         slot.hash = hash(Some(slot.hash), new.as_bytes());
         let id = fragment.id.text().into();
         let name = fragment.name.text().into();

@@ -15,7 +15,7 @@ impl ObjectScan {
             if self.escaped {
                 object.get(from)?;
                 self.escaped = false;
-                from = from + 1;
+                from += 1;
             }
             if self.in_string {
                 from += memchr::memchr2(b'"', b'\\', &object[from..])?;

@@ -137,8 +137,8 @@ impl Index {
                 let node = Node { start, end: close.into(), size: open as u32, first, key };
                 open = self.nodes.len();
                 close = if first == b'{' { b'}' } else { b']' };
-                at = at + 1;
-                depth = depth + 1;
+                at += 1;
+                depth += 1;
                 self.nodes.push(node);
                 if token(text, &mut at)? != close {
                     continue;
@@ -163,7 +163,7 @@ impl Index {
                 last = open;
                 open = node.size as usize;
                 close = node.end as u8;
-                depth = depth - 1;
+                depth -= 1;
                 node.end = at as u32;
                 node.size = size;
             }
