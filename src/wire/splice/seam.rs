@@ -4,7 +4,8 @@
 //! Before the anchor there may be only delivered text, and a short preface, ellipsis or code fence.
 //! No preface is allowed if the whole answer is shorter than [`MIN_CHARS`]. A continuation also fails
 //! if it wraps itself in quotation marks, copies the instruction, or writes the quote again straight
-//! after the seam. That last check misses a model that first writes [`MAX_PREFACE`] bytes of signs.
+//! after the seam. That last check misses a model that first writes [`MAX_PREFACE`] bytes with no
+//! letter or digit.
 
 use std::{mem, sync::OnceLock};
 
