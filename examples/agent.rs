@@ -72,13 +72,13 @@ async fn main() -> Result<(), BoxError> {
             }
             io::stdout().flush()?;
         }
-        // It may have been shortened, or have moved. It still knows its way home.
+        // It may have been shortened, and it remembers which target answered.
         request = events.request().clone();
         let reply = events.reply().ok_or("the turn was not kept")?;
         for record in reply.history().records().filter(|record| record.policy() == Some("repair")) {
             println!("[{}]", record.reason().unwrap_or_default());
         }
-        println!("[answered by {}]", request.model().unwrap_or_default());
+        println!("[answered by {}]", request.target_name());
         if reply.tool_calls().is_empty() {
             return Ok(());
         }

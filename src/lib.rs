@@ -46,8 +46,9 @@
 //!
 //! # Features
 //!
-//! None is on by default.
+//! Only `model` is on by default.
 //!
+//! - `model`: all that knows of models. Without it, there are [`hook`] and [`stall`] alone.
 //! - `async-openai`: `ModelRetryLayer::for_async_openai`.
 //! - `gateway`: the `retry-gateway` program.
 //! - `hyper`: `client::hyper_client`, for HTTP/1, HTTP/2 and TLS through rustls.
@@ -59,20 +60,32 @@
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
+// The model loop drives parts of `hook`, `stall` and `base` that the plain layers do not use.
+#![cfg_attr(not(feature = "model"), allow(dead_code, unused_imports))]
 
+#[macro_use]
 mod base;
-pub mod call;
-pub mod client;
-pub mod config;
 pub mod hook;
-pub mod model;
-pub mod policy;
-mod route;
 pub mod stall;
+
+#[cfg(feature = "model")]
+pub mod call;
+#[cfg(feature = "model")]
+pub mod client;
+#[cfg(feature = "model")]
+pub mod config;
+#[cfg(feature = "model")]
+pub mod model;
+#[cfg(feature = "model")]
+pub mod policy;
+#[cfg(feature = "model")]
+mod route;
 #[cfg(feature = "test-util")]
 pub mod testing;
+#[cfg(feature = "model")]
 mod wire;
 
+#[cfg(feature = "model")]
 pub mod health {
     //! What many calls know together: which targets are down, and how fast they may be called.
     //!
@@ -90,28 +103,34 @@ pub mod health {
 /// The types that can be imported without their module. One glob keeps them off the front page.
 mod common_types {
     pub use crate::{
-        call::{HttpRetry, HttpRetryLayer, ModelRetry},
-        client::{Transport, TransportLayer},
-        config::{Config, ConfigError},
-        health::{Health, TargetHealth},
+        base::{setting::ConfigError, usage::Usage},
         hook::{
             Attempt, Backoff, CallEvent, Decision, History, PolicyExt, Record, Retry, RetryHook,
             Status, StatusWatch, StopReason, Verdict,
         },
-        model::{
-            Continuation, Delivery, Dialect, EditError, ErrorKind, Event, EventStream,
-            FinishReason, ModelBody, ModelError, ModelRequest, ModelResponse, Reply, Role,
-            ToolCall, Usage,
-        },
         stall::StallTimeout,
+    };
+    #[cfg(feature = "model")]
+    pub use crate::{
+        call::{HttpRetry, HttpRetryLayer, ModelRetry},
+        client::{Transport, TransportLayer},
+        config::Config,
+        health::{Health, TargetHealth},
+        model::{
+            Candidate, Continuation, Delivery, Dialect, EditError, ErrorKind, Event, EventStream,
+            FinishReason, ModelBody, ModelError, ModelRequest, ModelResponse, Reply, Role,
+            ToolCall,
+        },
     };
 }
 
+#[cfg(feature = "model")]
+#[doc(inline)]
+pub use self::call::ModelRetryLayer;
 #[doc(no_inline)]
 pub use self::common_types::*;
 #[doc(inline)]
 pub use self::{
-    call::ModelRetryLayer,
     hook::{RetryHookLayer, RetryPolicy},
     stall::StallTimeoutLayer,
 };

@@ -53,11 +53,12 @@ fn report_soak() {
     };
     let sockets = || std::fs::read_dir("/proc/self/fd").unwrap().count() as f64;
     // Whatever is initialised once is initialised here.
-    run(Delivery::Resume, 1000);
-    for delivery in [Delivery::FirstOutput, Delivery::Complete, Delivery::Restart, Delivery::Resume]
-    {
+    run(None, 1000);
+    let each = [Delivery::FirstOutput, Delivery::Complete, Delivery::Restart, Delivery::Resume];
+    for delivery in each.map(Some).into_iter().chain([None]) {
         let (heap_before, sockets_before) = (heap(), sockets());
         let tally = run(delivery, 100_000);
+        let delivery = delivery.map_or("mixed".into(), |delivery| format!("{delivery:?}"));
         let (heap_left, sockets_left) = (heap() - heap_before, sockets() - sockets_before);
         let soak::Tally {
             at_once,
@@ -70,24 +71,24 @@ fn report_soak() {
             tasks_left,
         } = tally;
         println!(
-            "soak, {delivery:?}: {at_once} whole at once, {recovered} recovered, {failed} typed errors, {cancelled} cancelled"
+            "soak, {delivery}: {at_once} whole at once, {recovered} recovered, {failed} typed errors, {cancelled} cancelled"
         );
         let faults = (hung + wrong + panicked) as f64;
         row(
-            &format!("soak, {delivery:?}, hangs + wrong texts + panics"),
+            &format!("soak, {delivery}, hangs + wrong texts + panics"),
             faults,
             None,
             Some(("0", faults == 0.0)),
         );
         let left = sockets_left + tasks_left as f64;
         row(
-            &format!("soak, {delivery:?}, sockets + tasks left"),
+            &format!("soak, {delivery}, sockets + tasks left"),
             left,
             None,
             Some(("0", left == 0.0)),
         );
         row(
-            &format!("soak, {delivery:?}, heap bytes left"),
+            &format!("soak, {delivery}, heap bytes left"),
             heap_left,
             None,
             Some(("4 KiB or less", heap_left <= 4096.0)),

@@ -46,11 +46,6 @@ impl History {
         self.stop
     }
 
-    /// Why a policy objected to the last outcome of a call that has given up.
-    pub(crate) fn objection(&self) -> Option<&str> {
-        self.stop.and(self.records().next_back()?.reason())
-    }
-
     /// Replaces the planned wait with the time that was really waited.
     pub(crate) fn end_wait(&mut self, waited: Duration) {
         let last = self.recent.as_mut().and_then(|records| Arc::make_mut(records).last_mut());
@@ -177,7 +172,7 @@ pub enum StopReason {
     NotRetryable,
     /// The policy that wanted a retry has spent its count.
     Exhausted,
-    /// A policy stopped the retry that another asked for.
+    /// A policy stopped the retry that another asked for, or `stop_after_tokens` did.
     Vetoed,
     /// The `max_attempts` limit was reached.
     MaxAttempts,
@@ -197,6 +192,8 @@ pub enum StopReason {
     MayHaveActed,
     /// The call has been silent for 30 minutes in all, after which the defaults do not retry.
     Silence,
+    /// The `patience` is spent.
+    Patience,
 }
 
 impl fmt::Display for StopReason {
@@ -213,6 +210,7 @@ impl fmt::Display for StopReason {
             Self::Delivered => "output was already delivered (see `delivery`)",
             Self::NotReady => "the inner service failed to get ready",
             Self::MayHaveActed => "the request may have taken effect (see `repeat_if`)",
+            Self::Patience => "the `patience` is spent",
             Self::Silence => "the call has been silent for 30 minutes in all",
         })
     }

@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     future::poll_fn,
     pin::pin,
     task::{Context, Poll},
@@ -15,7 +14,7 @@ use tower::Service;
 use tower_layer::Layer;
 
 use super::{
-    Call, Entry, ModelRetry, ModelRetryLayer,
+    Call, ModelRetry, ModelRetryLayer,
     keep_alive::{self, Released},
     live,
 };
@@ -169,8 +168,8 @@ where
             let request = ModelRequest::from(Request::from_parts(head, body));
             let keep_alive = keep_alive::interval(&request, resolved.values.keep_alive);
             let allowed = Allowed { keep_alive, explains_breaks };
-            let call =
-                Call::new(resolved, ready, request, Entry::Forwarded { pass_bad_samples }, started);
+            let mut call = Call::new(resolved, ready, request, true, started);
+            call.passes_bad_samples = pass_bad_samples;
             let mut response = match keep_alive {
                 NEVER => Box::pin(live::start(call)).await?,
                 _ => match keep_alive::run(call, started, allowed).await {
@@ -234,14 +233,6 @@ impl<B> Clone for HttpRetryLayer<B> {
     }
 }
 
-impl<B> fmt::Debug for HttpRetryLayer<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("HttpRetryLayer").field(&self.inner).finish()
-    }
-}
+debug_as!(HttpRetryLayer<B>, inner = inner);
 
-impl fmt::Debug for HttpRetry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("HttpRetry").field(&self.inner).finish()
-    }
-}
+debug_as!(HttpRetry, inner = inner);

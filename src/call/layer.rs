@@ -1,19 +1,26 @@
-use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{
+    marker::PhantomData,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, request::Parts};
 use http_body::Body;
+use tokio::time::Instant;
 use tower::{Service, ServiceExt};
 use tower_layer::Layer;
 
-use super::ModelRetry;
+use super::{Call, live};
 use crate::{
     base::{BoxError, is_service::IsService, setting::ConfigError},
     client::transport::TransportLayer,
     config::{Config, ModelChain, Resolved, Setup, with_keys},
     hook::{RetryHookLayer, chain_methods},
     model::{
-        Continuation, Delivery, ModelError, ModelRequest, ModelResponse,
+        Candidate, Continuation, Delivery, ModelError, ModelRequest, ModelResponse,
         read::{Form, ModelAnswer, SyncErased},
     },
     policy,
@@ -56,7 +63,7 @@ pub struct ModelRetryLayer<B> {
 #[derive(Debug)]
 pub struct Models<Via = ()>(PhantomData<Via>);
 
-impl RetryHookLayer<ModelRequest, ModelResponse, ModelError> {
+impl RetryHookLayer<ModelRequest, Candidate, ModelError> {
     /// The layer for calls to a model, over any `Service<ModelRequest>`. It has all the methods and
     /// defaults of [`ModelRetryLayer`].
     ///
@@ -96,7 +103,7 @@ impl<B> ModelRetryLayer<B> {
         Self { setup: Setup::new(), body: PhantomData }
     }
 
-    chain_methods!(ModelRequest, ModelResponse, ModelError);
+    chain_methods!(ModelRequest, Candidate, ModelError);
 
     /// Adds [`policy::retry_if_reply`], which sees the whole answer even if it streams.
     ///
@@ -239,10 +246,40 @@ impl<B> Clone for ModelRetryLayer<B> {
     }
 }
 
-impl<B> fmt::Debug for ModelRetryLayer<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ModelRetryLayer")
-            .field("policies", &self.setup.chain)
-            .finish_non_exhaustive()
+debug_as!(ModelRetryLayer<B>, policies = setup.chain);
+
+/// The service that [`RetryHookLayer::for_models`](crate::RetryHookLayer::for_models) and
+/// [`ModelRetryLayer`] make.
+///
+/// It is not generic over the service below, so it is easy to name in a struct. Dropping a response
+/// future or a body ends its call at once.
+#[derive(Clone)]
+pub struct ModelRetry {
+    pub(super) client: SyncErased,
+    pub(super) resolved: Arc<Resolved>,
+}
+
+impl Service<ModelRequest> for ModelRetry {
+    type Response = ModelResponse;
+    type Error = ModelError;
+    type Future = BoxFuture<'static, Result<ModelResponse, ModelError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
+        self.client
+            .get_mut()
+            .poll_ready(cx)
+            .map_err(|error| self.resolved.reading.not_ready(error, None))
+    }
+
+    fn call(&mut self, request: ModelRequest) -> Self::Future {
+        let ready = self.client.take_ready();
+        match self.resolved.for_call(request.extensions()) {
+            Ok(resolved) => {
+                live::start(Call::new(resolved, ready, request, false, Instant::now())).boxed()
+            }
+            Err(error) => std::future::ready(Err(error)).boxed(),
+        }
     }
 }
+
+debug_as!(ModelRetry, policies = resolved.chain);

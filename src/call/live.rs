@@ -8,20 +8,21 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Call, Recovery, run::Exit};
+use super::{Call, Recovery, readable};
 use crate::{
     base::history::{History, Record, StopReason},
     model::{
         Continuation, Delivery, ModelRequest, ModelResponse, NextPiece, Outcome, Piece, Pieces,
         View,
-        read::{Progress, Reader, Received},
+        read::{Progress, Reader},
     },
     wire::{Event, Reply},
 };
 
 /// Sends the first attempt at once if it is admitted, and runs the call up to its release.
 pub(super) fn start(mut call: Box<Call>) -> impl Future<Output = Outcome> {
-    let refused = call.check_readable().err();
+    let Call { state, plan, resolved, route, .. } = &*call;
+    let refused = readable::check(&state.request, plan, resolved, route.forwarded).err();
     let permit = if refused.is_some() { None } else { call.admit_at_once().ok() };
     let mut first = permit.map(|permit| call.send(permit, &Recovery::None, None));
     if first.is_none() {
@@ -35,8 +36,8 @@ pub(super) fn start(mut call: Box<Call>) -> impl Future<Output = Outcome> {
             return Err(error);
         }
         match call.run(&mut first, &Recovery::None).await {
-            Exit::Live(response, reader) => Ok(response.with_body(LiveCall::Reading(call, reader))),
-            Exit::Over(outcome) => outcome,
+            (live, Some(reader)) => Ok(live?.with_body(LiveCall::Reading(call, reader))),
+            (outcome, None) => outcome,
         }
     }
 }
@@ -64,32 +65,29 @@ async fn go_on(
     let ended = number(&call);
     let delivered = if unseen { 0 } else { reader.delivered() };
     let id = reader.id().filter(|_| chosen == Some(Delivery::Resume)).map(Box::from);
-    let (mut received, carry) = match reader.break_off() {
-        Some(error) => (Received::ended(Err(error), Some(reader)), None),
+    let (mut outcome, carry, job) = match reader.break_off() {
+        Some(error) => (Err(error), None, Some(reader)),
         None => {
             let (outcome, carry) = reader.conclude_live();
-            (outcome.into(), carry)
+            (outcome, carry, None)
         }
     };
-    if let Err(error) = &mut received.outcome {
+    if let Err(error) = &mut outcome {
         error.0.delivered = delivered;
     }
     let recovery = match (carry, chosen, view) {
         (Some(carry), ..) => {
             call.first_id = call.first_id.take().or(id);
-            Recovery::resume(carry, &call.state.request, &received.outcome, &call.resolved)
+            Recovery::resume(carry, &call.state.request, &outcome, &call.resolved)
         }
         // Bytes have no way to say that they start over.
-        (_, Some(Delivery::Restart), View::Events | View::Reply) => Recovery::Restart,
-        _ if unseen => Recovery::Restart,
+        (_, Some(Delivery::Restart), View::Events | View::Reply) => Recovery::Restart { unseen },
+        _ if unseen => Recovery::Restart { unseen },
         _ => Recovery::Impossible(None),
     };
 
-    let sent = &mut Some(ready(Progress::Ended(received)));
-    let (outcome, reader) = match call.run(sent, &recovery).await {
-        Exit::Live(response, reader) => (Ok(response), Some(reader)),
-        Exit::Over(outcome) => (outcome, None),
-    };
+    let sent = &mut Some(ready(Progress::Ended(outcome, job)));
+    let (outcome, reader) = call.run(sent, &recovery).await;
     let response = match outcome.and_then(ModelResponse::into_result) {
         Ok(response) => response,
         Err(error) => {
@@ -101,7 +99,7 @@ async fn go_on(
     let next_attempt = number(&call);
     let starts_over =
         next_attempt != ended && !reader.as_ref().is_some_and(|job| job.is_released());
-    let restart = (matches!(recovery, Recovery::Restart) && starts_over).then(|| {
+    let restart = (matches!(recovery, Recovery::Restart { .. }) && starts_over).then(|| {
         let mut since = response.history().records().filter(|record| record.number() >= ended);
         let reason = since.find_map(Record::reason).unwrap_or_default().to_owned();
         Event::Restart { next_attempt, reason }

@@ -11,29 +11,21 @@
 //! let proxy: HttpRetry = ModelRetryLayer::new().for_http().layer(hyper_client());
 //! ```
 
-mod admit;
-mod end;
-mod hedge;
+mod exit;
 mod http;
 mod keep_alive;
 mod layer;
 mod live;
-mod once;
+mod next;
+mod readable;
 mod recovery;
 mod run;
 #[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]
 mod sdk;
-mod service;
-mod state;
-mod unjudged;
-mod unread;
+mod send;
 
 pub use self::{
     http::{HttpRetry, HttpRetryLayer},
-    layer::{ModelRetryLayer, Models},
-    service::ModelRetry,
+    layer::{ModelRetry, ModelRetryLayer, Models},
 };
-use self::{
-    recovery::Recovery,
-    state::{Call, Entry},
-};
+use self::{recovery::Recovery, run::Call};

@@ -9,8 +9,8 @@ use crate::{
 pub(super) enum Recovery {
     /// The caller has nothing yet.
     None,
-    /// The answer begins anew, and an event says so.
-    Restart,
+    /// The answer begins anew, and an event says so. It is `unseen` under `into_reply`.
+    Restart { unseen: bool },
     /// The model is asked to go on.
     Resume(Carry),
     /// No further attempt is possible. If resume was asked for, this holds the reason why it cannot
@@ -49,16 +49,20 @@ impl Recovery {
         !matches!(self, Self::Impossible(_))
     }
 
-    /// What to send. It is made anew from the call's request for each attempt, so one continuation
-    /// is never stacked on another, and it follows a fallback.
-    pub(super) fn request(
+    /// Whether the caller has had any output.
+    pub(super) fn follows_output(&self) -> bool {
+        !matches!(self, Self::None | Self::Restart { unseen: true })
+    }
+
+    /// The request that asks the model to go on, if that is what the next attempt does. It is made anew
+    /// from the caller's each time, so one continuation is never stacked on another.
+    pub(super) fn continuation(
         &self,
         request: &ModelRequest,
         resolved: &Resolved,
-    ) -> Result<ModelRequest, ModelError> {
-        let Self::Resume(carry) = self else { return Ok(request.clone()) };
-        continuation(request.clone(), &carry.splicer, resolved.values.continuation)
-            .map_err(|error| ModelError::new(ErrorKind::CannotResume, error.to_string()))
+    ) -> Option<Result<ModelRequest, EditError>> {
+        let Self::Resume(carry) = self else { return None };
+        Some(continuation(request.clone(), &carry.splicer, resolved.values.continuation))
     }
 
     /// Says why an answer was not resumed, where that is why the call ended in `cause`.
@@ -99,12 +103,12 @@ fn continuation(
         if user_turn { delivered } else { delivered.trim_end() },
     )?;
     if let Some(member) = splicer.turn_member() {
-        request.set_body(edit::set_in_last_turn(request.common_body(), dialect, member)?);
+        request.set_body(edit::set_in_last_turn(request.body(), dialect, member)?);
     }
     if user_turn {
         request.append_message(Role::User, &instruction(splicer))?;
     } else if how == Continuation::VllmPrefill && dialect == Dialect::Chat {
-        request.set_body(edit::continue_final_message(request.common_body())?);
+        request.set_body(edit::continue_final_message(request.body())?);
     }
     Ok(request)
 }

@@ -1,38 +1,146 @@
-//! The loop of a model call.
+//! The loop of a model call. The policies say whether to try again, the route says where, and one
+//! exit says what the caller gets.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
-
-use tokio::time::Instant;
-use tracing::Instrument;
-
-use super::{Call, Recovery, end::report, state::OpenAttempt, unread};
-use crate::{
-    base::history::{AttemptFacts, StopReason},
-    hook::{CallEvent, Next},
-    model::{
-        ModelError, ModelRequest, ModelResponse, Outcome,
-        read::{self, Erased, Exchange, Progress, Reader, Received, Running},
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
-    route::{Permit, Setback, is_a_clients_retry},
-    wire::ErrorKind,
+    time::Duration,
 };
 
-/// How the loop ends.
-pub(super) enum Exit {
-    /// The answer goes to the caller as it streams. Its attempt stays open, for a vote at its end.
-    Live(ModelResponse, Box<Reader>),
-    /// The call is over.
-    Over(Outcome),
+use tokio::time::Instant;
+use tracing::{Instrument, Span};
+
+use super::{
+    Recovery,
+    exit::{self, Discarded},
+    next::{State, next_attempt},
+    readable,
+};
+use crate::{
+    base::{
+        duration::NEVER,
+        history::{AttemptFacts, Record, StopReason},
+    },
+    config::Resolved,
+    hook::{Ticket, Vote},
+    model::{
+        Candidate, Copies, Deadline, ModelError, ModelRequest, ModelResponse, Outcome, failure_of,
+        read::{self, Erased, FirstHead, Progress, Reader, spans},
+        request::Plan,
+    },
+    route::{Digest, Evidence, Permit, QueueOrder, Route, SILENT},
+    wire::{ErrorKind, request::Effect},
+};
+
+/// One model call. It outlives the release of a live answer.
+pub(super) struct Call {
+    /// Its request is the caller's own, with the policies' edits.
+    pub(super) state: State,
+    pub(super) plan: Plan,
+    pub(super) route: Route,
+    pub(super) resolved: Arc<Resolved>,
+    pub(super) client: Erased,
+    pub(super) copies: Copies,
+    pub(super) deadline: Deadline,
+    /// The attempt that has been sent, and has had no vote.
+    pub(super) open: Option<OpenAttempt>,
+    pub(super) hedge: Option<Box<Hedge>>,
+    /// The latest attempt may have taken effect.
+    pub(super) may_have_acted: bool,
+    /// The id of the background job that is running for it.
+    job: Option<String>,
+    discarded: Option<Box<Discarded>>,
+    /// An answer that only the defaults object to is handed over as it came.
+    pub(super) passes_bad_samples: bool,
+    /// The id that the caller knows a resumed answer by.
+    pub(super) first_id: Option<Box<str>>,
+    pub(super) queue_order: QueueOrder,
+    /// How long it has waited for admission, over all its attempts and targets.
+    pub(super) waited: Duration,
+    /// Why it is waiting for admission.
+    pub(super) waits_for: Option<&'static str>,
+    /// `Health` has made it wait.
+    pub(super) was_delayed: bool,
+    pub(super) first_head: Weak<FirstHead>,
+    pub(super) span: Span,
 }
 
-/// The result of a vote.
-enum Decided {
-    RetryAfter(Duration),
-    Release,
-    Stop,
+pub(super) struct OpenAttempt {
+    pub(super) ticket: Ticket,
+    pub(super) facts: Arc<AttemptFacts>,
+    /// The attempt's permit from `Health`, until its outcome is reported there.
+    pub(super) permit: Option<Permit>,
 }
+
+/// The second attempt, while both are open.
+pub(super) struct Hedge {
+    pub(super) attempt: OpenAttempt,
+    /// The place of its target in the route, or `None` if both attempts have the same target.
+    pub(super) place: Option<usize>,
+    pub(super) aimed: ModelRequest,
+}
+
+impl OpenAttempt {
+    /// Its entry in the history, from its digest, or else from the word for why it was abandoned.
+    pub(super) fn ended(&self, end: Result<Digest, &'static str>) -> Record {
+        let early_usage = || self.facts.early_usage.get().map(|usage| **usage);
+        let usage = end.ok().and_then(|digest| digest.usage).or_else(early_usage);
+        let outcome = end.map_or_else(|abandoned| abandoned, |digest| digest.label());
+        Record { usage, facts: Some(self.facts.clone()), ..self.ticket.ended(outcome) }
+    }
+}
+
+/// What the caller gets, and the reader of an answer that is still live.
+pub(super) type Exit = (Outcome, Option<Box<Reader>>);
 
 impl Call {
+    /// `client` must be ready for the first attempt. A request that is `forwarded` came through
+    /// `for_http()`. A call is large and changes hands often, hence the box.
+    pub(super) fn new(
+        resolved: Arc<Resolved>,
+        client: Erased,
+        mut request: ModelRequest,
+        forwarded: bool,
+        started: Instant,
+    ) -> Box<Self> {
+        let span = spans::call(&request);
+        if resolved.values.hedge_after != NEVER {
+            resolved.setup.hedges.count_call();
+        }
+        let copies = Copies::of(&request);
+        let (plan, route) = span.in_scope(|| prepare(&resolved, &mut request, forwarded));
+        let mut state = State::begin(resolved.chain.clone(), request, started);
+        state.introduce(ModelRequest::target_name);
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        let number = resolved.health.as_ref().map_or(0, |_| CALLS.fetch_add(1, Relaxed));
+        Box::new(Self {
+            state,
+            plan,
+            route,
+            copies,
+            deadline: resolved.deadline(started),
+            resolved,
+            client,
+            open: None,
+            hedge: None,
+            may_have_acted: false,
+            job: None,
+            discarded: None,
+            passes_bad_samples: false,
+            first_id: None,
+            queue_order: (started, number),
+            waited: Duration::ZERO,
+            waits_for: None,
+            was_delayed: false,
+            first_head: Weak::new(),
+            span,
+        })
+    }
+
     /// Runs the loop, starting with the attempt that was already `sent`, if any. That is passed by
     /// reference so that this future does not grow by its size.
     pub(super) async fn run(
@@ -45,206 +153,258 @@ impl Call {
         // In a block of its own, so that what it holds is dropped at the deadline.
         let ended = {
             let attempts = pin!(async {
-                let mut received = match sent.take() {
-                    Some(sent) => self.receive(sent, recovery).await,
+                let mut progress = match sent.take() {
+                    Some(sent) => self.first_output(sent, recovery).await,
                     None => Box::pin(self.attempt(Duration::ZERO, recovery, None)).await?,
                 };
                 loop {
-                    let request = self.state.request.clone();
-                    let place = self.route.schedule.current();
-                    let wait = match self.vote(&mut received, recovery).await {
-                        Decided::RetryAfter(wait) => wait,
-                        Decided::Release => return Ok(self.release(received)),
-                        Decided::Stop => return Ok(Exit::Over(self.end(received))),
+                    let (outcome, job) = match progress {
+                        Progress::Output(reader, head) => {
+                            let span = reader.exchange().span.clone();
+                            progress = read::read_answer(head, reader).instrument(span).await;
+                            continue;
+                        }
+                        Progress::Live(response, reader) => {
+                            return Ok((Ok(self.release(response)), Some(reader)));
+                        }
+                        Progress::Ended(outcome, job) => (outcome, job),
                     };
+                    let (result, digest, mut vote) = self.digest(outcome, job.as_deref());
+                    poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &result)).await;
                     // Nothing may hold a connection or a permit through the wait.
-                    let job = self.put_aside(received, request, place);
-                    received = Box::pin(self.attempt(wait, recovery, job)).await?;
+                    let wait = match self.settle(result, &digest, vote, job.as_deref(), recovery) {
+                        Ok(wait) => wait,
+                        Err(last) => return Ok((self.exit(last, recovery), None)),
+                    };
+                    progress = Box::pin(self.attempt(wait, recovery, job)).await?;
                 }
             });
             deadline.guard(attempts).instrument(span).await
         };
-        let error = match ended {
+        let (error, stop) = match ended {
             Ok(Ok(exit)) => return exit,
-            Ok(Err(not_ready)) => not_ready,
-            Err(late) => self.time_out(late),
+            Ok(Err(not_ready)) => (not_ready, StopReason::NotReady),
+            Err(mut late) => {
+                late.message
+                    .extend(self.waits_for.map(|why| format!(", and was waiting since {why}")));
+                (ModelError::raw(late), StopReason::CallTimeout)
+            }
         };
-        Exit::Over(self.end(Err(error).into()))
+        self.abandon_all(error.kind().as_str());
+        self.state.finish(Some(stop));
+        (self.exit(Err(error), recovery), None)
     }
 
-    fn release(&mut self, received: Received) -> Exit {
-        let Received { outcome: Ok(mut response), running: Running::Answer(reader) } = received
-        else {
-            return Exit::Over(self.end(received));
-        };
+    /// A live answer goes to the caller unjudged. Its attempt stays open, for a vote at its end.
+    fn release(&mut self, mut response: ModelResponse) -> ModelResponse {
+        response.0.request = self.state.request.clone();
         response.0.history.clone_from(self.state.history());
-        Exit::Live(response, reader)
+        response
     }
 
-    /// Waits, and makes an attempt. It fails if the client does not get ready.
-    async fn attempt(
+    /// Tells `Health` and the route how the open attempt ended, and opens the vote on it.
+    fn digest(
         &mut self,
-        wait: Duration,
-        recovery: &Recovery,
-        job: Option<Box<Reader>>,
-    ) -> Result<Received, ModelError> {
-        let permit = self.admit(wait).await;
-        if let Err(error) = poll_fn(|cx| self.client.poll_ready(cx)).await {
-            self.state.finish(Some(StopReason::NotReady));
-            return Err(self.resolved.reading.not_ready(error, Some(&self.state.request)));
-        }
-        let sent = self.send(permit, recovery, job);
-        Ok(self.receive(sent, recovery).await)
-    }
-
-    /// Sends an attempt at once, and returns the reading of it. A running `job` is rejoined.
-    pub(super) fn send(
-        &mut self,
-        permit: Option<Permit>,
-        recovery: &Recovery,
-        job: Option<Box<Reader>>,
-    ) -> impl Future<Output = Progress> + use<> {
-        let (open, sent) = self.send_as(None, &self.state.request.clone(), recovery, job);
-        if permit.as_ref().is_some_and(|permit| permit.is_probe) {
-            self.span.in_scope(|| tracing::info!("probing a target"));
-            self.state.tell(|call, target| CallEvent::Probing { call, target });
-        }
-        self.open = Some(OpenAttempt { permit, ..open });
-        sent
-    }
-
-    /// As `send`, with the `client` and `request` that a hedge has of its own.
-    pub(super) fn send_as(
-        &mut self,
-        client: Option<&mut Erased>,
-        request: &ModelRequest,
-        recovery: &Recovery,
-        job: Option<Box<Reader>>,
-    ) -> (OpenAttempt, impl Future<Output = Progress> + use<>) {
-        let _span = self.span.enter();
-        self.state.set_target(|_| request.target_name());
-        let facts = Arc::new(AttemptFacts::new(request.profile().model.clone(), request.uri()));
-        let ticket = self.state.open(Some(facts.clone()));
-        let attempt = ticket.number;
-        let mut exchange = Exchange::new(
-            request.clone(),
-            self.plan.clone(),
-            self.resolved.reading.clone(),
-            attempt,
-        );
-        exchange.deadline = self.deadline;
-        exchange.stalls = self.route.schedule.stalls();
-        exchange.silence_left = self.route.schedule.silence_left();
-        exchange.facts = Some((ticket.sent, facts.clone()));
-        exchange.first_head = self.first_head.clone();
-        exchange.continuing = matches!(recovery, Recovery::Resume(_));
-        if let Some(notifier) = self.state.notifier().cloned() {
-            exchange.on_output = Some(Arc::new(move || {
-                notifier.tell(|call, target| CallEvent::Receiving { call, target, attempt });
-            }));
-        }
-        let request = match &job {
-            Some(job) => job.rejoining(request),
-            None => recovery.request(request, &self.resolved),
-        };
-        if let Ok(sent) = &request {
-            self.copies.count([&self.state.request, sent]);
-        }
-        let sent = read::send(client.unwrap_or(&mut self.client), request, exchange, job);
-        (OpenAttempt { ticket, facts, permit: None }, sent)
-    }
-
-    /// Reads an attempt, or its hedge, up to the point where the policies should see it.
-    async fn receive(
-        &mut self,
-        sent: impl Future<Output = Progress>,
-        recovery: &Recovery,
-    ) -> Received {
-        let progress = match self.may_hedge(recovery) {
-            true => Box::pin(self.race(sent)).await,
-            false => sent.await,
-        };
-        let permit = self.open.as_mut().and_then(|open| open.permit.as_mut());
-        if let (Progress::Output(..), Some(permit)) = (&progress, permit) {
-            permit.note_output();
-        }
-        let mut received = progress.read_on().await;
-        if !received.is_live()
-            && let Some(permit) = self.learn_from(&received.outcome)
+        mut outcome: Outcome,
+        job: Option<&Reader>,
+    ) -> (Result<Candidate, ModelError>, Digest, Vote<ModelRequest>) {
+        let open = self.open.as_mut().expect("an attempt is open until its vote");
+        let digest = Digest::of(&outcome, &self.route.aimed, open.ticket.sent);
+        let mut vote = self.state.vote_on(open.ended(Ok(digest)));
+        let permit = open.permit.take();
+        let permit = self.learn(permit, digest.evidence, &self.route.aimed);
+        if let Some((response, permit)) =
+            outcome.as_mut().ok().filter(|r| r.is_unread()).zip(permit)
         {
-            received.outcome =
-                received.outcome.map(|response| unread::keeping_its_place(response, permit));
+            // A body in an unknown format outlives its call, and still counts under `max_concurrency`.
+            response.pieces().hold_while_open(Box::new(permit));
         }
-        received
+        self.route.note(digest);
+        self.job = job.and_then(Reader::job).map(str::to_owned);
+        self.route.pinned = self.job.is_some();
+        self.may_have_acted &= !digest.did_nothing;
+        self.may_have_acted |= failure_of(&outcome).is_some_and(ModelError::may_have_acted);
+        vote.tally.by_halves = digest.is_free && self.is_owed_retries();
+        outcome.iter_mut().for_each(|response| response.0.request = self.state.request.clone());
+        (outcome.map(Candidate), digest, vote)
     }
 
-    /// Asks every policy, and then the limits.
-    async fn vote(&mut self, received: &mut Received, recovery: &Recovery) -> Decided {
-        let Some(OpenAttempt { ticket, .. }) = self.open else { return Decided::Stop };
-        self.job = received.job().and_then(Reader::job).map(str::to_owned);
-        self.route.pinned = self.job.is_some();
-        let mut vote = self.state.vote_on(ticket);
-        let setback = Setback::of(&received.outcome, &self.state.request, ticket.sent);
-        self.note(setback, &received.outcome);
-        if setback.is_free && self.is_owed_retries() {
-            vote.count_by_halves();
+    /// Acts on a finished vote. Returns the wait for the next attempt, or else the last outcome.
+    fn settle(
+        &mut self,
+        result: Result<Candidate, ModelError>,
+        digest: &Digest,
+        mut vote: Vote<ModelRequest>,
+        job: Option<&Reader>,
+        recovery: &Recovery,
+    ) -> Result<Duration, Outcome> {
+        self.open = None;
+        let failure = result.as_ref().map_or_else(Some, |response| response.error());
+        let objection = self.objection(&vote, recovery);
+        if failure.is_none() && vote.tally.objection.is_none() {
+            let may_be_judged = self.may_be_judged();
+            let last =
+                result.and_then(|Candidate(response)| readable::judged(response, may_be_judged));
+            vote.record.outcome =
+                last.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
+            self.state.record(vote.record);
+            self.state.finish(last.is_err().then_some(StopReason::NotRetryable));
+            return Err(last);
         }
-        poll_fn(|cx| self.state.poll_vote(cx, &mut vote, &received.outcome, Some(&self.route)))
-            .await;
-        if !vote.has_objection() {
-            self.fail_if_unjudged(received);
-            if received.is_live() {
-                return Decided::Release;
+        let obstacle = self.obstacle(digest, job, recovery);
+        let Self { state, route, resolved, .. } = &*self;
+        let (wait, step) = match next_attempt(state, route, resolved, &mut vote, failure, obstacle)
+        {
+            Ok(next) => next,
+            Err(stop) => {
+                // A refusal is the provider's own word that it did nothing.
+                self.may_have_acted &= !digest.was_refused;
+                // The user's judge has the last word. An answer that is only empty or malformed is
+                // its target's failure, and must not hide home's.
+                if failure.is_none() && !self.resolved.is_a_default(vote.tally.objector) {
+                    self.discarded = None;
+                }
+                self.state.record(vote.record);
+                self.state.finish(Some(stop));
+                return Err(exit::judged(result, objection));
+            }
+        };
+
+        let before = self.state.request.clone();
+        self.state.retry(vote, &result, wait);
+        self.state.request.inherit(&before);
+        self.state.request.add_to(&mut self.plan);
+        let Self { state, route, discarded, .. } = self;
+        let from = route.schedule.current();
+        let to = route.schedule.retry(step, wait, Instant::now());
+        let outcome = exit::judged(result, objection);
+        let discarded = discarded.get_or_insert_default();
+        discarded.add(outcome, &route.schedule, to, &before, &mut state.request);
+        let (request, counts) = state.request_and_counts();
+        route.follow_edit(&before, request, counts);
+        if to != from {
+            route.move_to(to, request, counts);
+        }
+        self.copies.count([&self.state.request, &self.route.aimed]);
+        Ok(wait)
+    }
+
+    /// What rules out another attempt, wherever it would go and whatever the policies say.
+    fn obstacle(
+        &self,
+        digest: &Digest,
+        job: Option<&Reader>,
+        recovery: &Recovery,
+    ) -> Option<StopReason> {
+        match job {
+            // Rejoining a job only reads it.
+            Some(job) if !job.can_rejoin() => Some(StopReason::Delivered),
+            None if !recovery.is_possible() => Some(StopReason::Delivered),
+            None if self.may_have_acted => Some(StopReason::MayHaveActed),
+            _ => self.is_out_of_tokens(digest).then_some(StopReason::Vetoed),
+        }
+    }
+
+    /// Whether the call has reached `stop_after_tokens`, with its `last` attempt.
+    pub(super) fn is_out_of_tokens(&self, last: &Digest) -> bool {
+        let spent = || self.state.history().usage() + last.usage.unwrap_or_default();
+        self.plan.max_tokens.is_some_and(|limit| spent().total_tokens() >= limit)
+    }
+
+    /// Whether sending `request` twice has no effect beyond a second bill.
+    pub(super) fn is_harmless(&self, request: &ModelRequest) -> bool {
+        let is_known = match request.profile().effect {
+            Effect::None => true,
+            Effect::Unknown => !self.route.forwarded,
+            Effect::Tools | Effect::Stores | Effect::Creates => false,
+        };
+        let repeat_if = self.resolved.setup.repeat_if.as_ref();
+        is_known || repeat_if.is_some_and(|allows| allows(self.state.request.head()))
+    }
+
+    fn may_be_judged(&self) -> bool {
+        self.plan.needs_reply || self.resolved.chain.has_closures
+    }
+
+    /// Why the caller may not have an answer, if a policy says so.
+    fn objection(&self, vote: &Vote<ModelRequest>, recovery: &Recovery) -> Option<String> {
+        let passes = self.passes_bad_samples
+            && self.resolved.is_a_default(vote.tally.objector)
+            && !self.may_be_judged()
+            && !recovery.follows_output();
+        vote.record.reason().filter(|_| !passes).map(str::to_owned)
+    }
+
+    /// The one place that says what the caller gets. The call has finished, in its `last` outcome.
+    fn exit(&mut self, last: Outcome, recovery: &Recovery) -> Outcome {
+        let schedule = &self.route.schedule;
+        let kind = failure_of(&last).map(ModelError::kind);
+        // Without fallbacks, the call would have run out of time as well.
+        let is_late = kind == Some(ErrorKind::CallTimeout) && !schedule.is_done_with_home();
+        let discarded = self.discarded.take();
+        let mut outcome = match (self.state.history().stop, self.job.take()) {
+            (None, _) => last,
+            (Some(stop), Some(job)) => exit::lose_job(last, job, stop),
+            _ if self.may_have_acted => exit::with_failure(last, ModelError::after_acting),
+            _ if recovery.follows_output() || is_late => last,
+            _ => {
+                discarded.unwrap_or_default().homes_failure(last, schedule, &mut self.state.request)
+            }
+        };
+
+        let history = self.state.history();
+        if let Ok(response) = &mut outcome {
+            response.0.history.clone_from(history);
+            self.resolved.setup.stored.note(response, &self.route.aimed, self.first_id.as_deref());
+        }
+        spans::end_call(&self.span, history, failure_of(&outcome).map(ModelError::kind));
+        exit::with_failure(outcome, |mut error| {
+            error.0.history.clone_from(history);
+            error
+        })
+    }
+
+    /// Records the attempts that are open, which no policy will vote on.
+    fn abandon_all(&mut self, outcome: &'static str) {
+        if let Some(open) = self.open.take() {
+            self.state.record(open.ended(Err(outcome)));
+            let silence = open.ticket.sent.elapsed();
+            if silence >= SILENT && open.facts.first_output.get().is_none() {
+                self.learn(open.permit, Evidence::Stalled(silence), &self.route.aimed);
             }
         }
-        self.open = None;
-        self.objection = self.state.objection(&vote).map(Box::new);
-        let outcome = &received.outcome;
-        let before = self.state.request.clone();
-        let obstacle = self.obstacle(received, recovery);
-        if obstacle.is_some() {
-            // The caller has part of this answer, or must know that it took effect.
-            self.home_failure = None;
-            self.first_refusal = None;
-        }
-        let is_too_silent = vote.is_exhausted() && self.route.schedule.silence_left().is_zero();
-        let obstacle = obstacle.or(is_too_silent.then_some(StopReason::Silence));
-        let Some(Next { wait, step }) =
-            self.state.settle(vote, outcome, &report(outcome), obstacle)
-        else {
-            return Decided::Stop;
-        };
-
-        let rebuilt = self.state.request.inherit(&before);
-        self.plan.drain(&mut self.state.request);
-        let to = self.route.schedule.retry(step, wait, Instant::now());
-        self.route.follow_edit(&before, &mut self.state.request, rebuilt);
-        self.move_to(to);
-        self.copies.count([&self.state.request]);
-        Decided::RetryAfter(wait)
-    }
-
-    /// Tells the route of an outcome that a policy may object to.
-    fn note(&mut self, setback: Setback, outcome: &Outcome) {
-        let request = &self.state.request;
-        let failure = outcome.as_ref().map_or_else(Some, ModelResponse::error);
-        let kind = failure.map(ModelError::kind);
-        self.route.note_outage(
-            request,
-            kind.is_some_and(|kind| kind.is_transient() && kind != ErrorKind::RateLimit),
-        );
-        self.route.schedule.is_a_clients_retry = kind.is_some() && is_a_clients_retry(request);
-        self.route.schedule.note(setback);
-    }
-
-    /// What rules out a retry, whatever the policies say.
-    fn obstacle(&self, received: &Received, recovery: &Recovery) -> Option<StopReason> {
-        match received.job() {
-            // Rejoining a job only reads it.
-            Some(job) => (!job.can_rejoin()).then_some(StopReason::Delivered),
-            None if !recovery.is_possible() => Some(StopReason::Delivered),
-            None if self.is_harmless() || self.did_nothing(&received.outcome) => None,
-            None => Some(StopReason::MayHaveActed),
+        if let Some(hedge) = self.hedge.take() {
+            self.state.record(hedge.attempt.ended(Err(outcome)));
         }
     }
+}
+
+/// Observers and `Health` hear of a dropped call with the attempts that it had open.
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.state.notifier().is_some() || self.resolved.health.is_some() {
+            self.abandon_all("dropped");
+        }
+    }
+}
+
+/// Lets the policies prepare `request`, and takes from it what they ask of the call.
+fn prepare(resolved: &Resolved, request: &mut ModelRequest, forwarded: bool) -> (Plan, Route) {
+    request.begin_call();
+    let mut plan = Plan { delivery: resolved.setup.config.delivery, ..Plan::default() };
+    request.add_to(&mut plan);
+    let unprepared = request.clone();
+    // One by one, since a policy may replace the request, and with it what the others asked for.
+    for entry in &resolved.chain.entries {
+        entry.policy.prepare(request);
+        request.add_to(&mut plan);
+    }
+    request.inherit(&unprepared);
+    request.plan = unprepared.plan;
+    if let Some(followed) = resolved.setup.stored.follow(request) {
+        *request = followed;
+    }
+    let mut fallbacks = std::mem::take(&mut plan.fallbacks);
+    fallbacks.extend(resolved.setup.fallbacks.iter().cloned());
+    (plan, Route::new(resolved.schedule(), request, fallbacks, forwarded))
 }

@@ -1,7 +1,6 @@
 //! A client for networks with proxies, silent middleboxes and certificates of their own.
 
 use std::{
-    fmt,
     sync::{Arc, Mutex},
     task::{Context, Poll},
     time::Duration,
@@ -9,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use http_body::Body;
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -101,13 +100,6 @@ impl HttpClient {
         builder().build(connector.clone()).request(request)
     }
 
-    /// Sends a `GET`.
-    pub fn get(&self, uri: Uri) -> BoxFuture<'static, Result<Response<Incoming>, Error>> {
-        let mut request = Request::default();
-        *request.uri_mut() = uri;
-        self.request(request)
-    }
-
     /// Sends a request, as the client's `Service` does.
     pub fn request(
         &self,
@@ -180,8 +172,4 @@ impl Default for HttpClient {
     }
 }
 
-impl fmt::Debug for HttpClient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpClient").finish_non_exhaustive()
-    }
-}
+debug_as!(HttpClient);

@@ -1,5 +1,5 @@
 use std::{
-    fmt,
+    fmt::Debug,
     marker::PhantomData,
     task::{Context, Poll},
 };
@@ -80,14 +80,6 @@ impl<S: Clone, B> Clone for Transport<S, B> {
     }
 }
 
-impl<B> fmt::Debug for TransportLayer<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("TransportLayer")
-    }
-}
+debug_as!(TransportLayer<B>);
 
-impl<S: fmt::Debug, B> fmt::Debug for Transport<S, B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Transport").field(&self.inner).finish()
-    }
-}
+debug_as!(Transport<S: Debug, B>, inner = inner);

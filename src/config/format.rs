@@ -9,13 +9,9 @@ use serde::{
     de::{DeserializeSeed, Error, MapAccess, Visitor},
     ser::SerializeMap,
 };
+use serde_json::Value;
 
-use super::{
-    Config,
-    keys::KEYS,
-    layers::unknown_key,
-    value::{Scalar, Written},
-};
+use super::{Config, keys::KEYS, layers::unknown_key, value::as_text};
 use crate::base::setting::ConfigError;
 
 /// The format's version, which a file may state. Later releases keep reading it.
@@ -80,7 +76,8 @@ impl<'de> DeserializeSeed<'de> for Setting<'_> {
         if key != "version" && !KEYS.contains(&key) {
             return Err(Error::custom(unknown_key(key)));
         }
-        let Some(text) = Scalar(key).deserialize(deserializer)? else { return Ok(()) };
+        let text = as_text(key, Value::deserialize(deserializer)?).map_err(Error::custom)?;
+        let Some(text) = text else { return Ok(()) };
         let version = || {
             if text == VERSION.to_string() {
                 Ok(())
@@ -97,16 +94,8 @@ impl Serialize for Config {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("version", &VERSION)?;
-        for (key, value) in self.entries() {
-            match value {
-                Written::Switch(on) => map.serialize_entry(key, &on)?,
-                Written::Number(number) => map.serialize_entry(key, &number)?,
-                Written::Text(text) => map.serialize_entry(key, &text)?,
-            }
-        }
-        if let Some(fallbacks) = &self.fallbacks {
-            map.serialize_entry("fallbacks", fallbacks)?;
-        }
+        self.entries().try_for_each(|(key, value)| map.serialize_entry(key, &value))?;
+        self.fallbacks.iter().try_for_each(|all| map.serialize_entry("fallbacks", all))?;
         if !self.rules.is_empty() {
             map.serialize_entry("rules", &self.rules)?;
         }

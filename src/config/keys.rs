@@ -112,12 +112,12 @@ macro_rules! settings {
         impl Config {
             /// Every key that has a single value, for a program that offers each as a flag.
             pub const SETTINGS: &[Setting] =
-                &[$(Setting { key: stringify!($key), value: $kind::NAME, help: concat!($($doc),*).trim_ascii() }),*];
+                &[$(Setting { key: stringify!($key), value: $kind.name, help: concat!($($doc),*).trim_ascii() }),*];
 
             $(
                 $(#[doc = $doc])*
                 pub fn $key(self, value: $type) -> Self {
-                    self.merge(&Self { $key: Some($kind::normalize(value)), ..Self::default() })
+                    self.merge(&Self { $key: Some(($kind.normalize)(value)), ..Self::default() })
                 }
             )*
 
@@ -129,15 +129,15 @@ macro_rules! settings {
             pub(super) fn read(&mut self, key: &str, text: &str, bare: Option<Duration>) -> Option<Result<(), &'static str>> {
                 match key {
                     $(stringify!($key) => {
-                        self.$key = $kind::read(text, bare).map($kind::normalize);
-                        Some(self.$key.map(drop).ok_or($kind::EXPECTED))
+                        self.$key = ($kind.read)(text, bare).map($kind.normalize);
+                        Some(self.$key.map(drop).ok_or($kind.expected))
                     })*
                     _ => None,
                 }
             }
 
-            pub(super) fn entries(&self) -> impl Iterator<Item = (&'static str, Written)> {
-                [$(self.$key.map(|value| (stringify!($key), $kind::write(value)))),*].into_iter().flatten()
+            pub(super) fn entries(&self) -> impl Iterator<Item = (&'static str, serde_json::Value)> {
+                [$(self.$key.map(|value| (stringify!($key), ($kind.write)(value)))),*].into_iter().flatten()
             }
         }
     };
@@ -161,84 +161,84 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
     given;
     with_default {
         /// Retries of transient failures, for each model. The default is 5.
-        max_retries: u32, Count = 5;
+        max_retries: u32, COUNT = 5;
         /// Retries of empty or malformed answers, for each model. The default is 2.
-        max_resamples: u32, Count = 2;
+        max_resamples: u32, COUNT = 2;
         /// Attempts in a call, the first included, whatever the policies say. No limit by default.
-        max_attempts: u32, CountLimit = u32::MAX;
+        max_attempts: u32, COUNT_LIMIT = u32::MAX;
         /// The wait after a first failure. It doubles, and is jittered down by at most half. The
         /// default is 1 s.
-        backoff: Duration, Delay = secs(1);
+        backoff: Duration, DELAY = secs(1);
         /// Where that doubling ends. The default is 60 s, or `backoff` if that is longer.
-        max_backoff: Duration, TimeLimit = given.backoff.unwrap_or_default().max(secs(60));
+        max_backoff: Duration, TIME_LIMIT = given.backoff.unwrap_or_default().max(secs(60));
         /// A retry that would wait longer is not made, and no call waits longer for `Health` in all.
         /// The default is 120 s, or the longest backoff if that is longer.
-        max_wait: Duration, TimeLimit = longest_backoff(given).max(secs(120));
+        max_wait: Duration, TIME_LIMIT = longest_backoff(given).max(secs(120));
         /// No retry is made whose wait would end later than this after the call began. A client
         /// that is slow to get ready can still delay one. No limit by default.
-        retry_for: Duration, TimeLimit = NEVER;
+        retry_for: Duration, TIME_LIMIT = NEVER;
         /// A call leaves for a fallback when the time that it has lost at a target would pass this.
         /// The default is 10 s. With no limit, it first spends its retries.
-        fallback_after: Duration, TimeLimit = secs(10);
+        fallback_after: Duration, TIME_LIMIT = secs(10);
         /// A call whose retries and fallbacks are spent on failures that cost nothing goes round its
         /// targets again, until this long after it began. Zero, the default, is not at all.
-        patience: Duration, Delay = Duration::ZERO;
+        patience: Duration, DELAY = Duration::ZERO;
         /// The wait for the head and first chunk of a stream. The default is 300 s. Zero is no limit.
-        first_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(300));
+        first_response_timeout: Duration, TIMEOUT = given.stall_timeout.unwrap_or(secs(300));
         /// The wait for a response that does not stream. The default is 600 s. Zero is no limit.
-        plain_response_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(600));
+        plain_response_timeout: Duration, TIMEOUT = given.stall_timeout.unwrap_or(secs(600));
         /// The wait between two chunks. The default is 90 s. Zero is no limit.
-        gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(90));
+        gap_timeout: Duration, TIMEOUT = given.stall_timeout.unwrap_or(secs(90));
         /// The wait between two chunks before the first output, in a reasoning block, and if the request offers tools.
         /// The default is 360 s. Zero is no limit.
-        thinking_gap_timeout: Duration, Timeout = given.stall_timeout.unwrap_or(secs(360));
+        thinking_gap_timeout: Duration, TIMEOUT = given.stall_timeout.unwrap_or(secs(360));
         /// The wait for model output, which keep-alives do not end. The default is 600 s. Zero is no
         /// limit.
-        no_output_timeout: Duration, Timeout = secs(600);
+        no_output_timeout: Duration, TIMEOUT = secs(600);
         /// The wait for usage and the end marker after the finish reason. Then the answer is a
         /// success. The default is 10 s. Zero is no limit.
-        finish_timeout: Duration, Timeout = secs(10);
+        finish_timeout: Duration, TIMEOUT = secs(10);
         /// A stream whose text comes more slowly than this has stalled. Reasoning and tool calls
         /// do not count. Zero, the default, is no floor.
-        min_bytes_per_minute: usize, Size = 0;
+        min_bytes_per_minute: usize, SIZE = 0;
         /// The whole call, with its waits, async policies and stream. Zero, the default, is no limit.
-        call_timeout: Duration, Timeout = NEVER;
+        call_timeout: Duration, TIMEOUT = NEVER;
         /// Lets the layer's calls learn from each other, to avoid outages and to pace for rate limits.
         /// Off by default, but a ceiling turns it on.
-        health: bool, Switch = false;
+        health: bool, SWITCH = false;
         /// As a last repair, puts a note in place of attachments that are refused, but never of those in
         /// the user's latest message. Off by default.
-        repair_media: bool, Switch = false;
+        repair_media: bool, SWITCH = false;
         /// A ceiling for each key, endpoint and model. Attempts are spaced evenly. None by default.
-        max_requests_per_minute: u32, CountLimit = u32::MAX;
+        max_requests_per_minute: u32, COUNT_LIMIT = u32::MAX;
         /// A ceiling on open attempts, for each key, endpoint and model. None by default.
-        max_concurrency: u32, CountLimit = u32::MAX;
+        max_concurrency: u32, COUNT_LIMIT = u32::MAX;
         /// Starts a second attempt beside one that has no output after this long. The first to have
         /// output wins, and both may be billed. Zero, the default, is never.
-        hedge_after: Duration, Timeout = NEVER;
+        hedge_after: Duration, TIMEOUT = NEVER;
         /// Under `for_http()`, the longest that a stream's client goes without a byte. It is off by
         /// default, and 15 s in the gateway.
-        keep_alive: Duration, Timeout = NEVER;
+        keep_alive: Duration, TIMEOUT = NEVER;
         /// How resume asks the model to go on: `user-turn`, which is the default, `prefill` or
         /// `vllm-prefill`.
-        continuation: Continuation, ContinuationName = Continuation::UserTurn;
+        continuation: Continuation, CONTINUATION = Continuation::UserTurn;
         /// The largest event, or plain body. The default is 32 MiB.
-        max_event_bytes: usize, Size = 32 << 20;
+        max_event_bytes: usize, SIZE = 32 << 20;
         /// The most that is held of one response. The default is 64 MiB.
-        max_held_bytes: usize, Size = 64 << 20;
+        max_held_bytes: usize, SIZE = 64 << 20;
         /// The largest request that `for_http()` keeps for retries. The default is 64 MiB.
-        max_request_bytes: usize, Size = 64 << 20;
+        max_request_bytes: usize, SIZE = 64 << 20;
     }
     without_default {
         /// One value for `first_response_timeout`, `plain_response_timeout`, `gap_timeout` and
         /// `thinking_gap_timeout`. Zero is no limit.
-        stall_timeout: Duration, Timeout;
+        stall_timeout: Duration, TIMEOUT;
         /// When a streamed answer reaches the caller: `first-output`, `complete`, `restart` or `resume`.
         /// Unless it is set, policies may choose.
-        delivery: Delivery, DeliveryName;
+        delivery: Delivery, DELIVERY;
         /// Mends a conversation that a provider refuses. Unless it is set, that is on for
         /// a call that has a fallback or was shortened.
-        repair: bool, Switch;
+        repair: bool, SWITCH;
     }
 } } }
 

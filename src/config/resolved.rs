@@ -7,20 +7,20 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Config, Fallback, Values};
+use super::{Config, Values};
 use crate::{
     base::setting::ConfigError,
     hook::{Backoff, Chain, PolicyExt},
     model::{
-        Deadline, ModelError, ModelRequest, ModelResponse, Target,
+        Candidate, Deadline, ModelError, ModelRequest, Target,
         read::{Form, ReadSettings, Rule},
     },
-    policy::{self, ComeBack, Patience, Repair},
+    policy,
     route::{Health, HedgeBudget, Rules, Schedule, StoredAnswers},
     wire::ErrorKind,
 };
 
-pub(crate) type ModelChain = Chain<ModelRequest, ModelResponse, ModelError>;
+pub(crate) type ModelChain = Chain<ModelRequest, Candidate, ModelError>;
 type Predicate = Arc<dyn Fn(&http::request::Parts) -> bool + Send + Sync>;
 
 /// What a layer's builder methods have collected.
@@ -38,7 +38,7 @@ pub(crate) struct Setup {
     pub(crate) health: Health,
     pub(crate) hedges: Arc<HedgeBudget>,
     pub(crate) stored: Arc<StoredAnswers>,
-    fallbacks: Vec<Target>,
+    pub(crate) fallbacks: Vec<Arc<Target>>,
 }
 
 impl Setup {
@@ -59,7 +59,8 @@ impl Setup {
 
     pub(crate) fn apply(&mut self, config: &Config) -> Result<(), ConfigError> {
         if let Some(fallbacks) = &config.fallbacks {
-            self.fallbacks = fallbacks.iter().map(Fallback::target).collect::<Result<_, _>>()?;
+            let targets = fallbacks.iter().map(|fallback| fallback.target().map(Arc::new));
+            self.fallbacks = targets.collect::<Result<_, _>>()?;
         }
         self.config = std::mem::take(&mut self.config).merge(config);
         Ok(())
@@ -81,22 +82,9 @@ impl Resolved {
         let config = &setup.config;
         let values = config.values();
         let mut chain = setup.chain.clone();
-        if !setup.fallbacks.is_empty() {
-            chain.add(policy::fallback(setup.fallbacks.clone()));
-            chain.entries.rotate_right(1);
-        }
-        // Any policy may name fallbacks.
-        if !chain.entries.is_empty() {
-            chain.add(ComeBack);
-            chain.entries.rotate_right(1);
-        }
-        if !values.patience.is_zero() {
-            chain.add(Patience(values.patience)).setting = Some("patience");
-            chain.entries.rotate_right(1);
-        }
         let media = values.repair_media;
         if media || config.repair.unwrap_or(!setup.without_defaults) {
-            chain.add(Repair { conversation: config.repair, media }).setting = Some("repair");
+            chain.add(policy::repair_with(config.repair, media)).setting = Some("repair");
         }
         if !setup.without_defaults {
             let transient = policy::transient().times(values.max_retries);
@@ -137,6 +125,11 @@ impl Resolved {
         });
         let health = health_rules(&values).map(|rules| (setup.health.clone(), rules));
         Arc::new(Self { setup, chain: Arc::new(chain), reading, values, health })
+    }
+
+    /// Whether the policy at this place in the chain is one of the defaults, which follow the user's.
+    pub(crate) fn is_a_default(&self, policy: usize) -> bool {
+        policy >= self.setup.chain.entries.len()
     }
 
     /// The same for a call with these extensions.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error, ser::SerializeMap};
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde_json::{Value, json};
 
 use super::value::{as_text, known_field};
 use crate::{base::text, model::ModelError, wire::ErrorKind};
@@ -50,13 +50,9 @@ impl Rule {
         let status =
             status.map(|text| number(text).ok_or("needs a `status` such as 400")).transpose()?;
         let name = kind.unwrap_or_default().trim().to_ascii_lowercase().replace(['-', ' '], "_");
-        let kind = ErrorKind::ALL.into_iter().find(|kind| kind.as_str() == name);
-        let known = || {
-            format!(
-                "needs a `kind` that is one of {}",
-                ErrorKind::ALL.map(ErrorKind::as_str).join(", ")
-            )
-        };
+        let kind = ErrorKind::ALL.iter().copied().find(|kind| kind.as_str() == name);
+        let names = Vec::from_iter(ErrorKind::ALL.iter().map(|kind| kind.as_str()));
+        let known = || format!("needs a `kind` that is one of {}", names.join(", "));
         Ok(Self { status, code, contains, kind: kind.ok_or_else(known)? })
     }
 }
@@ -83,11 +79,8 @@ impl<'de> Deserialize<'de> for Rule {
 
 impl Serialize for Rule {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        self.status.iter().try_for_each(|status| map.serialize_entry("status", status))?;
-        self.code.iter().try_for_each(|code| map.serialize_entry("code", code))?;
-        self.contains.iter().try_for_each(|text| map.serialize_entry("contains", text))?;
-        map.serialize_entry("kind", self.kind.as_str())?;
-        map.end()
+        let Self { status, code, contains, kind } = self;
+        let values = [json!(status), json!(code), json!(contains), json!(kind.as_str())];
+        serializer.collect_map(FIELDS.iter().zip(values).filter(|(_, value)| !value.is_null()))
     }
 }

@@ -2,14 +2,13 @@ use std::{fmt, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Verdict, lazy_box::LazyBox, ledger::Ledger, limits::Limits, tally::Tally};
-use crate::{
-    base::{
-        count::Count,
-        history::{History, NO_HISTORY},
-    },
-    route::Route,
+use super::{
+    Verdict,
+    ledger::{LazyBox, Ledger},
+    limits::Limits,
+    tally::Tally,
 };
+use crate::base::history::{History, NO_HISTORY};
 
 /// What an [`Attempt`] shows of its call.
 pub(super) trait CallFacts<Req> {
@@ -28,9 +27,7 @@ pub struct Attempt<'a, Req, Res, E> {
     /// passed.
     pub(super) voting: Option<(u32, &'a Tally<Req>)>,
     /// The place in the chain of the policy that is being asked.
-    pub(crate) policy: usize,
-    /// Only a model call has one.
-    pub(crate) route: Option<&'a Route>,
+    pub(super) policy: usize,
 }
 
 impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
@@ -65,9 +62,9 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
     }
 
     /// How many of this call's retries the policy voted for, since the last
-    /// [fresh](super::Retry::fresh) start.
+    /// [fresh](super::Retry::fresh) start. A model call counts them for each target.
     pub fn retries(&self) -> u32 {
-        self.count().retries
+        self.call.ledger().get().map_or(0, |ledger| ledger.count(self.policy).retries)
     }
 
     /// The policy's limit on retries, as [`times`](super::PolicyExt::times) left it.
@@ -111,19 +108,10 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
         self.call.limits().longest_wait(self.elapsed())
     }
 
-    /// The place in the chain of the policy that cast the verdict so far.
-    pub(crate) fn decider(&self) -> Option<usize> {
-        self.voting.map(|(_, tally)| tally.decider)
-    }
-
     /// For how many of this call's retries the policy voted `NotBefore`.
     pub(crate) fn floors(&self) -> u32 {
-        let floors = self.count().floors;
+        let floors = self.call.ledger().get().map_or(0, |ledger| ledger.count(self.policy).floors);
         self.voting.map_or(floors, |(_, tally)| tally.counted(floors))
-    }
-
-    fn count(&self) -> Count {
-        self.call.ledger().get().map(|ledger| ledger.count(self.policy)).unwrap_or_default()
     }
 }
 

@@ -20,7 +20,11 @@ macro_rules! chain_methods {
         where
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> bool + Send + Sync + 'static,
         {
-            self.chain_mut().add_closure($crate::hook::RetryIf(predicate));
+            self.chain_mut().add_closure("retry_if", move |a| match (predicate(a), a.result()) {
+                (false, _) => $crate::Verdict::Pass.into(),
+                (true, Ok(_)) => $crate::Retry::because("the response was not accepted").into(),
+                (true, Err(_)) => $crate::Retry::because("the attempt failed").into(),
+            });
             self
         }
 
@@ -31,7 +35,7 @@ macro_rules! chain_methods {
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> $crate::Verdict<$Req>,
             F: Send + Sync + 'static,
         {
-            self.chain_mut().add_closure($crate::hook::Decide(decide));
+            self.chain_mut().add_closure("decide", move |a| decide(a).into());
             self
         }
 
@@ -44,7 +48,8 @@ macro_rules! chain_methods {
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> Fut + Send + Sync + 'static,
             Fut: Future<Output = $crate::Verdict<$Req>> + Send + 'static,
         {
-            self.chain_mut().add_closure($crate::hook::DecideAsync(decide));
+            let later = $crate::Decision::Later;
+            self.chain_mut().add_closure("decide_async", move |a| later(Box::pin(decide(a))));
             self
         }
 
@@ -87,8 +92,7 @@ macro_rules! chain_methods {
         where
             F: Fn(&$crate::CallEvent<'_>) + Send + Sync + 'static,
         {
-            let hear = std::sync::Arc::new(observer);
-            self.chain_mut().add_observer($crate::hook::Observer { hear, all: false });
+            self.chain_mut().add_observer(observer, false);
             self
         }
 
@@ -98,8 +102,7 @@ macro_rules! chain_methods {
         where
             F: Fn(&$crate::CallEvent<'_>) + Send + Sync + 'static,
         {
-            let hear = std::sync::Arc::new(observer);
-            self.chain_mut().add_observer($crate::hook::Observer { hear, all: true });
+            self.chain_mut().add_observer(observer, true);
             self
         }
     };

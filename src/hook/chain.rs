@@ -1,6 +1,8 @@
 use std::{fmt, sync::Arc};
 
-use super::{Observer, RetryPolicy, limits::Limits};
+use super::{
+    Attempt, CallEvent, Closure, Decision, RetryPolicy, limits::Limits, observe::Observer,
+};
 
 type Policy<Req, Res, E> = Arc<dyn RetryPolicy<Req, Res, E>>;
 type FailWith<Res, E> = Arc<dyn Fn(Res, &str) -> E + Send + Sync>;
@@ -18,7 +20,7 @@ pub(crate) struct Chain<Req, Res, E> {
 }
 
 pub(crate) struct Entry<Req, Res, E> {
-    pub(super) policy: Policy<Req, Res, E>,
+    pub(crate) policy: Policy<Req, Res, E>,
     /// The setting that governs the policy, which an error points to if the policy ends a call.
     pub(crate) setting: Option<&'static str>,
 }
@@ -44,9 +46,12 @@ impl<Req, Res, E> Chain<Req, Res, E> {
         self.entries.last_mut().expect("added on the line above")
     }
 
-    pub(crate) fn add_closure(&mut self, closure: impl RetryPolicy<Req, Res, E> + 'static) {
+    pub(crate) fn add_closure<F>(&mut self, name: &'static str, decide: F)
+    where
+        F: Fn(&Attempt<'_, Req, Res, E>) -> Decision<Req> + Send + Sync + 'static,
+    {
         self.has_closures = true;
-        self.entries.push(Entry { policy: Arc::new(closure), setting: None });
+        self.entries.push(Entry { policy: Arc::new(Closure::new(name, decide)), setting: None });
     }
 
     /// Adjusts the policy that was added last, if there is one.
@@ -60,18 +65,18 @@ impl<Req, Res, E> Chain<Req, Res, E> {
         }
     }
 
-    /// Runs each policy's `prepare`, and `then` after each with its place.
     #[inline]
-    pub(crate) fn prepare(&self, request: &mut Req, mut then: impl FnMut(usize, &mut Req)) {
+    pub(crate) fn prepare(&self, request: &mut Req) {
         if self.prepares {
-            for (place, entry) in self.entries.iter().enumerate() {
-                entry.policy.prepare(request);
-                then(place, request);
-            }
+            self.entries.iter().for_each(|entry| entry.policy.prepare(request));
         }
     }
 
-    pub(crate) fn add_observer(&mut self, observer: Observer) {
+    pub(crate) fn add_observer<F>(&mut self, hear: F, all: bool)
+    where
+        F: Fn(&CallEvent<'_>) + Send + Sync + 'static,
+    {
+        let observer = Observer { hear: Arc::new(hear), all };
         Arc::make_mut(self.observers.get_or_insert_default()).push(observer);
     }
 }

@@ -1,5 +1,5 @@
 use std::{
-    fmt, mem,
+    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -10,9 +10,7 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::Service;
 
-use super::{
-    CallEvent, Chain, Next, OutcomeFacts, RetryState, Ticket, Vote, lazy_box::LazyBox, pause,
-};
+use super::{CallEvent, Chain, RetryState, Ticket, Vote, ledger::LazyBox, pause};
 use crate::base::history::StopReason;
 
 pin_project! {
@@ -51,12 +49,12 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
     where
         S: Clone,
     {
-        chain.prepare(&mut request, |_, _| {});
+        chain.prepare(&mut request);
         let mut state = RetryState::begin(chain, request, Instant::now());
         let mut step = LazyBox::empty();
         if state.chain.observers.is_some() {
             state.introduce(|_| String::new());
-            step.get_mut_or_init(|| Step::Sent(state.open(None)));
+            step.get_mut_or_init(|| Step::Sent(state.open(false)));
         }
         let sent = Some(ready.call(state.request.clone()));
         Self { sent, step, service: ready.clone(), state }
@@ -65,7 +63,8 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
     #[inline(never)]
     fn poll_steps(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
         let mut this = self.project();
-        let step = this.step.get_mut_or_init(|| Step::Sent(this.state.first_ticket()));
+        let first = Ticket { number: 1, sent: this.state.started };
+        let step = this.step.get_mut_or_init(|| Step::Sent(first));
         loop {
             *step = match step {
                 Step::Sent(ticket) => {
@@ -80,25 +79,22 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                             attempt,
                         });
                     }
-                    Step::Voting(this.state.vote_on(*ticket), result)
+                    Step::Voting(this.state.vote_on(ticket.ended(label(&result))), result)
                 }
                 Step::Voting(vote, result) => {
-                    ready!(this.state.poll_vote(cx, vote, result, None));
-                    let done = Step::Sent(this.state.first_ticket());
-                    let Step::Voting(vote, result) = mem::replace(step, done) else {
+                    ready!(this.state.poll_vote(cx, vote, result));
+                    let Step::Voting(vote, result) = mem::replace(step, Step::Sent(first)) else {
                         unreachable!("matched above")
                     };
-                    let stop = result.is_err().then_some(StopReason::NotRetryable);
-                    let report =
-                        OutcomeFacts { outcome: stop.map_or("ok", |_| "error"), stop, usage: None };
+                    let allowed = |wait| this.state.allow(wait, false).map(|()| wait);
+                    let wait = match vote.tally.retry().and_then(allowed) {
+                        Ok(wait) => wait,
+                        Err(stop) => return Poll::Ready(exit(this.state, vote, result, stop)),
+                    };
+                    this.state.retry(vote, &result, wait);
+                    this.state.announce_retry(wait);
                     // A rejected response may hold a connection, and is dropped before the wait.
-                    match this.state.settle(vote, &result, &report, None) {
-                        Some(Next { wait, .. }) => {
-                            this.state.announce_retry(wait);
-                            Step::Waiting(Box::pin(pause(wait)))
-                        }
-                        None => return Poll::Ready(last_outcome(this.state, result)),
-                    }
+                    Step::Waiting(Box::pin(pause(wait)))
                 }
                 Step::Waiting(pause) => {
                     ready!(pause.as_mut().poll(cx));
@@ -109,7 +105,7 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                         this.state.finish(Some(StopReason::NotReady));
                         return Poll::Ready(Err(error));
                     }
-                    let ticket = this.state.open(None);
+                    let ticket = this.state.open(false);
                     this.sent.set(Some(this.service.call(this.state.request.clone())));
                     Step::Sent(ticket)
                 }
@@ -118,15 +114,23 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
     }
 }
 
-/// The outcome for the caller, once the call is over.
-fn last_outcome<Req, Res, E>(
-    state: &RetryState<Req, Res, E>,
+fn label<Res, E>(result: &Result<Res, E>) -> &'static str {
+    if result.is_ok() { "ok" } else { "error" }
+}
+
+/// Ends the call, and returns what the caller gets.
+fn exit<Req, Res, E>(
+    state: &mut RetryState<Req, Res, E>,
+    vote: Vote<Req>,
     result: Result<Res, E>,
+    stop: StopReason,
 ) -> Result<Res, E> {
-    let response = result?;
-    match state.chain.fail_with.as_ref().zip(state.history().objection()) {
-        Some((fail_with, reason)) => Err(fail_with(response, reason)),
-        None => Ok(response),
+    let is_accepted = result.is_ok() && vote.tally.objection.is_none();
+    state.record(vote.record.clone());
+    state.finish((!is_accepted).then_some(stop));
+    match state.chain.fail_with.as_ref().zip(vote.record.reason()) {
+        Some((fail_with, reason)) => Err(fail_with(result?, reason)),
+        None => result,
     }
 }
 
@@ -146,16 +150,13 @@ impl<S: Service<Req>, Req: Clone> Future for ResponseFuture<S, Req> {
             let Some((policy, decision)) = this.state.first_vote(&result) else {
                 return Poll::Ready(result);
             };
-            let mut vote = Vote::new(this.state.first_ticket(), policy);
-            vote.uncounted = Some(decision);
+            let first = Ticket { number: 1, sent: this.state.started };
+            let unasked = this.state.vote_on(first.ended(label(&result)));
+            let vote = Vote { asked: policy, uncounted: Some(decision), ..unasked };
             this.step.get_mut_or_init(|| Step::Voting(vote, result));
         }
         self.poll_steps(cx)
     }
 }
 
-impl<S: Service<Req>, Req> fmt::Debug for ResponseFuture<S, Req> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
+debug_as!(ResponseFuture<S: Service<Req>, Req>);

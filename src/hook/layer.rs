@@ -1,12 +1,14 @@
-use std::{any::TypeId, fmt, sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use tower::Service;
 use tower_layer::Layer;
 
-use super::{Chain, RetryHook, chain_methods};
-use crate::{
-    base::is_service::IsService,
-    model::{ModelError, ModelRequest, ModelResponse},
-};
+use super::{Chain, ResponseFuture, chain_methods};
+use crate::base::is_service::IsService;
 
 /// Runs a chain of [`RetryPolicy`](super::RetryPolicy) values on every outcome of a service.
 ///
@@ -19,19 +21,7 @@ pub struct RetryHookLayer<Req, Res, E> {
 
 impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
     /// A layer with no policies, no limits and no delays.
-    ///
-    /// # Panics
-    ///
-    /// If the three types are `ModelRequest`, `ModelResponse` and `ModelError`. This layer cannot
-    /// see how a model's stream ends, so it would pass on answers that its policies never judged.
-    #[track_caller]
     pub fn new() -> Self {
-        assert!(
-            TypeId::of::<Self>()
-                != TypeId::of::<RetryHookLayer<ModelRequest, ModelResponse, ModelError>>(),
-            "policies on a `ModelResponse` need the model loop: write `RetryHookLayer::for_models()` \
-             in place of `RetryHookLayer::new()`, or add them to the model layer below"
-        );
         Self { chain: Arc::new(Chain::new()) }
     }
 
@@ -108,8 +98,35 @@ impl<Req, Res, E> Clone for RetryHookLayer<Req, Res, E> {
     }
 }
 
-impl<Req, Res, E> fmt::Debug for RetryHookLayer<Req, Res, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RetryHookLayer").field("policies", &self.chain).finish()
+debug_as!(RetryHookLayer<Req, Res, E>, policies = chain);
+
+/// The service that [`RetryHookLayer`] makes.
+pub struct RetryHook<S: IsService<Req>, Req> {
+    inner: S,
+    chain: Arc<Chain<Req, S::Response, S::Error>>,
+}
+
+// No `'static` here, and no parameter for the error: with either, a service whose error is
+// `BoxError` fails inside `tokio::spawn` with a higher-ranked lifetime error.
+impl<S: Service<Req> + Clone, Req: Clone> Service<Req> for RetryHook<S, Req> {
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, Req>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        ResponseFuture::start(self.chain.clone(), &mut self.inner, request)
     }
 }
+
+impl<S: Service<Req> + Clone, Req> Clone for RetryHook<S, Req> {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), chain: self.chain.clone() }
+    }
+}
+
+debug_as!(RetryHook<S: Service<Req>, Req>, policies = chain);

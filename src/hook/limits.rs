@@ -26,15 +26,16 @@ impl Limits {
         budget: None,
     };
 
-    pub(super) fn longest_wait(&self, elapsed: Duration) -> Duration {
+    pub(crate) fn longest_wait(&self, elapsed: Duration) -> Duration {
         self.max_wait.min(self.time_left(elapsed))
     }
 
-    pub(super) fn time_left(&self, elapsed: Duration) -> Duration {
+    pub(crate) fn time_left(&self, elapsed: Duration) -> Duration {
         self.retry_for.min(self.call_timeout.saturating_sub(MILLISECOND)).saturating_sub(elapsed)
     }
 
     /// Allows a retry. The budget comes last, so that only a retry that happens is paid for.
+    /// `beyond_max_wait` is for a retry that has a limit of its own on time.
     pub(super) fn allow(
         &self,
         attempts: u32,

@@ -54,20 +54,14 @@
 //! behind `tower::buffer::Buffer`.
 
 mod attempt;
-mod backoff;
 mod builder;
 mod chain;
-mod closure;
 mod future;
 mod layer;
-mod lazy_box;
 mod ledger;
 mod limits;
-mod notifier;
 mod observe;
 mod policy;
-mod policy_ext;
-mod service;
 mod state;
 mod status;
 mod tally;
@@ -76,20 +70,18 @@ mod verdict;
 pub use self::{
     attempt::Attempt,
     future::ResponseFuture,
-    layer::RetryHookLayer,
+    layer::{RetryHook, RetryHookLayer},
     observe::CallEvent,
-    policy::RetryPolicy,
-    policy_ext::{PolicyExt, Tuned},
-    service::RetryHook,
+    policy::{PolicyExt, RetryPolicy, Tuned},
     status::{Status, StatusWatch},
     verdict::{Decision, Retry, Verdict},
 };
 pub(crate) use self::{
     builder::chain_methods,
     chain::Chain,
-    closure::{Decide, DecideAsync, RetryIf},
-    notifier::Observer,
-    state::{Next, Objection, OutcomeFacts, RetryState, Ticket, Vote, pause},
+    policy::Closure,
+    state::{RetryState, Ticket, Vote, pause},
+    tally::{Count, Tally},
 };
 pub use crate::base::{
     backoff::Backoff,

@@ -1,4 +1,10 @@
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use crate::base::history::{History, StopReason};
 
@@ -14,6 +20,9 @@ pub enum CallEvent<'a> {
     AttemptStarted {
         /// The attempt's number, from 1.
         attempt: u32,
+        /// The request may take effect, as with an MCP tool. A server that drops the call now should
+        /// answer with an error that is made [`after_acting`](crate::ModelError::after_acting).
+        may_act: bool,
         /// See [`call`](Self::call).
         call: u64,
         /// See [`target`](Self::target).
@@ -35,7 +44,9 @@ pub enum CallEvent<'a> {
     RetryScheduled {
         /// The number of the attempt that is being discarded.
         attempt: u32,
-        /// The name of the policy that won the vote.
+        /// How it ended: see [`Record::outcome`](super::Record::outcome).
+        outcome: &'a str,
+        /// The name of the policy that won the vote, or else `fallback` or `patient`.
         policy: &'a str,
         /// Its reason: one bounded line, with control characters escaped.
         reason: &'a str,
@@ -156,5 +167,35 @@ impl<'a> CallEvent<'a> {
         | Self::Began { call, target, .. }
         | Self::Dropped { call, target, .. }) = *self;
         (call, target)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Observer {
+    pub(crate) hear: Arc<dyn Fn(&CallEvent<'_>) + Send + Sync>,
+    /// It also hears `Began` and `Dropped`.
+    pub(crate) all: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Notifier {
+    observers: Arc<Vec<Observer>>,
+    call: u64,
+    pub(crate) target: Arc<str>,
+}
+
+impl Notifier {
+    pub(super) fn new(observers: Arc<Vec<Observer>>, target: Arc<str>) -> Self {
+        static CALLS: AtomicU64 = AtomicU64::new(1);
+        Self { observers, call: CALLS.fetch_add(1, Relaxed), target }
+    }
+
+    /// `event` is given the call's number and its target.
+    pub(crate) fn tell<'a>(&'a self, event: impl FnOnce(u64, &'a str) -> CallEvent<'a>) {
+        let event = event(self.call, &self.target);
+        let for_all = !matches!(event, CallEvent::Began { .. } | CallEvent::Dropped { .. });
+        for observer in self.observers.iter().filter(|observer| observer.all || for_all) {
+            (observer.hear)(&event);
+        }
     }
 }

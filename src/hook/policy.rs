@@ -1,6 +1,7 @@
-use std::sync::Arc;
+use std::{marker::PhantomData, sync::Arc};
 
-use super::{Attempt, Decision};
+use super::{Attempt, Decision, Verdict};
+use crate::base::backoff::Backoff;
 
 /// Decides whether the outcome of an attempt should be retried.
 ///
@@ -26,7 +27,7 @@ use super::{Attempt, Decision};
 /// }
 /// ```
 pub trait RetryPolicy<Req, Res, E>: Send + Sync {
-    /// Votes on an outcome. Runs after every attempt, failed or successful.
+    /// Votes on an outcome. Runs once for each attempt, failed or successful, when it has ended.
     fn decide(&self, attempt: &Attempt<'_, Req, Res, E>) -> Decision<Req>;
 
     /// Runs once in each call, before the first attempt.
@@ -74,5 +75,109 @@ where
 
     fn name(&self) -> &'static str {
         (**self).name()
+    }
+}
+
+/// Adjusts any policy.
+pub trait PolicyExt<Req, Res, E>: RetryPolicy<Req, Res, E> + Sized {
+    /// Allows the policy this many retries in a call, in place of its own limit.
+    fn times(self, retries: u32) -> Tuned<Self, fn(Req, Res, E)> {
+        Tuned { times: Some(retries), ..Tuned::new(self) }
+    }
+
+    /// Delays the policy's retries, by its own count of them.
+    fn with_backoff(self, backoff: Backoff) -> Tuned<Self, fn(Req, Res, E)> {
+        Tuned { backoff: Some(backoff), ..Tuned::new(self) }
+    }
+
+    /// Names the policy in logs and in the history.
+    fn named(self, name: &'static str) -> Tuned<Self, fn(Req, Res, E)> {
+        Tuned { name: Some(name), ..Tuned::new(self) }
+    }
+}
+
+impl<Req, Res, E, P: RetryPolicy<Req, Res, E>> PolicyExt<Req, Res, E> for P {}
+
+/// A policy adjusted by [`PolicyExt`].
+///
+/// `Types` holds the request, response and error types, so that those of a generic policy are
+/// inferred from the layer that it joins.
+#[derive(Clone, Debug)]
+pub struct Tuned<P, Types> {
+    policy: P,
+    times: Option<u32>,
+    backoff: Option<Backoff>,
+    name: Option<&'static str>,
+    types: PhantomData<Types>,
+}
+
+impl<P, Types> Tuned<P, Types> {
+    fn new(policy: P) -> Self {
+        Self { policy, times: None, backoff: None, name: None, types: PhantomData }
+    }
+}
+
+impl<Req: 'static, Res, E, P> RetryPolicy<Req, Res, E> for Tuned<P, fn(Req, Res, E)>
+where
+    P: RetryPolicy<Req, Res, E>,
+{
+    fn decide(&self, attempt: &Attempt<'_, Req, Res, E>) -> Decision<Req> {
+        let decision = self.policy.decide(attempt);
+        let Some(backoff) = self.backoff else { return decision };
+        let retries = attempt.retries();
+        decision.map_retry(move |retry| retry.after(backoff.delay(retries)))
+    }
+
+    fn prepare(&self, request: &mut Req) {
+        self.policy.prepare(request);
+    }
+
+    fn on_retry(&self, attempt: &Attempt<'_, Req, Res, E>) {
+        self.policy.on_retry(attempt);
+    }
+
+    fn max_retries(&self) -> Option<u32> {
+        self.times.or_else(|| self.policy.max_retries())
+    }
+
+    fn name(&self) -> &'static str {
+        self.name.unwrap_or_else(|| self.policy.name())
+    }
+}
+
+impl<Req, Res, E> RetryPolicy<Req, Res, E> for Backoff {
+    fn decide(&self, attempt: &Attempt<'_, Req, Res, E>) -> Decision<Req> {
+        Verdict::NotBefore(self.delay(attempt.floors())).into()
+    }
+
+    fn name(&self) -> &'static str {
+        "backoff"
+    }
+}
+
+/// A closure as a policy, under a name.
+#[derive(Clone)]
+pub(crate) struct Closure<F>(&'static str, F);
+
+impl<F> Closure<F> {
+    pub(crate) fn new<Req, Res, E, D>(name: &'static str, decide: F) -> Self
+    where
+        F: Fn(&Attempt<'_, Req, Res, E>) -> D,
+    {
+        Self(name, decide)
+    }
+}
+
+impl<Req, Res, E, F, D> RetryPolicy<Req, Res, E> for Closure<F>
+where
+    F: Fn(&Attempt<'_, Req, Res, E>) -> D + Send + Sync,
+    D: Into<Decision<Req>>,
+{
+    fn decide(&self, attempt: &Attempt<'_, Req, Res, E>) -> Decision<Req> {
+        (self.1)(attempt).into()
+    }
+
+    fn name(&self) -> &'static str {
+        self.0
     }
 }

@@ -1,25 +1,35 @@
+//! The votes on one outcome, and the rules by which they combine.
+
 use std::{borrow::Cow, time::Duration};
 
 use super::Verdict;
-use crate::base::count::Count;
+use crate::base::history::StopReason;
 
-/// The votes on one outcome, and the rules by which they combine.
-pub(super) struct Tally<Req> {
+/// How many of the retries so far a policy asked for, and for how many it set the shortest wait.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Count {
+    pub(super) retries: u32,
+    pub(super) floors: u32,
+}
+
+/// Policies are known here by their place in the chain.
+pub(crate) struct Tally<Req> {
     /// Never `NotBefore`.
-    pub(super) verdict: Verdict<Req>,
+    pub(crate) verdict: Verdict<Req>,
     /// The policy that cast `verdict`.
-    pub(super) decider: usize,
-    /// The latest reason given for wanting a retry. It survives a `Stop`.
-    pub(super) objection: Option<Cow<'static, str>>,
-    /// The policy and reason of the verdict that a move to another target replaced.
-    pub(super) before_the_step: Option<(usize, Cow<'static, str>)>,
+    pub(crate) decider: usize,
+    /// Why a retry was wanted. It holds even if that retry was spent or stopped.
+    pub(crate) objection: Option<Cow<'static, str>>,
+    /// The outermost policy that objected.
+    pub(crate) objector: usize,
     /// The policies that voted `Retry`.
-    pub(super) retriers: Vec<usize>,
+    pub(crate) retriers: Vec<usize>,
     /// The policies that voted `NotBefore`, with their waits.
     floors: Vec<(usize, Duration)>,
     /// The delay that a `Retry` without one takes over.
     inherited: Duration,
-    pub(super) by_halves: bool,
+    /// Each retry so far counts as half, towards the policies' limits and their backoff.
+    pub(crate) by_halves: bool,
 }
 
 impl<Req> Tally<Req> {
@@ -28,7 +38,7 @@ impl<Req> Tally<Req> {
             verdict: Verdict::Pass,
             decider: 0,
             objection: None,
-            before_the_step: None,
+            objector: 0,
             retriers: Vec::new(),
             floors: Vec::new(),
             inherited: Duration::ZERO,
@@ -36,7 +46,6 @@ impl<Req> Tally<Req> {
         }
     }
 
-    /// `retries`, or half of that if this vote counts by halves.
     pub(super) fn counted(&self, retries: u32) -> u32 {
         if self.by_halves { retries / 2 } else { retries }
     }
@@ -45,20 +54,33 @@ impl<Req> Tally<Req> {
         match &verdict {
             Verdict::Pass => return,
             Verdict::NotBefore(floor) => return self.floors.push((policy, *floor)),
-            Verdict::Exhausted(_) if !matches!(self.verdict, Verdict::Pass) => return,
-            Verdict::Exhausted(reason) => self.objection = Some(reason.clone()),
             Verdict::Stop => self.inherited = Duration::ZERO,
-            Verdict::Retry(retry) => {
-                let replaced = self.objection.replace(retry.reason.clone());
-                if retry.step.is_some() && self.before_the_step.is_none() {
-                    self.before_the_step = replaced.map(|reason| (self.decider, reason));
+            Verdict::Exhausted(reason) => {
+                self.objection.get_or_insert_with(|| reason.clone());
+                self.objector = policy;
+                if !matches!(self.verdict, Verdict::Pass) {
+                    return;
                 }
+            }
+            Verdict::Retry(retry) => {
+                self.objection = Some(retry.reason.clone());
+                self.objector = policy;
                 self.inherited = retry.delay.unwrap_or(self.inherited);
                 self.retriers.push(policy);
             }
         }
         self.verdict = verdict;
         self.decider = policy;
+    }
+
+    /// The wait before the retry that won the vote, or why none did.
+    pub(crate) fn retry(&self) -> Result<Duration, StopReason> {
+        match (&self.verdict, &self.objection) {
+            (Verdict::Retry(_), _) => Ok(self.wait()),
+            (_, None) => Err(StopReason::NotRetryable),
+            (Verdict::Stop, _) => Err(StopReason::Vetoed),
+            _ => Err(StopReason::Exhausted),
+        }
     }
 
     /// Counts a retry that is going to happen.
@@ -70,7 +92,7 @@ impl<Req> Tally<Req> {
         for &(policy, _) in &self.floors {
             counts[policy].floors = counts[policy].floors.saturating_add(1);
         }
-        if matches!(&self.verdict, Verdict::Retry(retry) if retry.fresh && retry.step.is_none()) {
+        if matches!(&self.verdict, Verdict::Retry(retry) if retry.fresh) {
             counts.truncate(self.decider + 1);
         }
     }

@@ -1,8 +1,6 @@
-use std::{borrow::Cow, fmt, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
 use futures::future::BoxFuture;
-
-use crate::route::Step;
 
 /// A policy's vote on an outcome.
 #[derive(Debug)]
@@ -12,7 +10,7 @@ pub enum Verdict<Req> {
     Pass,
     /// The policy would retry, for this reason, but its count is spent.
     ///
-    /// It replaces only `Pass`, and is what a fallback waits for.
+    /// It replaces only `Pass`, but the outcome is objected to all the same.
     Exhausted(Cow<'static, str>),
     /// No opinion, but if there is a retry, it waits at least this long.
     NotBefore(Duration),
@@ -38,23 +36,14 @@ type Edit<Req> = Box<dyn FnOnce(&mut Req) + Send>;
 pub struct Retry<Req> {
     pub(super) reason: Cow<'static, str>,
     pub(super) delay: Option<Duration>,
-    pub(super) edit: Option<Edit<Req>>,
-    pub(super) step: Option<Step>,
+    pub(crate) edit: Option<Edit<Req>>,
     pub(super) fresh: bool,
-    pub(super) beyond_max_wait: bool,
 }
 
 impl<Req> Retry<Req> {
     /// Asks for a retry. The reason goes to the log, the observers and the history.
     pub fn because(reason: impl Into<Cow<'static, str>>) -> Self {
-        Self {
-            reason: reason.into(),
-            delay: None,
-            edit: None,
-            step: None,
-            fresh: false,
-            beyond_max_wait: false,
-        }
+        Self { reason: reason.into(), delay: None, edit: None, fresh: false }
     }
 
     /// Waits this long first, or for the longest [`Verdict::NotBefore`] if that is longer.
@@ -74,16 +63,6 @@ impl<Req> Retry<Req> {
         self
     }
 
-    /// Makes the retry a move to another target. The waits and counts of the later policies stay
-    /// with the target that the call leaves.
-    pub(crate) fn taking(self, step: Step) -> Self {
-        Self { step: Some(step), ..self.after(step.wait).fresh() }
-    }
-
-    pub(crate) fn changes_the_request(&self) -> bool {
-        self.edit.is_some() || self.step.is_some()
-    }
-
     /// Starts over: the counts and waits of the policies added after this one
     /// are cleared.
     pub fn fresh(mut self) -> Self {
@@ -91,14 +70,26 @@ impl<Req> Retry<Req> {
         self
     }
 
-    /// Exempts the retry from `max_wait`, for a policy that has its own limit on time.
-    pub(crate) fn beyond_max_wait(self) -> Self {
-        Self { beyond_max_wait: true, ..self }
-    }
-
     /// Why the retry is wanted.
     pub fn reason(&self) -> &str {
         &self.reason
+    }
+}
+
+impl<Req: 'static> Decision<Req> {
+    /// Changes the retry that this decides on, if it does.
+    pub(crate) fn map_retry(
+        self,
+        change: impl FnOnce(Retry<Req>) -> Retry<Req> + Send + 'static,
+    ) -> Self {
+        let map = |verdict| match verdict {
+            Verdict::Retry(retry) => Verdict::Retry(change(retry)),
+            verdict => verdict,
+        };
+        match self {
+            Self::Now(verdict) => Self::Now(map(verdict)),
+            Self::Later(future) => Self::Later(Box::pin(async { map(future.await) })),
+        }
     }
 }
 
@@ -120,21 +111,6 @@ impl<Req> From<Verdict<Req>> for Decision<Req> {
     }
 }
 
-impl<Req> fmt::Debug for Retry<Req> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Retry")
-            .field("reason", &self.reason)
-            .field("delay", &self.delay)
-            .field("fresh", &self.fresh)
-            .finish_non_exhaustive()
-    }
-}
+debug_as!(Retry<Req>, reason = reason, delay = delay, fresh = fresh);
 
-impl<Req: fmt::Debug> fmt::Debug for Decision<Req> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Now(verdict) => f.debug_tuple("Now").field(verdict).finish(),
-            Self::Later(_) => f.write_str("Later(..)"),
-        }
-    }
-}
+debug_as!(Decision<Req>);

@@ -35,7 +35,7 @@ pub(crate) struct Details {
     /// connection.
     pub(crate) is_a_break: bool,
     /// The answer so far shows that no tool which acts on the outside world had begun.
-    pub(crate) shows_no_act: bool,
+    pub(crate) ran_no_tool: bool,
 }
 
 impl ModelError {
@@ -47,6 +47,14 @@ impl ModelError {
     /// Asks for this wait before a retry, as a server does with `Retry-After`.
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
         self.0.failure.wait = Some(wait);
+        self
+    }
+
+    /// Says that the request may have taken effect before it failed, so that nobody sends it again.
+    pub fn after_acting(mut self) -> Self {
+        self.0.failure.may_have_acted = true;
+        self.0.failure.should_retry = Some(false);
+        self.0.failure.wait = None;
         self
     }
 
@@ -64,7 +72,7 @@ impl ModelError {
             job: None,
             since_output: None,
             is_a_break: false,
-            shows_no_act: false,
+            ran_no_tool: false,
         }))
     }
 
@@ -79,6 +87,7 @@ impl ModelError {
         error.0.status = self.status();
         error.0.history = std::mem::take(&mut self.0.history);
         error.0.is_a_break = self.0.is_a_break;
+        error.0.failure.may_have_acted = self.0.failure.may_have_acted;
         error.caused_by(Arc::new(self) as Arc<_>)
     }
 
@@ -125,6 +134,12 @@ impl ModelError {
     /// Whether the request provably never reached the server, as when the connection was refused.
     pub fn is_unsent(&self) -> bool {
         self.0.failure.unsent
+    }
+
+    /// Whether the request may have taken effect, as when an MCP tool has run or a job has begun.
+    /// Sending it again could do that twice.
+    pub fn may_have_acted(&self) -> bool {
+        self.0.failure.may_have_acted
     }
 
     /// How many bytes of the stream the caller had been given before the failure, as bytes or as

@@ -1,6 +1,6 @@
 //! Reports the memory that a call holds, for a server that has one budget for all its calls.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use super::ModelRequest;
 
@@ -23,11 +23,7 @@ impl MemoryMeter {
     }
 }
 
-impl fmt::Debug for MemoryMeter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryMeter").finish_non_exhaustive()
-    }
-}
+debug_as!(MemoryMeter);
 
 /// The bytes that one buffer has reported. Dropping it takes them back.
 #[derive(Default)]
@@ -82,7 +78,8 @@ impl Copies {
 
     /// Reports the size of the edited bodies in `requests`, which must be all that the call has.
     pub(crate) fn count<const N: usize>(&mut self, requests: [&ModelRequest; N]) {
-        let bodies = || requests.iter().flat_map(|request| request.bodies());
+        let bodies =
+            || requests.iter().flat_map(|request| [request.body(), request.without_feedback()]);
         let is_a_copy = |&(place, body): &(usize, &bytes::Bytes)| {
             body.as_ptr().addr() != self.original
                 && !bodies().take(place).any(|earlier| earlier.as_ptr() == body.as_ptr())

@@ -15,9 +15,7 @@
 //! }
 //! ```
 
-mod additions;
 mod body;
-mod deadline;
 mod delivery;
 mod error;
 mod events;
@@ -28,13 +26,6 @@ pub(crate) mod request;
 mod response;
 mod target;
 
-pub(crate) use self::{
-    additions::{Additions, Allowed},
-    deadline::Deadline,
-    meter::{Copies, Counted},
-    pieces::{NextPiece, Piece, Pieces, View},
-    response::Outcome,
-};
 pub use self::{
     body::ModelBody,
     delivery::{Continuation, Delivery},
@@ -42,8 +33,15 @@ pub use self::{
     events::EventStream,
     meter::MemoryMeter,
     request::ModelRequest,
-    response::ModelResponse,
+    response::{Candidate, ModelResponse},
     target::Target,
+};
+pub(crate) use self::{
+    body::{Additions, Allowed},
+    meter::{Copies, Counted},
+    pieces::{NextPiece, Piece, Pieces, View},
+    read::Deadline,
+    response::{Outcome, failure_of},
 };
 pub use crate::{
     base::usage::Usage,

@@ -43,6 +43,9 @@ pub(crate) trait Pieces: Send {
         None
     }
 
+    /// Keeps `guard` for as long as the connection is open.
+    fn hold_while_open(&mut self, _guard: Box<dyn Send>) {}
+
     /// Closes any connection, and keeps what has been read.
     fn hang_up(&mut self) {}
 

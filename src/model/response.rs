@@ -1,4 +1,4 @@
-use std::fmt;
+use std::ops::Deref;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::{history::History, usage::Usage},
-    wire::{Failure, OwnEvents, Reply},
+    wire::{ErrorKind, Failure, OwnEvents, Reply},
 };
 
 pub(crate) type Outcome = Result<ModelResponse, ModelError>;
@@ -28,6 +28,33 @@ pub(crate) type Outcome = Result<ModelResponse, ModelError>;
 /// [`ModelError::reply`] has the answer.
 pub struct ModelResponse(pub(crate) Box<Content>);
 
+/// A response as the policies see it: its attempt has ended, so its answer is at hand.
+///
+/// Only a model layer makes one. So a policy for models cannot be added by mistake to a plain
+/// [`RetryHookLayer`](crate::RetryHookLayer), which would show it streams that have only begun.
+#[derive(Debug)]
+pub struct Candidate(pub(crate) ModelResponse);
+
+impl Candidate {
+    /// The whole answer. A failure has none, nor does a body in an unknown format.
+    pub fn reply(&self) -> Option<&Reply> {
+        self.0.0.reply.as_ref()
+    }
+}
+
+impl Deref for Candidate {
+    type Target = ModelResponse;
+
+    fn deref(&self) -> &ModelResponse {
+        &self.0
+    }
+}
+
+/// What went wrong, if anything did: the error, or the failure that the response reports.
+pub(crate) fn failure_of(outcome: &Outcome) -> Option<&ModelError> {
+    outcome.as_ref().map_or_else(Some, ModelResponse::error)
+}
+
 pub(crate) struct Content {
     pub(crate) head: Parts,
     pub(crate) request: ModelRequest,
@@ -38,7 +65,7 @@ pub(crate) struct Content {
     pub(crate) history: History,
     pub(super) live: bool,
     /// The answer shows that no tool which acts on the outside world has begun.
-    pub(crate) shows_no_act: bool,
+    pub(crate) ran_no_tool: bool,
     /// Writes filler and error events. Present only for a live answer.
     pub(super) own_events: Option<OwnEvents>,
     pub(super) max_held: usize,
@@ -56,14 +83,15 @@ impl ModelResponse {
             usage: None,
             history: History::default(),
             live: false,
-            shows_no_act: false,
+            ran_no_tool: false,
             own_events: None,
             max_held: exchange.settings.max_held,
         }))
     }
 
-    /// This answer as a failure, so that nobody can read it as a success. `error` gets the reply.
-    pub(crate) fn into_rejected(mut self, mut error: ModelError) -> Self {
+    /// This answer as a failure, so that nobody can read it as a success. Its error gets the reply.
+    pub(crate) fn into_rejected(mut self, why: &str) -> Self {
+        let mut error = ModelError::new(ErrorKind::Rejected, why);
         let content = &mut *self.0;
         error.0.status = Some(content.head.status);
         error.0.reply = content.reply.take();
@@ -84,15 +112,8 @@ impl ModelResponse {
         self
     }
 
-    pub(crate) fn map_body(mut self, map: impl FnOnce(Box<dyn Pieces>) -> Box<dyn Pieces>) -> Self {
-        let body = self.0.body.get_mut();
-        *body = map(std::mem::replace(body, Box::new(())));
-        self
-    }
-
-    /// The provider's id for an answer that has finished.
-    pub(crate) fn id(&mut self) -> Option<&str> {
-        self.0.body.get_mut().id()
+    pub(crate) fn pieces(&mut self) -> &mut dyn Pieces {
+        &mut **self.0.body.get_mut()
     }
 
     /// Closes any connection. The body is what has been read of it.
@@ -123,16 +144,17 @@ impl ModelResponse {
         &self.0.head.headers
     }
 
-    /// The request that got this response, with whatever edits the policies made.
+    /// The caller's request, with whatever edits the policies made. It never has a fallback's address
+    /// or key, but it remembers which target answered, and a call that goes on from it starts there.
     ///
     /// A live answer may yet be retried. [`EventStream::request`] follows that.
     pub fn request(&self) -> &ModelRequest {
         &self.0.request
     }
 
-    /// The answer, if it is whole and at hand: never that of a stream which is still live.
-    pub fn reply(&self) -> Option<&Reply> {
-        self.0.reply.as_ref()
+    /// Names the target that gave this response, as [`ModelRequest::target_name`] does.
+    pub fn target_name(&self) -> String {
+        self.0.request.target_name()
     }
 
     /// The failure that this response reports, by its status or inside a 200, or its rejection.
@@ -217,6 +239,9 @@ impl ModelResponse {
         head.extensions.insert(request);
         head.extensions.insert(history);
         if let Some(error) = error {
+            if error.may_have_acted() {
+                head.headers.insert("x-should-retry", HeaderValue::from_static("false"));
+            }
             head.extensions.insert(error);
         }
         let body = body.into_inner();
@@ -228,12 +253,4 @@ impl ModelResponse {
     }
 }
 
-impl fmt::Debug for ModelResponse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ModelResponse")
-            .field("status", &self.status())
-            .field("error", &self.error())
-            .field("live", &self.is_live())
-            .finish_non_exhaustive()
-    }
-}
+debug_as!(ModelResponse, status = 0.head.status, error = 0.error, live = 0.live);

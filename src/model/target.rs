@@ -5,7 +5,7 @@ use serde_json::Value;
 use wildmatch::WildMatch;
 
 use super::request::secrets;
-use crate::base::setting::ConfigError;
+use crate::{base::setting::ConfigError, wire::request::Profile};
 
 /// Where a [`fallback`](crate::policy::fallback) goes. A string converts to a model.
 #[derive(Clone)]
@@ -127,6 +127,19 @@ impl Target {
 
     pub(crate) fn serves(&self, model: Option<&str>) -> bool {
         self.requested.as_ref().is_none_or(|pattern| pattern.matches(model.unwrap_or_default()))
+    }
+
+    /// The model that it asks for in place of a request's own, if any.
+    pub(crate) fn model_for(&self, request: &Profile) -> Option<&str> {
+        self.model.as_deref().filter(|_| request.makes_text || self.requested.is_some())
+    }
+
+    /// `bytes` with this target's key redacted, or `None` if they do not contain it. The caller must
+    /// not learn that key from an error.
+    pub(crate) fn without_its_key(&self, bytes: &[u8]) -> Option<String> {
+        let text = String::from_utf8_lossy(bytes);
+        let hidden = secrets::hide(&text, self.endpoint.as_ref(), &self.headers);
+        (hidden != text).then(|| hidden.replace('\0', secrets::REDACTED))
     }
 
     pub(crate) fn has_fields(&self) -> bool {

@@ -2,28 +2,26 @@ use std::time::Duration;
 
 use crate::{
     base::usage::Usage,
-    hook::{Attempt, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
-    route::Wanted,
-    wire::Reply,
+    hook::{Attempt, Decision, RetryPolicy, Verdict},
+    model::{Candidate, ModelError, ModelRequest, request::Plan},
+    wire::{Offer, Reply},
 };
 
-/// An attempt of a model call.
+/// An attempt of a model call. Each policy sees it once, when it has ended.
 ///
-/// A live stream is shown to the policies twice under one number: at its first output, when a
-/// retry is still unseen, and at its end.
-pub type ModelAttempt<'a> = Attempt<'a, ModelRequest, ModelResponse, ModelError>;
+/// Its [`request`](Attempt::request) is the caller's own, also at a fallback.
+pub type ModelAttempt<'a> = Attempt<'a, ModelRequest, Candidate, ModelError>;
 
 impl<'a> ModelAttempt<'a> {
     /// What went wrong, if anything did: the error, or the failure that the response reports.
     pub fn failure(&self) -> Option<&'a ModelError> {
-        self.result().as_ref().map_or_else(Some, ModelResponse::error)
+        self.result().as_ref().map_or_else(Some, |response| response.error())
     }
 
     /// The answer, if it is whole.
     ///
-    /// At a live stream's first output there is none yet: it comes with the vote at the end. To have
-    /// the stream held back until then, use [`retry_if_reply`](super::retry_if_reply).
+    /// If it was delivered live, the caller has its text already. To have a stream held back until
+    /// it is accepted, use [`retry_if_reply`](super::retry_if_reply).
     pub fn reply(&self) -> Option<&'a Reply> {
         self.response()?.reply()
     }
@@ -38,23 +36,41 @@ impl<'a> ModelAttempt<'a> {
         failure.wait.or(failure.refill.filter(|refill| *refill <= longest))
     }
 
-    /// What the policies so far want at the current target, and why. `None` if the call should not
-    /// move: the answer is good, a policy has stopped the call, or a retry will edit the request.
-    pub(super) fn wanted(&self) -> Option<(Wanted, String)> {
-        Some(match self.verdict() {
-            Verdict::Stop => return None,
-            Verdict::Exhausted(reason) => (Wanted::Spent, reason.to_string()),
-            Verdict::Retry(retry) if self.wait() > self.longest_wait() => {
-                (Wanted::Spent, retry.reason().to_owned())
-            }
-            Verdict::Retry(retry) if retry.changes_the_request() => return None,
-            Verdict::Retry(retry) => (Wanted::RetryAfter(self.wait()), retry.reason().to_owned()),
-            _ => (Wanted::Nothing, self.failure()?.to_string()),
-        })
+    /// Names the target that the attempt went to, as [`ModelRequest::target_name`] does.
+    pub fn target_name(&self) -> String {
+        self.request().target_name()
+    }
+
+    /// The tools that the request offers.
+    pub(super) fn offer(&self) -> Offer {
+        let request = self.request();
+        request.profile().shape.map(|dialect| dialect.offer(request.body())).unwrap_or_default()
     }
 
     /// The tokens that the provider reported for this attempt, whole or not.
     pub fn usage(&self) -> Option<Usage> {
-        self.result().as_ref().map_or_else(|error| error.0.usage, |response| response.0.usage)
+        self.result().as_ref().map_or_else(|error| error.0.usage, |response| response.0.0.usage)
+    }
+}
+
+/// A ready-made policy from a `prepare` and a `decide`.
+#[derive(Clone)]
+pub(super) struct Prepared<P, D>(pub(super) &'static str, pub(super) P, pub(super) D);
+
+impl<P, D> RetryPolicy<ModelRequest, Candidate, ModelError> for Prepared<P, D>
+where
+    P: Fn(&mut Plan) + Send + Sync,
+    D: Fn(&ModelAttempt<'_>) -> Verdict<ModelRequest> + Send + Sync,
+{
+    fn prepare(&self, request: &mut ModelRequest) {
+        (self.1)(request.ask());
+    }
+
+    fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
+        (self.2)(attempt).into()
+    }
+
+    fn name(&self) -> &'static str {
+        self.0
     }
 }

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 
@@ -6,7 +6,7 @@ use super::ModelAttempt;
 use crate::{
     base::BoxError,
     hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
+    model::{Candidate, ModelError, ModelRequest},
     wire::{ErrorKind, classify::Overflow},
 };
 
@@ -76,7 +76,7 @@ impl FitContext {
     }
 }
 
-impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for FitContext {
+impl RetryPolicy<ModelRequest, Candidate, ModelError> for FitContext {
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
         let failure = attempt.failure().filter(|error| error.kind() == ErrorKind::ContextOverflow);
         let Some(failure) = failure else { return Verdict::Pass.into() };
@@ -104,7 +104,7 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for FitContext {
         };
         let shortened = shorten(request.clone(), share).map(move |shorter| match shorter {
             Ok(mut shorter) if shorter.body().len() < size => {
-                shorter.remember(|memory| memory.was_shortened = true);
+                shorter.memory_mut().was_shortened = true;
                 send(shorter, "the context is full, so the conversation was shortened".into())
             }
             Ok(_) => Verdict::Exhausted("the closure did not shorten the request".into()),
@@ -147,7 +147,7 @@ fn drop_turns(mut request: ModelRequest, bytes: usize) -> Verdict<ModelRequest> 
         return Verdict::Exhausted("the context is full, and no turn can be dropped".into());
     };
     let reason = format!("the context is full, so the {} oldest turns were dropped", turns.len());
-    request.remember(|memory| memory.was_shortened = true);
+    request.memory_mut().was_shortened = true;
     request.extensions_mut().get_or_insert_default::<DroppedTurns>().0.extend(turns);
     send(request, reason)
 }
@@ -156,15 +156,7 @@ fn send(request: ModelRequest, reason: String) -> Verdict<ModelRequest> {
     Retry::because(reason).fresh().edit(move |next| *next = request).into()
 }
 
-impl fmt::Debug for FitContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FitContext").finish_non_exhaustive()
-    }
-}
+debug_as!(FitContext);
 
-/// Leaves the turns out, since they are the prompt.
-impl fmt::Debug for DroppedTurns {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DroppedTurns").field(&self.0.len()).finish()
-    }
-}
+// Leaves the turns out, since they are the prompt.
+debug_as!(DroppedTurns);

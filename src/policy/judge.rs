@@ -1,24 +1,19 @@
 use std::{fmt, sync::Arc};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
+use serde::de::DeserializeOwned;
 
 use super::ModelAttempt;
 use crate::{
     base::text,
     hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
-    wire::Reply,
+    model::{Candidate, ModelError, ModelRequest},
+    wire::{EditError, FinishReason, Reply},
 };
 
 /// The most that feedback repeats of an answer, and of the reason.
 const MAX_ANSWER: usize = 16 << 10;
 pub(super) const MAX_REASON: usize = 2 << 10;
-
-/// Why an answer is rejected, if it is.
-pub(super) enum Finding {
-    Now(Option<String>),
-    Later(BoxFuture<'static, Option<String>>),
-}
 
 /// A policy that judges the whole answer, and asks again if it rejects it.
 ///
@@ -27,7 +22,7 @@ pub(super) enum Finding {
 /// every retry is billed.
 #[derive(Clone)]
 pub struct Judge {
-    check: Arc<dyn Fn(&ModelAttempt<'_>) -> Finding + Send + Sync>,
+    check: Arc<dyn Fn(&ModelAttempt<'_>) -> Decision<ModelRequest> + Send + Sync>,
     name: &'static str,
     feedback: bool,
     /// A default policy: it has a limit, and switches nothing.
@@ -51,12 +46,7 @@ pub struct Judge {
 /// ```
 pub fn retry_if_reply(predicate: impl Fn(&Reply) -> bool + Send + Sync + 'static) -> Judge {
     Judge::new("retry_if_reply", move |attempt| {
-        Finding::Now(
-            attempt
-                .reply()
-                .filter(|reply| predicate(reply))
-                .map(|_| "the answer was not accepted".into()),
-        )
+        attempt.reply().is_some_and(&predicate).then(|| "the answer was not accepted".into())
     })
 }
 
@@ -84,9 +74,7 @@ pub fn retry_if_reply(predicate: impl Fn(&Reply) -> bool + Send + Sync + 'static
 pub fn validate<E: fmt::Display>(
     check: impl Fn(&Reply) -> Result<(), E> + Send + Sync + 'static,
 ) -> Judge {
-    Judge::new("validate", move |attempt| {
-        Finding::Now(attempt.reply().and_then(|reply| Some(check(reply).err()?.to_string())))
-    })
+    Judge::new("validate", move |attempt| Some(check(attempt.reply()?).err()?.to_string()))
 }
 
 /// As [`validate`], for a check that has to await something, such as another model.
@@ -115,20 +103,28 @@ where
     Fut: Future<Output = Result<(), E>> + Send + 'static,
     E: fmt::Display,
 {
-    Judge::new("validate_async", move |attempt| match attempt.reply() {
-        Some(reply) => Finding::Later(
-            check(reply.clone()).map(|result| Some(result.err()?.to_string())).boxed(),
-        ),
-        None => Finding::Now(None),
-    })
+    let check = move |attempt: &ModelAttempt<'_>| match attempt.reply() {
+        Some(reply) => {
+            let flaw = check(reply.clone()).map(|result| Some(result.err()?.to_string()));
+            Decision::Later(flaw.map(verdict).boxed())
+        }
+        None => Verdict::Pass.into(),
+    };
+    Judge { check: Arc::new(check), name: "validate_async", feedback: false, default_limit: None }
+}
+
+fn verdict(flaw: Option<String>) -> Verdict<ModelRequest> {
+    flaw.map_or(Verdict::Pass, |why| Retry::because(why).into())
 }
 
 impl Judge {
+    /// `flaw` says why an answer is rejected, if it is.
     pub(super) fn new(
         name: &'static str,
-        check: impl Fn(&ModelAttempt<'_>) -> Finding + Send + Sync + 'static,
+        flaw: impl Fn(&ModelAttempt<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { check: Arc::new(check), name, feedback: false, default_limit: None }
+        let check = Arc::new(move |attempt: &ModelAttempt<'_>| verdict(flaw(attempt)).into());
+        Self { check, name, feedback: false, default_limit: None }
     }
 
     /// Shows the model its rejected answer and the reason when it is asked again.
@@ -141,7 +137,7 @@ impl Judge {
     }
 }
 
-impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Judge {
+impl RetryPolicy<ModelRequest, Candidate, ModelError> for Judge {
     fn prepare(&self, request: &mut ModelRequest) {
         if self.default_limit.is_none() {
             request.require_reply();
@@ -149,19 +145,12 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Judge {
     }
 
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
-        let answer = || self.feedback.then(|| attempt.reply().map(transcript).unwrap_or_default());
-        match (self.check)(attempt) {
-            Finding::Now(None) => Verdict::Pass.into(),
-            Finding::Now(Some(reason)) => reject(reason, answer()).into(),
-            Finding::Later(reason) => {
-                let answer = answer();
-                Decision::Later(
-                    reason
-                        .map(|reason| reason.map_or(Verdict::Pass, |r| reject(r, answer)))
-                        .boxed(),
-                )
-            }
+        let decision = (self.check)(attempt);
+        if !self.feedback || matches!(decision, Decision::Now(Verdict::Pass)) {
+            return decision;
         }
+        let answer = attempt.reply().map(transcript).unwrap_or_default();
+        decision.map_retry(|retry| with_feedback(retry, answer))
     }
 
     fn max_retries(&self) -> Option<u32> {
@@ -173,18 +162,18 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Judge {
     }
 }
 
-fn reject(reason: String, answer: Option<String>) -> Verdict<ModelRequest> {
-    let Some(answer) = answer else { return Retry::because(reason).into() };
+fn with_feedback(retry: Retry<ModelRequest>, answer: String) -> Retry<ModelRequest> {
     let feedback = format!(
         "That answer was rejected: {}\nAnswer again in full, with this put right.",
-        text::truncate(&reason, MAX_REASON),
+        text::truncate(retry.reason(), MAX_REASON),
     );
-    let edit = move |request: &mut ModelRequest| {
-        if let Err(error) = request.set_feedback(&answer, &request.redact(&feedback)) {
-            tracing::warn!(%error, "asking again without feedback");
-        }
-    };
-    Retry::because(reason).edit(edit).into()
+    retry.edit(move |request| warn(request.set_feedback(&answer, &request.redact(&feedback))))
+}
+
+pub(super) fn warn(feedback: Result<(), EditError>) {
+    if let Err(error) = feedback {
+        tracing::warn!(%error, "asking again without feedback");
+    }
 }
 
 fn transcript(reply: &Reply) -> String {
@@ -198,11 +187,60 @@ fn transcript(reply: &Reply) -> String {
     }
 }
 
-impl fmt::Debug for Judge {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Judge")
-            .field("name", &self.name)
-            .field("feedback", &self.feedback)
-            .finish_non_exhaustive()
-    }
+debug_as!(Judge, name = name, feedback = feedback);
+
+/// Rejects an answer whose text is not a `T` in JSON, by the rule of [`Reply::parse`].
+///
+/// It lets pass what is not meant as the final text: tool calls, a refusal, a filtered answer and
+/// a queued job.
+///
+/// ```
+/// # use tower::{Layer, ServiceExt};
+/// # use tower_retry_hook::{*, testing::{Provider, Turn}};
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// # let request = ModelRequest::from(testing::request(Dialect::Chat, true));
+/// #[derive(serde::Deserialize)]
+/// struct Invoice {
+///     total: f64,
+/// }
+///
+/// let provider = Provider::new([Turn::answer("It comes to 12.50."), Turn::answer(r#"{"total": 12.5}"#)]);
+/// let layer = ModelRetryLayer::new().policy(policy::parses_as::<Invoice>().with_feedback().times(2));
+///
+/// let reply = layer.layer(provider).oneshot(request).await?.into_reply().await?;
+/// assert_eq!(reply.parse::<Invoice>()?.total, 12.5);
+/// # Ok(()) }
+/// ```
+pub fn parses_as<T: DeserializeOwned + 'static>() -> Judge {
+    Judge::new("parses_as", |attempt| {
+        // Where an inner policy raises the token limit, its retry is the one that helps.
+        let is_being_mended = |reply: &Reply| {
+            *reply.finish_reason() == FinishReason::TokenLimit
+                && matches!(attempt.verdict(), Verdict::Retry(_))
+        };
+        let reply = attempt.reply().filter(|_| !attempt.request().profile().wants_nothing);
+        let reply = reply.filter(|reply| is_final_text(reply) && !is_being_mended(reply));
+        reply.and_then(|reply| reply.parse::<T>().err()).map(|error| reason(&error))
+    })
+}
+
+fn is_final_text(reply: &Reply) -> bool {
+    reply.tool_calls().is_empty()
+        && reply.refusal().is_none()
+        && !matches!(reply.finish_reason(), FinishReason::ContentFilter | FinishReason::Pending)
+}
+
+/// serde quotes the offending value, but reasons are logged and answers must not be.
+fn reason(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let quotes_answer = ["invalid type: ", "invalid value: ", "unknown variant ", "unknown field "];
+    let message = if quotes_answer.iter().any(|start| message.starts_with(start)) {
+        let (found, expected) =
+            message.split_at(message.rfind(", expected").unwrap_or(message.len()));
+        format!("{}{expected}", found.split(['"', '`']).next().unwrap_or_default().trim_end())
+    } else {
+        message
+    };
+    format!("the answer is not the JSON that was asked for: {message}")
 }

@@ -1,4 +1,4 @@
-use super::{Judge, judge::Finding};
+use super::Judge;
 
 const THINKING: [&str; 3] = ["think", "thinking", "thought"];
 /// How models begin a tool call in their own templates.
@@ -41,12 +41,12 @@ pub fn leaked_markup() -> Judge {
     Judge::new("leaked_markup", |attempt| {
         let reply = attempt.reply().filter(|reply| reply.tool_calls().is_empty());
         let text = reply.map_or("", |reply| reply.text().trim());
-        let has_tools = || !attempt.request().offer().tools.is_empty();
-        Finding::Now(if is_only_thinking(text) {
+        let has_tools = || !attempt.offer().tools.is_empty();
+        if is_only_thinking(text) {
             Some("the answer is only a block of thinking".into())
         } else {
             (writes_a_call(text) && has_tools()).then(|| "a tool call was written as text".into())
-        })
+        }
     })
 }
 

@@ -1,6 +1,6 @@
 //! Ready-made policies for model calls.
 //!
-//! Each is an ordinary [`RetryPolicy`], and works in every dialect.
+//! Each is an ordinary [`RetryPolicy`](crate::RetryPolicy), and works in every dialect.
 //! Adjust one with [`PolicyExt`](crate::PolicyExt), or with the layer's methods of the same names.
 //!
 //! | to | use |
@@ -18,47 +18,33 @@
 //! | rebuild the defaults | [`transient`], [`bad_sample`], [`server_wait`], [`failure_backoff`] |
 
 mod attempt;
-mod bad_sample;
+mod defaults;
 mod error_retry;
-mod failure_backoff;
-mod fallback;
 mod fit_context;
 mod judge;
 mod leaked_markup;
-mod parses_as;
-mod patient;
+mod outage;
 mod raise_token_limit;
 mod refresh_token;
 mod repair;
 mod repetition_guard;
-mod server_wait;
-mod stop_after_tokens;
-mod throttled;
-mod transient;
+mod settings;
 mod valid_tool_calls;
 
+pub(crate) use self::repair::repair_with;
 pub use self::{
     attempt::ModelAttempt,
-    bad_sample::bad_sample,
+    defaults::{bad_sample, failure_backoff, server_wait, transient},
     error_retry::{ErrorRetry, Handled, Repairable, Scope, error_retry},
-    failure_backoff::failure_backoff,
-    fallback::fallback,
     fit_context::{DroppedTurns, FitContext, fit_context},
-    judge::{Judge, retry_if_reply, validate, validate_async},
+    judge::{Judge, parses_as, retry_if_reply, validate, validate_async},
     leaked_markup::leaked_markup,
-    parses_as::parses_as,
-    patient::patient,
+    outage::{patient, throttled},
     raise_token_limit::raise_token_limit,
     refresh_token::{RefreshToken, refresh_token},
     repair::repair,
     repetition_guard::{RepetitionGuard, repetition_guard},
-    server_wait::server_wait,
-    stop_after_tokens::stop_after_tokens,
-    throttled::throttled,
-    transient::transient,
+    settings::{fallback, stop_after_tokens},
     valid_tool_calls::valid_tool_calls,
 };
-pub(crate) use self::{fallback::ComeBack, patient::Patience, repair::Repair};
-#[cfg(doc)]
-use crate::hook::RetryPolicy;
 pub use crate::model::Target;

@@ -1,7 +1,7 @@
-use super::ModelAttempt;
+use super::{ModelAttempt, attempt::Prepared};
 use crate::{
-    hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
+    hook::{Retry, RetryPolicy, Verdict},
+    model::{Candidate, ModelError, ModelRequest, request::Plan},
     wire::FinishReason,
 };
 
@@ -25,48 +25,30 @@ use crate::{
 /// ```
 pub fn raise_token_limit(
     cap: u64,
-) -> impl RetryPolicy<ModelRequest, ModelResponse, ModelError> + Clone {
-    RaiseTokenLimit { cap }
+) -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
+    let prepare = |plan: &mut Plan| plan.needs_reply = true;
+    Prepared("raise_token_limit", prepare, move |attempt: &ModelAttempt<'_>| raise(attempt, cap))
 }
 
-#[derive(Clone)]
-struct RaiseTokenLimit {
-    cap: u64,
-}
-
-impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for RaiseTokenLimit {
-    fn prepare(&self, request: &mut ModelRequest) {
-        request.require_reply();
+fn raise(attempt: &ModelAttempt<'_>, cap: u64) -> Verdict<ModelRequest> {
+    let mut request = attempt.request().clone();
+    let cut = attempt.reply().filter(|reply| *reply.finish_reason() == FinishReason::TokenLimit);
+    // A limit of zero warms a cache, and asks for no answer.
+    let Some(reply) = cut.filter(|_| request.token_limit() != Some(0)) else {
+        return Verdict::Pass;
+    };
+    // Without a limit in the request, the server's own shows in the usage.
+    let limit = request.token_limit().or(reply.usage().map(|usage| usage.output)).unwrap_or(0);
+    let raised = if limit == 0 { cap } else { limit.saturating_mul(2).min(cap) };
+    if raised <= limit {
+        return Verdict::Exhausted(
+            "the answer was cut by a token limit that cannot be raised".into(),
+        );
+    } else if let Err(error) = request.set_token_limit(raised) {
+        return Verdict::Exhausted(
+            format!("the answer was cut by its token limit: {error}").into(),
+        );
     }
-
-    fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
-        let mut request = attempt.request().clone();
-        let cut =
-            attempt.reply().filter(|reply| *reply.finish_reason() == FinishReason::TokenLimit);
-        // A limit of zero warms a cache, and asks for no answer.
-        let Some(reply) = cut.filter(|_| request.token_limit() != Some(0)) else {
-            return Verdict::Pass.into();
-        };
-        // Without a limit in the request, the server's own shows in the usage.
-        let limit =
-            request.token_limit().or(reply.usage().map(|usage| usage.output_tokens())).unwrap_or(0);
-        let raised = if limit == 0 { self.cap } else { limit.saturating_mul(2).min(self.cap) };
-        if raised <= limit {
-            return Verdict::Exhausted(
-                "the answer was cut by a token limit that cannot be raised".into(),
-            )
-            .into();
-        } else if let Err(error) = request.set_token_limit(raised) {
-            return Verdict::Exhausted(
-                format!("the answer was cut by its token limit: {error}").into(),
-            )
-            .into();
-        }
-        let reason = format!("the answer was cut by its token limit, which is now {raised}");
-        Retry::because(reason).edit(move |next| *next = request).into()
-    }
-
-    fn name(&self) -> &'static str {
-        "raise_token_limit"
-    }
+    let reason = format!("the answer was cut by its token limit, which is now {raised}");
+    Retry::because(reason).edit(move |next| *next = request).into()
 }

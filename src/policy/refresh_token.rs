@@ -16,7 +16,7 @@ use super::ModelAttempt;
 use crate::{
     base::{BoxError, lock, setting::ConfigError},
     hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse, request::secrets},
+    model::{Candidate, ModelError, ModelRequest, request::secrets},
     wire::ErrorKind,
 };
 
@@ -26,8 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 ///
 /// Calls that fail together share one fetch, which may take a minute. Later calls to that origin
 /// start with the new token, in place of their own. It goes to no other origin, and a fallback with
-/// a key of its own keeps that. If only a fallback reaches the origin, each call that moves there
-/// is refused once before it gets a token.
+/// a key of its own keeps that.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};
@@ -90,8 +89,28 @@ impl RefreshToken {
     }
 
     fn is_for(&self, request: &ModelRequest) -> bool {
-        secrets::origin(request.uri()) == secrets::origin(&self.origin)
-            && !request.has_configured_key()
+        self.is_at(request.destination()) && !request.has_configured_key()
+    }
+
+    fn is_at(&self, uri: &Uri) -> bool {
+        secrets::origin(uri) == secrets::origin(&self.origin)
+    }
+
+    /// The token that `request` has for this origin.
+    fn token_in<'a>(&self, request: &'a ModelRequest) -> Option<&'a HeaderValue> {
+        let for_a_fallback = request.memory().tokens.iter().find(|(to, ..)| self.is_at(to));
+        for_a_fallback.map(|(.., token)| token).or(request.headers().get(&self.header))
+    }
+
+    /// A token for a fallback's origin stays out of the headers, which are for the request's own.
+    fn give(&self, request: &mut ModelRequest, token: HeaderValue) {
+        if self.is_at(request.uri()) {
+            request.headers_mut().insert(&self.header, token);
+        } else {
+            let tokens = &mut request.memory_mut().tokens;
+            tokens.retain(|(to, ..)| !self.is_at(to));
+            tokens.push((self.origin.clone(), self.header.clone(), token));
+        }
     }
 
     /// Returns a token other than the `refused` one, with at most one fetch. A token from before
@@ -138,10 +157,10 @@ impl RefreshToken {
     }
 }
 
-impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for RefreshToken {
+impl RetryPolicy<ModelRequest, Candidate, ModelError> for RefreshToken {
     fn prepare(&self, request: &mut ModelRequest) {
-        if let Some(token) = lock(&self.latest).token.clone().filter(|_| self.is_for(request)) {
-            request.headers_mut().insert(&self.header, token);
+        if let Some(token) = lock(&self.latest).token.clone() {
+            self.give(request, token);
         }
     }
 
@@ -156,12 +175,10 @@ impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for RefreshToken {
         let request = attempt.request().clone();
         let began = Instant::now() - attempt.elapsed();
         Decision::Later(Box::pin(async move {
-            match this.newer(request.headers().get(&this.header), began).await {
+            match this.newer(this.token_in(&request), began).await {
                 Ok(token) => Retry::because("the token was refreshed")
                     .fresh()
-                    .edit(move |next: &mut ModelRequest| {
-                        drop(next.headers_mut().insert(this.header, token))
-                    })
+                    .edit(move |next| this.give(next, token))
                     .into(),
                 Err(why) => {
                     let why = request.redact(&format!("the token could not be refreshed: {why}"));

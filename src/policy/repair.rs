@@ -1,8 +1,8 @@
 use super::ModelAttempt;
 use crate::{
-    hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
-    route::Route,
+    hook::{Closure, Retry, RetryPolicy, Verdict},
+    model::{Candidate, ModelError, ModelRequest},
+    route::aim,
     wire::repair::Permitted,
 };
 
@@ -27,42 +27,34 @@ use crate::{
 /// let refusal = Turn::error(400, "unsupported_parameter", "Use 'max_completion_tokens' instead.");
 /// let provider = Provider::new([refusal, Turn::answer("Hello")]);
 ///
-/// let response = ModelRetryLayer::new().policy(policy::repair()).layer(provider).oneshot(request).await?;
-/// assert!(str::from_utf8(response.request().body())?.contains("max_completion_tokens"));
+/// ModelRetryLayer::new().policy(policy::repair()).layer(provider.clone()).oneshot(request).await?;
+/// assert!(str::from_utf8(provider.requests()[1].body())?.contains("max_completion_tokens"));
 /// # Ok(()) }
 /// ```
-pub fn repair() -> impl RetryPolicy<ModelRequest, ModelResponse, ModelError> + Clone {
-    Repair { conversation: Some(true), media: false }
+pub fn repair() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
+    repair_with(Some(true), false)
 }
 
-#[derive(Clone)]
-pub(crate) struct Repair {
-    /// If this is not set, it acts only where a move or a shortening may have caused the refusal.
-    pub(crate) conversation: Option<bool>,
-    pub(crate) media: bool,
-}
-
-impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Repair {
-    fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
+/// Unless `conversation` is set, it acts only where a move or a shortening may have caused the refusal.
+pub(crate) fn repair_with(
+    conversation: Option<bool>,
+    media: bool,
+) -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
+    Closure::new("repair", move |attempt: &ModelAttempt<'_>| {
         let Some(refusal) = attempt.failure().and_then(|error| error.0.failure.refusal.as_ref())
         else {
-            return Verdict::Pass.into();
+            return Verdict::Pass;
         };
         let mut request = attempt.request().clone();
-        let may_be_ours =
-            request.memory().was_shortened || attempt.route.is_some_and(Route::has_fallbacks);
-        let conversation = self.conversation.unwrap_or(may_be_ours || self.media);
-        let permitted = Permitted { conversation, media: self.media };
-        match (conversation || self.media).then(|| request.repair(refusal, permitted)).flatten() {
-            Some(done) => {
+        let may_be_ours = request.memory().was_shortened || request.has_fallbacks;
+        let conversation = conversation.unwrap_or(may_be_ours || media);
+        let permitted = Permitted { conversation, media };
+        match (conversation || media).then(|| aim::repair(&mut request, refusal, permitted)) {
+            Some(Some(done)) => {
                 let reason = format!("the conversation was refused, so {done}");
                 Retry::because(reason).fresh().edit(move |next| *next = request).into()
             }
-            None => Verdict::Pass.into(),
+            _ => Verdict::Pass,
         }
-    }
-
-    fn name(&self) -> &'static str {
-        "repair"
-    }
+    })
 }

@@ -2,7 +2,7 @@ use super::ModelAttempt;
 use crate::{
     base::text,
     hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
+    model::{Candidate, ModelError, ModelRequest},
     wire::{ErrorKind, Event},
 };
 
@@ -46,7 +46,7 @@ impl RepetitionGuard {
     }
 }
 
-impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for RepetitionGuard {
+impl RetryPolicy<ModelRequest, Candidate, ModelError> for RepetitionGuard {
     fn prepare(&self, request: &mut ModelRequest) {
         let window = self.window;
         request.add_watcher(move || {

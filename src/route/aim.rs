@@ -1,116 +1,174 @@
-//! Addresses a request to a target.
+//! Makes an attempt's request from the caller's. A target's address, key, fields and repairs are
+//! applied here, and nowhere else.
 
-use std::sync::Arc;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
-use http::{HeaderName, HeaderValue, Uri, header::AUTHORIZATION};
+use http::header::AUTHORIZATION;
 
 use crate::{
     model::{
         ModelRequest, Target,
-        request::{address::Moved, secrets},
+        request::{Memory, secrets},
     },
-    wire::{Dialect, EditError},
+    wire::{
+        Dialect, EditError,
+        classify::Refusal,
+        edit,
+        repair::{Permitted, Repairs},
+        url,
+    },
 };
 
-/// A header that a policy changed at a target. A refreshed key replaces the stale one, at the same
-/// origin, and no other key.
-#[derive(Clone)]
-pub(super) struct HeaderEdit {
-    at: Uri,
-    name: HeaderName,
-    old: Option<HeaderValue>,
-    new: Option<HeaderValue>,
-}
+/// How many targets' repairs a request remembers.
+const REMEMBERED: usize = 16;
 
-impl HeaderEdit {
-    /// What has changed in `request` since it `moved`.
-    pub(super) fn since(moved: &Moved, request: &ModelRequest) -> Vec<Self> {
-        let before = &moved.aimed.headers;
-        let after = request.headers();
-        let names = before.keys().chain(after.keys().filter(|name| !before.contains_key(*name)));
-        let edits = names.map(|name| Self {
-            at: request.uri().clone(),
-            name: name.clone(),
-            old: before.get(name).cloned(),
-            new: after.get(name).cloned(),
-        });
-        edits.filter(|edit| edit.old != edit.new).collect()
-    }
-
-    fn repeat(&self, uri: &Uri, headers: &mut http::HeaderMap) {
-        let Self { at, name, old, new } = self;
-        let harmless = new.iter().chain(old).all(|value| secrets::is_harmless_header(name, value));
-        if (harmless || secrets::origin(at) == secrets::origin(uri))
-            && headers.get(name) == old.as_ref()
-            && name != http::header::CONTENT_LENGTH
-        {
-            headers.remove(name);
-            headers.extend(new.clone().map(|new| (name.clone(), new)));
-        }
+/// Makes `request` go to `target`, or with `None` to its own address. Only its memory changes.
+pub(crate) fn choose(request: &mut ModelRequest, target: Option<&Arc<Target>>) {
+    if target.is_some() || request.memory().target.is_some() {
+        let own = Arc::new((request.uri().clone(), request.profile().model.clone()));
+        let memory = request.memory_mut();
+        memory.target = target.cloned();
+        memory.chosen_for = target.and(Some(own));
     }
 }
 
-/// `request` as it would be sent to `target`. It starts from the original address, so that one
-/// target's key or fields never reach another, while the policies' edits do.
-pub(super) fn aim(
+/// The fallback that was chosen for `request`, unless it has been given another URL or model since.
+pub(super) fn chosen(request: &ModelRequest) -> Option<&Arc<Target>> {
+    let Memory { target, chosen_for, .. } = request.memory();
+    let (uri, model) = chosen_for.as_deref()?;
+    target.as_ref().filter(|_| uri == request.uri() && model.as_deref() == request.model())
+}
+
+/// `request` as it is sent to the target that it remembers.
+pub(crate) fn aim(request: &ModelRequest) -> Result<ModelRequest, EditError> {
+    let target = &request.memory().target;
+    let mut aimed = request.clone();
+    if target.is_none() && request.memory().repairs.is_empty() {
+        return Ok(aimed);
+    }
+    aimed.begin_call();
+    // A model layer below must not apply any of this again.
+    *aimed.memory_mut() = Memory { target: target.clone(), ..Memory::default() };
+    if let Some(target) = target {
+        address(&mut aimed, request, target)?;
+    }
+    if let Some((repairs, dialect)) = repairs(request).zip(aimed.profile().shape) {
+        aimed.set_body(repairs.apply(aimed.body(), dialect));
+    }
+    if let Some(target) = target.as_ref().filter(|target| target.has_fields()) {
+        aimed.set_body(edit::omit_and_set(aimed.body(), &target.omitted, &target.set));
+    }
+    Ok(aimed)
+}
+
+/// Gives `aimed`, a copy of the caller's `request`, the endpoint, model and key of `target`.
+fn address(
+    aimed: &mut ModelRequest,
     request: &ModelRequest,
-    moved: Option<&Moved>,
-    target: &Arc<Target>,
-    edits: &[HeaderEdit],
-) -> Result<ModelRequest, EditError> {
-    let mut home = moved.map_or_else(|| request.address(), |moved| moved.home.clone());
-    let first_uri = moved.map_or(&home.uri, |moved| &moved.first_uri).clone();
-    let mut request = request.clone();
-    request.return_to(&home)?;
-    let makes_text = request.profile().makes_text;
-
+    target: &Target,
+) -> Result<(), EditError> {
+    let home = request.uri();
+    let is_of_a_pool = target.endpoint.is_none() && !target.headers.is_empty();
+    if is_of_a_pool && request.memory().has_left_its_origin {
+        return Err(EditError("its key is for the origin that the request has left"));
+    }
     if let Err(signed) = request.check_unsigned() {
         // It may go only where its signature is not needed.
         let is_aws = |host: &str| host.ends_with(".amazonaws.com") || host.ends_with(".api.aws");
         let leaves_aws = target.endpoint.as_ref().is_some_and(|to| {
-            secrets::origin(to) != secrets::origin(&home.uri) && !to.host().is_some_and(is_aws)
+            secrets::origin(to) != secrets::origin(home) && !to.host().is_some_and(is_aws)
         });
         if !target.has_key() && !leaves_aws {
             return Err(signed);
         }
-        request.headers_mut().remove(AUTHORIZATION);
+        aimed.headers_mut().remove(AUTHORIZATION);
     }
     if target.has_key() {
-        request.remove_account();
+        remove_account(aimed);
     }
     if let Some(endpoint) = &target.endpoint {
         let dialect = Dialect::at(endpoint);
-        if dialect.is_some() && ![home.dialect, Dialect::at(&home.uri)].contains(&dialect) {
+        if dialect.is_some() && ![request.dialect(), Dialect::at(home)].contains(&dialect) {
             return Err(EditError(
                 "the endpoint is in another dialect: use its provider's Chat-compatible one",
             ));
         }
-        request.set_endpoint(endpoint)?;
-    } else if !target.headers.is_empty()
-        && secrets::origin(&first_uri) != secrets::origin(&home.uri)
-    {
-        return Err(EditError("its key is for the origin that an earlier call fell back from"));
+        aimed.set_endpoint(endpoint)?;
     }
-    match &target.model {
-        Some(model) if makes_text || target.requested.is_some() => request.set_model(model)?,
-        Some(_) if target.endpoint.is_none() && !target.has_key() => {
-            return Err(EditError("it asks for no text: name its model in the fallback's `for`"));
-        }
-        _ => {}
+    if let Some(model) = target.model_for(request.profile()) {
+        aimed.set_model(model)?;
+    } else if target.model.is_some() && target.endpoint.is_none() && !target.has_key() {
+        return Err(EditError("it asks for no text: name its model in the fallback's `for`"));
     }
-    let operation = home.uri.path().rsplit(['/', ':']).next().unwrap_or_default();
-    if request.model() != home.model.as_deref() && operation.to_ascii_lowercase().contains("embed")
-    {
+    let operation = home.path().rsplit(['/', ':']).next().unwrap_or_default();
+    if aimed.model() != request.model() && operation.to_ascii_lowercase().contains("embed") {
         return Err(EditError("another model's embeddings would not be comparable"));
     }
-    request.headers_mut().extend(target.headers.clone());
-
-    let uri = request.uri().clone();
-    for edit in edits {
-        edit.repeat(&uri, request.headers_mut());
-        edit.repeat(&home.uri, &mut home.headers);
+    for (origin, name, token) in &request.memory().tokens {
+        if secrets::origin(origin) == secrets::origin(aimed.uri()) && !target.has_key() {
+            aimed.headers_mut().insert(name, token.clone());
+        }
     }
-    let moved = Moved { home, first_uri, target: target.clone(), aimed: request.address() };
-    request.remember(|memory| memory.moved = Some(Arc::new(moved)));
-    Ok(request)
+    aimed.headers_mut().extend(target.headers.clone());
+    Ok(())
+}
+
+/// Removes its credentials, and the headers that name its account.
+fn remove_account(request: &mut ModelRequest) {
+    let kept = request.headers().iter().filter(|(name, v)| !secrets::is_of_the_account(name, v));
+    *request.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    let uri = request.uri();
+    let kept = secrets::parameters(uri).filter(|(name, _)| !secrets::is_credential(name));
+    let query = kept.map(|(_, pair)| pair).collect::<Vec<_>>().join("&");
+    let mark = if query.is_empty() { "" } else { "?" };
+    if let Some(uri) = url::with_target(uri, &[uri.path(), mark, &query].concat()) {
+        *request.uri_mut() = uri;
+    }
+}
+
+/// Adds the next repair for `refusal` to those of the request's target, and describes it.
+pub(crate) fn repair(
+    request: &mut ModelRequest,
+    refusal: &Refusal,
+    permitted: Permitted,
+) -> Option<String> {
+    let before = aim(request).ok()?;
+    before.check_unsigned().ok()?;
+    let so_far = repairs(request).cloned().unwrap_or_default();
+    let (extended, done) =
+        so_far.extended(refusal, request.body(), request.profile().shape?, permitted)?;
+    let target = target_id(request);
+    let all = &mut request.memory_mut().repairs;
+    all.retain(|(other, _)| *other != target);
+    all.insert(0, (target, Arc::new(extended)));
+    all.truncate(REMEMBERED);
+    // The target's own `omit` or `set` may undo it.
+    (aim(request).ok()?.body() != before.body()).then_some(done)
+}
+
+/// Whether the edit that made `after` of `before` added a repair.
+pub(crate) fn was_repaired(before: &ModelRequest, after: &ModelRequest) -> bool {
+    let latest = |request: &ModelRequest| Some(Arc::as_ptr(&request.memory().repairs.first()?.1));
+    latest(before) != latest(after)
+}
+
+/// The repairs for the target that `request` goes to.
+fn repairs(request: &ModelRequest) -> Option<&Repairs> {
+    let all = &request.memory().repairs;
+    let target = (!all.is_empty()).then(|| target_id(request))?;
+    all.iter().find(|(other, _)| *other == target).map(|(_, repairs)| &**repairs)
+}
+
+/// The caller's own key is left out of the hash, since it may be refreshed.
+fn target_id(request: &ModelRequest) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    request.endpoint().hash(&mut hasher);
+    if let Some(target) = &request.memory().target {
+        (&target.model, &target.endpoint).hash(&mut hasher);
+        target.headers.values().for_each(|key| key.hash(&mut hasher));
+    }
+    hasher.finish()
 }

@@ -1,22 +1,19 @@
 //! Where an attempt goes, and when.
 
 mod admission;
-mod aim;
-mod budget;
+pub(crate) mod aim;
+mod digest;
 mod health;
 mod moves;
-mod rules;
 mod schedule;
-mod setback;
 mod stored;
 
 pub use self::health::{Health, TargetHealth};
 pub(crate) use self::{
-    admission::Admission,
-    budget::HedgeBudget,
-    health::{Claim, Evidence, Permit, QueueOrder, Rules},
+    admission::{Admission, HedgeBudget},
+    digest::{Digest, Evidence, SILENT},
+    health::{Claim, Permit, QueueOrder, Rules},
     moves::Route,
-    schedule::{Schedule, Setback, Step, Wanted},
-    setback::{SILENT, is_a_clients_retry},
+    schedule::{Schedule, Step, Wanted},
     stored::StoredAnswers,
 };

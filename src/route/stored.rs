@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{aim::aim, rules};
+use super::{aim, moves::only_the_model_differs};
 use crate::{
     base::lock,
     model::{ModelRequest, ModelResponse, Target, request::secrets},
@@ -37,16 +37,21 @@ struct Stored {
 }
 
 impl StoredAnswers {
-    /// Takes note of a whole answer, which began under `first_id` if it was resumed.
-    pub(crate) fn note(&self, response: &mut ModelResponse, first_id: Option<&str>) {
+    /// Takes note of a whole answer to the `aimed` request, which began under `first_id` if it was
+    /// resumed.
+    pub(crate) fn note(
+        &self,
+        response: &mut ModelResponse,
+        aimed: &ModelRequest,
+        first_id: Option<&str>,
+    ) {
         if !response.request().dialect().is_some_and(previous::is_kept_by) {
             return;
         }
         let request = &response.request().clone();
-        let Some(id) = response.id() else { return };
-        let moved = request.memory().moved.as_ref();
-        let away = moved.filter(|moved| !rules::only_the_model_differs(&moved.home, request));
-        let at = away.map(|moved| moved.target.clone());
+        let Some(id) = response.pieces().id() else { return };
+        let at =
+            request.memory().target.clone().filter(|_| !only_the_model_differs(request, aimed));
         if let Some(first_id) = first_id.filter(|first_id| *first_id != id) {
             self.insert(
                 self.key(request, first_id),
@@ -74,22 +79,21 @@ impl StoredAnswers {
         let id = id.as_deref().unwrap_or(&named);
         if id != named {
             request.check_unsigned().ok()?;
-            let (uri, body) = previous::with_id(request.uri(), request.common_body(), id)?;
+            let (uri, body) = previous::with_id(request.uri(), request.body(), id)?;
             *request.uri_mut() = uri;
             request.set_body(body);
         }
-        if let Some(target) = at {
-            request = aim(&request, request.memory().moved.as_deref(), &target, &[]).ok()?;
+        if at.is_some() {
+            aim::choose(&mut request, at.as_ref());
         }
         // A target with a whole URL has no place for an id in the path.
-        (previous::id(request.uri(), request.body())? == id).then_some(request)
+        let aimed = aim::aim(&request).ok()?;
+        (previous::id(aimed.uri(), aimed.body())? == id).then_some(request)
     }
 
     /// It includes the caller's account, so that no caller can reach another's answers.
     fn key(&self, request: &ModelRequest, id: &str) -> u64 {
-        let address = request.address();
-        let home = request.memory().moved.as_ref().map_or(&address, |moved| &moved.home);
-        self.hasher.hash_one((secrets::origin(&home.uri), home.account(), id))
+        self.hasher.hash_one((secrets::origin(request.uri()), request.account(), id))
     }
 
     fn insert(&self, key: u64, stored: Stored) {

@@ -4,10 +4,12 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+pub(crate) use IsResponseOrNeedsForStreams as Watch;
+use futures::Stream;
 use http::Response;
 use pin_project_lite::pin_project;
 
-use super::{Bodies, StallBody, StallStream, Stalled, Streams, Watchdog};
+use super::{StallBody, StallStream, Stalled, Watchdog};
 use crate::base::BoxError;
 
 pin_project! {
@@ -54,8 +56,6 @@ pub trait IsResponseOrNeedsForStreams {
     fn watch(self, watchdog: Watchdog) -> Self::Watched;
 }
 
-pub(crate) use IsResponseOrNeedsForStreams as Watch;
-
 impl<B> Watch for Response<B> {
     type Watched = Response<StallBody<B>>;
 
@@ -90,3 +90,33 @@ where
         Poll::Ready(result.map(|stream| StallStream::watched(stream, watchdog)))
     }
 }
+
+// The kinds of response that the layer can watch.
+
+/// Marks a [`StallTimeoutLayer`](super::StallTimeoutLayer) for services that return an [`http::Response`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Bodies;
+
+/// Marks a [`StallTimeoutLayer`](super::StallTimeoutLayer) for services that return a [`Stream`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Streams;
+
+/// Marks a [`StallTimeoutLayer`](super::StallTimeoutLayer) that holds each response until its first
+/// chunk. With `OK`, the chunks are `Result`s, and the first must be `Ok`.
+#[derive(Clone, Copy, Debug)]
+pub struct Held<Kind, const OK: bool = false>(PhantomData<Kind>);
+
+// Private traits that exist only to give clearer compiler errors.
+
+#[diagnostic::on_unimplemented(
+    message = "`StallTimeoutLayer` cannot watch `{Self}`, which is not a `Stream`",
+    note = "for an `http::Response`, remove `.for_streams()` from the layer",
+    note = "for a type of your own, wrap the stream inside it in `stall::StallStream::new`",
+    note = "for a response that comes whole, use `tower::timeout`"
+)]
+pub trait IsStream {}
+
+#[diagnostic::do_not_recommend]
+impl<S: Stream> IsStream for S {}

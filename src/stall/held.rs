@@ -1,7 +1,6 @@
 //! Responses that are held back until their first chunk.
 
 use std::{
-    fmt,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -141,14 +140,6 @@ impl<F: Future<Output = Result<Head, E>>, Head, Held, E> Future for HeldFuture<F
     }
 }
 
-impl<B: Body> fmt::Debug for HeldBody<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HeldBody").finish_non_exhaustive()
-    }
-}
+debug_as!(HeldBody<B: Body>);
 
-impl<S: Stream> fmt::Debug for HeldStream<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HeldStream").finish_non_exhaustive()
-    }
-}
+debug_as!(HeldStream<S: Stream>);

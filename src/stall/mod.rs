@@ -87,32 +87,24 @@
 //! This layer covers both, says which clock expired, and delivers a chunk that is ready even if
 //! it is read late.
 
-mod alarm;
 mod body;
-mod env;
 mod error;
 mod future;
 mod held;
-mod kind;
 mod layer;
-mod service;
 mod stream;
 mod watchdog;
 
-pub(crate) use self::{
-    alarm::Alarm,
-    env::VARIABLES,
-    future::Watch,
-    watchdog::{Watchdog, forget_waiting, is_waiting_below},
-};
 pub use self::{
     body::StallBody,
-    env::parse_timeout,
     error::{Clock, Stalled},
-    future::ResponseFuture,
+    future::{Bodies, Held, ResponseFuture, Streams},
     held::{HeldBody, HeldFuture, HeldStream},
-    kind::{Bodies, Held, Streams},
-    layer::StallTimeoutLayer,
-    service::StallTimeout,
+    layer::{StallTimeout, StallTimeoutLayer, parse_timeout},
     stream::StallStream,
+};
+pub(crate) use self::{
+    future::Watch,
+    layer::VARIABLES,
+    watchdog::{Alarm, Watchdog, forget_waiting, is_waiting_below},
 };

@@ -1,36 +1,63 @@
 use std::{
-    collections::VecDeque,
     io,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use http_body::{Body, Frame};
-use tokio::time::{Sleep, sleep};
+use sync_wrapper::SyncWrapper;
+use tokio::{task::yield_now, time::sleep};
 
-/// The response body of a [`Provider`](super::Provider).
-#[derive(Debug)]
-pub struct ScriptedBody {
-    steps: VecDeque<Step>,
-    sleep: Option<Pin<Box<Sleep>>>,
-}
+use super::{
+    Turn,
+    encode::{self, Encoded},
+    turn::Fault,
+};
+use crate::wire::Dialect;
 
-#[derive(Debug)]
-pub(super) enum Step {
-    Send(Bytes),
-    Wait(Duration),
-    /// Lets a server flush what it has.
-    Yield,
-    Cut,
-    Hang,
-    SendEachSecond(Bytes),
-}
+/// The body of a [`Provider`](super::Provider)'s response.
+pub struct ScriptedBody(SyncWrapper<BoxStream<'static, io::Result<Bytes>>>);
 
 impl ScriptedBody {
-    pub(super) fn new(steps: Vec<Step>) -> Self {
-        Self { steps: steps.into(), sleep: None }
+    pub(super) fn new(turn: &Turn, encoded: Encoded, dialect: Dialect, is_a_stream: bool) -> Self {
+        let Encoded { preamble, pieces, ending } = encoded;
+        let chunk = async |(wait, bytes): (Duration, Bytes)| {
+            if !wait.is_zero() {
+                sleep(wait).await;
+            }
+            Ok(bytes)
+        };
+        let pace = turn.pace;
+        let sent = pieces.into_iter().take(turn.fault.map_or(usize::MAX, |(after, _)| after));
+        let start =
+            [(Duration::ZERO, preamble)].into_iter().chain(sent.map(move |piece| (pace, piece)));
+        let end = match turn.fault.map(|(_, fault)| fault) {
+            None => stream::iter([Ok(ending)]).boxed(),
+            Some(Fault::End) => stream::empty().boxed(),
+            // Yielding first lets a server flush what came before.
+            Some(Fault::Cut) => {
+                stream::once(yield_now()).map(|()| Err(io::ErrorKind::UnexpectedEof.into())).boxed()
+            }
+            Some(Fault::Stall) => stream::pending().boxed(),
+            Some(Fault::Overload) => {
+                stream::iter([Ok(encode::overload(dialect, is_a_stream))]).boxed()
+            }
+            Some(Fault::KeepAlives) => {
+                stream::repeat((Duration::from_secs(1), encode::keep_alive(dialect)))
+                    .then(chunk)
+                    .boxed()
+            }
+        };
+        let has_bytes = |chunk: &io::Result<Bytes>| {
+            std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty))
+        };
+        Self(SyncWrapper::new(stream::iter(start).then(chunk).chain(end).filter(has_bytes).boxed()))
     }
 }
 
@@ -42,37 +69,8 @@ impl Body for ScriptedBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        loop {
-            if let Some(sleep) = &mut self.sleep {
-                ready!(sleep.as_mut().poll(cx));
-                self.sleep = None;
-            }
-            match self.steps.pop_front() {
-                None => return Poll::Ready(None),
-                Some(Step::Send(chunk)) => return Poll::Ready(Some(Ok(Frame::data(chunk)))),
-                Some(Step::Wait(pause)) => {
-                    self.sleep = (!pause.is_zero()).then(|| Box::pin(sleep(pause)))
-                }
-                Some(Step::Yield) => {
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                Some(Step::Cut) => {
-                    return Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())));
-                }
-                Some(Step::Hang) => {
-                    self.steps.push_front(Step::Hang);
-                    return Poll::Pending;
-                }
-                Some(Step::SendEachSecond(chunk)) => {
-                    let second = Step::Wait(Duration::from_secs(1));
-                    self.steps.extend([
-                        second,
-                        Step::Send(chunk.clone()),
-                        Step::SendEachSecond(chunk),
-                    ]);
-                }
-            }
-        }
+        self.0.get_mut().poll_next_unpin(cx).map_ok(Frame::data)
     }
 }
+
+debug_as!(ScriptedBody);

@@ -47,15 +47,12 @@
 
 mod body;
 mod encode;
-mod place;
 mod provider;
-mod server;
 mod turn;
 
 pub use self::{
     body::ScriptedBody,
-    provider::{Provider, request},
-    server::Server,
+    provider::{Provider, Server, request},
     turn::Turn,
 };
 use crate::wire::Dialect;

@@ -6,17 +6,21 @@ use std::{
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use http::{Request, Response, header};
+use http::{HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Full};
-use serde_json::json;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::{
+    net::TcpListener,
+    task::{JoinHandle, JoinSet},
+};
 use tower::Service;
 
 use super::{
     ScriptedBody, Turn,
-    body::Step,
     encode::{self, Encoded},
-    place,
-    turn::{Content, Fault},
+    turn::Content,
 };
 use crate::{
     base::lock,
@@ -66,7 +70,7 @@ impl Provider {
         let dialect = profile.shape.unwrap_or(Dialect::Chat);
         let mut answer = turn.answer.clone();
         if let Content::Continuation = turn.content {
-            answer.text = place::rest(&turn.answer.text, &body).into();
+            answer.text = rest(&turn.answer.text, &body).into();
         }
         let (encoded, kind) = match &turn.content {
             Content::Reset => return Err(io::ErrorKind::ConnectionReset.into()),
@@ -82,39 +86,15 @@ impl Provider {
             }
         };
         let mut response = Response::builder().status(turn.status);
-        let kind = kind.filter(|_| {
-            !turn.headers.iter().any(|(name, _)| header::CONTENT_TYPE == name.as_str())
-        });
-        for (name, value) in turn
-            .headers
-            .iter()
-            .map(|(n, v)| (&**n, &**v))
-            .chain(kind.map(|kind| ("content-type", kind)))
-        {
+        for (name, value) in &turn.headers {
             response = response.header(name, value);
         }
-        let overload = encode::overload(dialect, profile.stream);
-        response
-            .body(ScriptedBody::new(steps(turn, encoded, overload, dialect)))
-            .map_err(io::Error::other)
+        if let Some((headers, kind)) = response.headers_mut().zip(kind) {
+            headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
+        }
+        let body = ScriptedBody::new(turn, encoded, dialect, profile.stream);
+        response.body(body).map_err(io::Error::other)
     }
-}
-
-fn steps(turn: &Turn, encoded: Encoded, overload: Bytes, dialect: Dialect) -> Vec<Step> {
-    let Encoded { preamble, pieces, ending } = encoded;
-    let sent = pieces.into_iter().take(turn.fault.map_or(usize::MAX, |(after, _)| after));
-    let mut steps = vec![Step::Send(preamble)];
-    steps.extend(sent.flat_map(|piece| [Step::Wait(turn.pace), Step::Send(piece)]));
-    match turn.fault.map(|(_, fault)| fault) {
-        None => steps.push(Step::Send(ending)),
-        Some(Fault::End) => {}
-        Some(Fault::Cut) => steps.extend([Step::Yield, Step::Cut]),
-        Some(Fault::Stall) => steps.push(Step::Hang),
-        Some(Fault::Overload) => steps.push(Step::Send(overload)),
-        Some(Fault::KeepAlives) => steps.push(Step::SendEachSecond(encode::keep_alive(dialect))),
-    }
-    steps.retain(|step| !matches!(step, Step::Send(chunk) if chunk.is_empty()));
-    steps
 }
 
 impl Service<Request<Full<Bytes>>> for Provider {
@@ -180,4 +160,88 @@ pub(super) fn request_to(origin: &str, dialect: Dialect, stream: bool) -> Reques
     let request =
         Request::post(format!("{origin}{path}")).header(header::CONTENT_TYPE, "application/json");
     request.body(body.to_string().into()).expect("the URL and the header are valid")
+}
+
+/// A [`Provider`] on a loopback port, over HTTP/1. Dropping it closes the port and its connections.
+#[derive(Debug)]
+pub struct Server {
+    url: String,
+    task: JoinHandle<()>,
+}
+
+impl Provider {
+    /// Serves the script on a free loopback port.
+    ///
+    /// # Errors
+    ///
+    /// If no port can be bound.
+    pub async fn serve(&self) -> io::Result<Server> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        Ok(Server { url, task: tokio::spawn(accept(listener, self.clone())) })
+    }
+}
+
+async fn accept(listener: TcpListener, provider: Provider) {
+    let mut connections = JoinSet::new();
+    while let Ok((socket, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
+        // Without it, only the timing would suffer.
+        socket.set_nodelay(true).ok();
+        let provider = provider.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
+            let provider = provider.clone();
+            let (head, body) = request.into_parts();
+            async move {
+                let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+                provider.respond(Request::from_parts(head, body)).await
+            }
+        });
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+    }
+}
+
+impl Server {
+    /// The origin, such as `http://127.0.0.1:40123`.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// As [`request`](super::request), addressed to this server.
+    pub fn request(&self, dialect: Dialect, stream: bool) -> Request<Bytes> {
+        request_to(&self.url, dialect, stream)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+// Finds where a model that follows a request to continue would begin.
+
+/// What is left to write of `whole`, going by the conversation in a request's body.
+pub(super) fn rest<'a>(whole: &'a str, body: &[u8]) -> &'a str {
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let turns = ["messages", "input", "contents"].into_iter().find_map(|key| body[key].as_array());
+    let is_own = |turn: &Value| turn["role"] == "assistant" || turn["role"] == "model";
+    let rest = match turns.map_or(&[][..], Vec::as_slice) {
+        [.., said] if is_own(said) => whole.strip_prefix(&text(said)),
+        [.., said, asked] if is_own(said) => {
+            let said = text(said);
+            let asked = text(asked);
+            let quote = asked.split_once('"').and_then(|(_, rest)| rest.rsplit_once('"'));
+            let before = quote.and_then(|(quote, _)| said.trim_end().strip_suffix(quote));
+            before.and_then(|before| whole.strip_prefix(before))
+        }
+        _ => None,
+    };
+    rest.unwrap_or(whole)
+}
+
+fn text(turn: &Value) -> String {
+    let content = turn.get("content").unwrap_or(&turn["parts"]);
+    let parts = content.as_array().into_iter().flatten().map(|part| &part["text"]);
+    parts.chain([content]).filter_map(Value::as_str).collect()
 }

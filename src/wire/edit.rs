@@ -8,11 +8,7 @@ use serde_json::Value;
 use super::{
     Dialect, Role,
     dialect::ToolResult,
-    json::{
-        Json,
-        patch::{Change, Patch},
-        quote,
-    },
+    json::{Json, patch::Patch, quote},
     model_in_url,
     request::Profile,
     turn_kind::is_assistant,
@@ -114,7 +110,7 @@ pub(crate) fn omit_and_set(body: &[u8], omitted: &[String], set: &[(String, Valu
     }
     let mut patch = Patch(body.to_vec());
     for path in omitted {
-        patch.change(&Vec::from_iter(path.split('.')), |_| Change::Remove);
+        patch.remove(&Vec::from_iter(path.split('.')));
     }
     for (path, value) in set {
         merge(&mut patch, &Vec::from_iter(path.split('.')), value);
@@ -162,10 +158,10 @@ fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&s
             return Some(());
         }
         // These ask a server to continue the last turn, which is about to be another.
-        patch.remove(|root| last_turn(root, key), "prefix");
+        patch.remove(&[key, "*", "prefix"]);
         if patch.read(|root| root.get(CONTINUE).is_set())? {
-            patch.remove(|root| root, CONTINUE);
-            patch.remove(|root| root, GENERATION_PROMPT);
+            patch.remove(&[CONTINUE]);
+            patch.remove(&[GENERATION_PROMPT]);
         }
         patch.push(|root| root.get(key), turns)
     })

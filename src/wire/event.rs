@@ -140,3 +140,22 @@ pub enum FinishReason {
     /// A reason with no variant here, as the provider wrote it. A later release may give it one.
     Other(String),
 }
+
+/// Who speaks a turn of the conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// The caller.
+    User,
+    /// The model.
+    Assistant,
+}
+
+impl Role {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Assistant => "assistant",
+        }
+    }
+}

@@ -2,7 +2,18 @@
 
 use super::{ErrorKind, Failure, json::quote};
 
+/// Where a stream of numbered events stands.
+#[derive(Default)]
+pub(super) struct Position {
+    pub(super) next_number: u64,
+    /// The members that name the response, each with a comma after it, once the caller has them.
+    pub(super) response: Option<Box<str>>,
+}
+
 pub(super) struct LateError {
+    pub(super) position: Position,
+    /// The request may have taken effect, so nothing in the event may invite a retry.
+    pub(super) has_acted: bool,
     pub(super) kind: ErrorKind,
     /// As a JSON string.
     pub(super) message: String,
@@ -13,8 +24,14 @@ pub(super) struct LateError {
 }
 
 impl LateError {
-    pub(super) fn new(failure: &Failure, status: Option<u16>, summary: &str) -> Self {
+    pub(super) fn new(
+        failure: &Failure,
+        status: Option<u16>,
+        summary: &str,
+        position: Position,
+    ) -> Self {
         use ErrorKind::*;
+        let has_acted = failure.may_have_acted;
         let (usual_status, usual_code) = match failure.kind {
             RateLimit => (429, "rate_limit_exceeded"),
             Quota => (429, "insufficient_quota"),
@@ -26,8 +43,10 @@ impl LateError {
             kind => (502, kind.as_str()),
         };
         let status = status.filter(|status| *status >= 400).unwrap_or(usual_status);
+        let status = if has_acted { 424 } else { status };
         // Clients choose by the words whether to retry, or to shorten their context.
         let message = match failure.kind {
+            _ if has_acted => "the answer failed, and its request may have taken effect".into(),
             RateLimit | Overload | Server => format!("{} (HTTP {status})", failure.message),
             Quota | Auth | ContextOverflow | InvalidRequest | ContentFilter => {
                 failure.message.clone()
@@ -37,8 +56,10 @@ impl LateError {
             }
             _ => summary.to_owned(),
         };
-        let code = failure.code.as_deref().unwrap_or(usual_code).to_owned();
-        Self { kind: failure.kind, message: quote(&message), code, status }
+        let code = failure.code.as_deref().unwrap_or(usual_code);
+        let code = if has_acted { "may_have_acted" } else { code }.to_owned();
+        let kind = if has_acted { InvalidRequest } else { failure.kind };
+        Self { position, has_acted, kind, message: quote(&message), code, status }
     }
 
     /// The members of OpenAI's error object.

@@ -7,7 +7,6 @@ mod dialect;
 pub(crate) mod edit;
 mod event;
 mod framing;
-mod identity;
 mod json;
 mod late_error;
 mod message;
@@ -18,12 +17,10 @@ pub(crate) mod previous;
 pub(crate) mod repair;
 mod reply;
 pub(crate) mod request;
-mod role;
 pub(crate) mod shorten;
 mod splice;
 pub(crate) mod stored;
 mod tools;
-mod transcript;
 mod turn_kind;
 pub(crate) mod url;
 mod words;
@@ -33,17 +30,15 @@ pub(crate) use self::{
     classify::Failure,
     dialect::{Background, Offer},
     own_events::OwnEvents,
-    parser::{Ending, Parser, ParserBuffers},
+    parser::{Ending, Parser, ParserBuffers, Transcript},
     reply::Facts,
     splice::{AFTER_QUOTE, Splicer},
-    transcript::Transcript,
 };
 pub use self::{
     classify::ErrorKind,
     dialect::Dialect,
     edit::EditError,
-    event::{Event, FinishReason, ToolCall},
+    event::{Event, FinishReason, Role, ToolCall},
     message::Message,
     reply::Reply,
-    role::Role,
 };

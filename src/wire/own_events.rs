@@ -4,9 +4,8 @@ use http::{HeaderMap, Uri, header};
 
 use super::{
     Dialect, Failure,
-    framing::Output,
-    framing::{Layout, amazon},
-    late_error::LateError,
+    framing::{Layout, Output, amazon},
+    late_error::{LateError, Position},
     request::Profile,
 };
 
@@ -15,11 +14,12 @@ pub(crate) struct OwnEvents {
     dialect: Dialect,
     layout: Layout,
     out: Output,
+    position: Position,
 }
 
 impl OwnEvents {
     pub(super) fn new(dialect: Dialect, layout: Layout) -> Self {
-        Self { dialect, layout, out: Output::new(layout) }
+        Self { dialect, layout, out: Output::new(layout), position: Position::default() }
     }
 
     /// For a stream of which only the head has come. `None` if that announces something else.
@@ -45,6 +45,7 @@ impl OwnEvents {
     /// Takes note of bytes that the caller gets.
     pub(crate) fn follow(&mut self, bytes: &[u8]) {
         self.out.follow(bytes, self.layout);
+        self.dialect.wire().follow(bytes, &mut self.position);
     }
 
     /// Bytes that the client who sent `request` will count as a sign of life, and otherwise ignore.
@@ -64,7 +65,7 @@ impl OwnEvents {
         status: Option<u16>,
         summary: &str,
     ) -> Vec<u8> {
-        let error = LateError::new(failure, status, summary);
+        let error = LateError::new(failure, status, summary, self.position);
         if matches!(self.layout, Layout::Messages | Layout::Chunks) {
             return amazon::exception(error.kind, &error.message);
         }

@@ -5,12 +5,11 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::{
-    Dialect, ErrorKind, Event, Failure, FinishReason, OwnEvents,
+    Dialect, ErrorKind, Event, Failure, FinishReason, OwnEvents, Reply,
     answer::{Answer, Block, Marks},
     classify,
-    dialect::{Background, Decoded, Job},
-    framing::Output,
-    framing::{Layout, Scanner, Shape},
+    dialect::{Background, Decoded, Job, list},
+    framing::{Layout, Output, Scanner, Shape},
     json::{Index, Invalid, Json, MAX_DEPTH, Nodes},
     request::Profile,
 };
@@ -288,7 +287,7 @@ impl Parser {
     }
 
     /// Whether what has been read shows that no tool which acts on the outside world has begun.
-    pub(crate) fn shows_no_act(&self) -> bool {
+    pub(crate) fn ran_no_tool(&self) -> bool {
         self.seen_known && !self.answer.may_have_acted && !self.broke_in_frame
     }
 
@@ -332,4 +331,38 @@ fn has_a_stray_line(raw: &[u8]) -> bool {
 fn is_keep_alive(name: &[u8], json: Json<'_>) -> bool {
     let says_so = |name: &[u8]| matches!(name, b"ping" | b"heartbeat") || name.starts_with(b"keep");
     !json.is_set() || says_so(name) || says_so(json.get("type").name())
+}
+
+// Assembles the provider's own assistant turn from the bytes of a whole answer.
+//
+// Those are the bytes that the caller would get, so a resumed answer needs nothing of its own.
+
+pub(crate) struct Transcript<'a> {
+    pub(crate) dialect: Dialect,
+    pub(crate) profile: &'a Profile,
+    pub(crate) bytes: Bytes,
+}
+
+impl Transcript<'_> {
+    /// The answer, with its turn.
+    pub(crate) fn assemble(&self) -> Reply {
+        let mut reply = Reply::default();
+        self.replay(|parser| parser.answer.events.iter().for_each(|event| reply.push(event)));
+        let each = |visit: &mut dyn FnMut(Json<'_>)| self.replay(|p| visit(p.frame().json));
+        let entries = self.dialect.wire().native_turn(&each, &reply);
+        reply.facts.turn = Some((self.dialect, list(entries)));
+        reply
+    }
+
+    fn replay(&self, mut visit: impl FnMut(&Parser)) {
+        // These bytes were checked against the limits when they were first read.
+        let unlimited = (usize::MAX, usize::MAX);
+        let mut parser = Parser::new(self.dialect, self.profile, Bytes::new(), unlimited);
+        parser.scanner.push(self.bytes.clone());
+        while !parser.answer.ended
+            && parser.next().is_ok_and(|more| more || parser.last().is_ok_and(|last| last))
+        {
+            visit(&parser);
+        }
+    }
 }

@@ -45,10 +45,10 @@ async fn chat_streams_one_answer_through_its_faults() {
 async fn the_short_examples_run() {
     for (name, expected) in [
         ("agent", "Yes, it is\n[starting over: "),
-        ("agent", "[answered by demo-backup]"),
+        ("agent", "[answered by demo-backup at "),
         (
             "agent",
-            "Paris.\n[the conversation was refused, so the reasoning of earlier turns was dropped]\n[answered by demo]",
+            "Paris.\n[the conversation was refused, so the reasoning of earlier turns was dropped]\n[answered by demo at ",
         ),
         ("batch", "with Health: 0 of 500 calls failed"),
         ("extract", "Acme owes 1250 cents"),

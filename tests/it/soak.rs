@@ -7,7 +7,7 @@ use tower_retry_hook::Delivery;
 async fn calls_under_random_faults_end_whole_or_in_an_error_and_leave_nothing_behind() {
     for delivery in [Delivery::FirstOutput, Delivery::Complete, Delivery::Restart, Delivery::Resume]
     {
-        let tally = load::run(delivery, 300, 150).await;
+        let tally = load::run(Some(delivery), 300, 150).await;
         assert_eq!(
             [tally.hung, tally.wrong, tally.panicked, tally.tasks_left],
             [0; 4],
@@ -19,4 +19,12 @@ async fn calls_under_random_faults_end_whole_or_in_an_error_and_leave_nothing_be
             "{delivery:?} {tally:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn with_fallbacks_empty_answers_and_every_delivery_each_clean_end_is_one_the_provider_finished()
+ {
+    let tally = load::run(None, 1000, 150).await;
+    assert_eq!([tally.hung, tally.wrong, tally.panicked, tally.tasks_left], [0; 4], "{tally:?}");
+    assert!(tally.recovered > 100 && tally.failed > 20, "{tally:?}");
 }

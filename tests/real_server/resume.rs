@@ -1,10 +1,12 @@
 //! The first attempt replays a real answer up to a cut, and the real server continues it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
-use std::time::Duration;
 
 use http_body_util::BodyExt;
 use tower::{Layer, ServiceExt};

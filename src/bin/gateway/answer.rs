@@ -11,7 +11,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{Either, Full};
 use serde_json::json;
-use tower_retry_hook::{ErrorKind, ModelBody, ModelError, StopReason};
+use tower_retry_hook::{ErrorKind, ModelBody, ModelError};
 
 use super::{open_call::OpenCall, shutdown::Shutdown};
 
@@ -31,12 +31,9 @@ pub fn error(status: StatusCode, kind: ErrorKind, message: &str) -> Answer {
 }
 
 pub fn failure(failure: ModelError) -> Answer {
-    let has_acted = failure.history().stop_reason() == Some(StopReason::MayHaveActed)
-        && failure.status().is_some_and(|status| status.is_success());
     let status = match failure.kind() {
-        // Without the gateway the client would have got a 200 and not retried, so this is a status
-        // that no SDK retries.
-        _ if has_acted => StatusCode::FAILED_DEPENDENCY,
+        // No SDK retries this status.
+        _ if failure.may_have_acted() => StatusCode::FAILED_DEPENDENCY,
         ErrorKind::Stall | ErrorKind::CallTimeout => StatusCode::GATEWAY_TIMEOUT,
         ErrorKind::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ErrorKind::InvalidRequest => StatusCode::BAD_REQUEST,

@@ -11,7 +11,7 @@ use std::{
 use http::{Method, Request, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use tower_retry_hook::{CallEvent, History, Record};
+use tower_retry_hook::{CallEvent, History, ModelError, Record};
 
 use super::{budget::Share, lock};
 
@@ -32,6 +32,8 @@ pub struct State {
     /// The gateway ended it, to shut down or to make room.
     pub was_stopped: bool,
     pub step: Step,
+    /// Its latest attempt may have taken effect.
+    may_have_acted: bool,
     number: Option<u64>,
     target: Option<String>,
     history: History,
@@ -49,7 +51,6 @@ pub enum Step {
     Retry {
         after: String,
         delay: Duration,
-        is_patient: bool,
     },
     Health(String),
     Finished,
@@ -96,13 +97,16 @@ impl OpenCall {
             state.target = Some(event.target().into());
         }
         match *event {
-            CallEvent::AttemptStarted { attempt, .. } => {
-                (state.attempts, state.step) = (attempt, Step::FirstOutput)
+            CallEvent::AttemptStarted { attempt, may_act, .. } => {
+                state.attempts = attempt;
+                state.may_have_acted = may_act;
+                state.step = Step::FirstOutput;
             }
             CallEvent::Receiving { .. } => state.step = Step::MoreOutput,
-            CallEvent::RetryScheduled { reason, delay, policy, .. } => {
-                let after = format!("{:.80}", reason.split(':').next().unwrap_or_default());
-                state.step = Step::Retry { after, delay, is_patient: policy == "patient" };
+            CallEvent::RetryScheduled { outcome, delay, .. } => {
+                // Only a request that did nothing is sent again.
+                state.may_have_acted = false;
+                state.step = Step::Retry { after: cause(outcome), delay };
             }
             CallEvent::Waiting { reason, .. } => state.step = Step::Health(reason.into()),
             CallEvent::Finished { history, .. } => {
@@ -114,6 +118,12 @@ impl OpenCall {
             }
             _ => {}
         }
+    }
+
+    /// `error` as the gateway's own reason for ending the call, which must not invite its client to
+    /// repeat what may have taken effect.
+    pub fn ended_by(&self, error: ModelError) -> ModelError {
+        if lock(&self.state).may_have_acted { error.after_acting() } else { error }
     }
 
     pub fn describe(&self) -> Value {
@@ -128,6 +138,11 @@ impl OpenCall {
             "waiting_for": state.step.describe(),
         })
     }
+}
+
+/// Why an attempt with this `outcome` was retried, in words.
+pub fn cause(outcome: &str) -> String {
+    if outcome == "ok" { "bad answer".into() } else { outcome.replace('_', " ") }
 }
 
 /// Writes the request's line.

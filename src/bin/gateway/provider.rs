@@ -25,6 +25,7 @@ pub struct Provider {
     pub upstream: Upstream,
     pub origin: Uri,
     pub max_request_bytes: usize,
+    attempts_without_patience: u32,
     /// It, or one of its fallbacks, has sent a response.
     was_reached: Arc<AtomicBool>,
 }
@@ -42,13 +43,16 @@ impl Provider {
             let reached = reached.clone();
             outgoing::send(&mut sender, request).inspect_ok(move |_| reached.store(true, Relaxed))
         });
+        let values = upstream.config.values();
+        let targets = 1 + values.fallbacks.map_or(0, |all| all.len() as u32);
         Ok(Self {
+            attempts_without_patience: values.max_retries.saturating_add(1).saturating_mul(targets),
             service: layer.for_http().with_error_events().pass_bad_samples().layer(send),
             client,
             prefix: format!("/{}", upstream.name).trim_end_matches('/').to_owned(),
             origin: upstream.url.parse()?,
             upstream: upstream.clone(),
-            max_request_bytes: upstream.config.values().max_request_bytes,
+            max_request_bytes: values.max_request_bytes,
             was_reached,
         })
     }
@@ -71,7 +75,7 @@ impl Provider {
         let base = self.upstream.base.as_ref().filter(|_| !self.was_reached.load(Relaxed))?;
         let state = lock(&call.state);
         let is_long = match &state.step {
-            Step::Retry { is_patient, .. } => *is_patient,
+            Step::Retry { .. } => state.attempts >= self.attempts_without_patience,
             Step::Health(_) => state.attempts > 0,
             _ => false,
         };

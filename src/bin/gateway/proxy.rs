@@ -143,7 +143,9 @@ impl Proxy {
                     let stop = self.shutdown.stops(call).or_else(|| provider.gives_up_on(call));
                     stop.map_or(Poll::Pending, |stop| Poll::Ready(Err(stop)))
                 }
-                Poll::Ready(_) if call.share.must_end() => Poll::Ready(Err(no_room())),
+                Poll::Ready(_) if call.share.must_end() => {
+                    Poll::Ready(Err(call.ended_by(no_room())))
+                }
                 ready => ready,
             }
         });
@@ -189,12 +191,12 @@ fn describe(response: &mut Answer, attempts: u32) {
     let may_pass = response.extensions().get().is_some_and(ModelError::is_transient);
     let is_final = match response.extensions().get().and_then(History::stop_reason) {
         None | Some(StopReason::MaxWait) => false,
-        // Of the gateway's policies, only patience vetoes.
-        Some(StopReason::Vetoed | StopReason::Silence) => true,
+        Some(StopReason::Patience | StopReason::Silence) => true,
         Some(_) => !may_pass,
     };
+    let has_acted = response.extensions().get().is_some_and(ModelError::may_have_acted);
     let headers = response.headers_mut();
-    if is_final {
+    if is_final || has_acted {
         headers.insert("x-should-retry", HeaderValue::from_static("false"));
     }
     headers.insert("x-retry-attempts", attempts.into());

@@ -40,6 +40,10 @@ impl Shutdown {
 
     /// The error that `call` must end with now, if any. It is returned only once.
     pub fn stops(&self, call: &OpenCall) -> Option<ModelError> {
+        self.reason_to_stop(call).map(|error| call.ended_by(error))
+    }
+
+    fn reason_to_stop(&self, call: &OpenCall) -> Option<ModelError> {
         if call.share.must_end() {
             return (!std::mem::replace(&mut lock(&call.state).was_stopped, true)).then(no_room);
         }

@@ -8,6 +8,8 @@ use std::{
 
 use tower_retry_hook::CallEvent;
 
+use super::open_call::cause;
+
 #[derive(Default)]
 pub struct Summary {
     calls: u64,
@@ -41,10 +43,8 @@ impl Summary {
                 self.calls += 1;
                 self.open.insert(call, Open { home: target.into(), wait: None });
             }
-            CallEvent::RetryScheduled { reason, delay, .. } => {
-                // The kind of the failure, without the provider's words.
-                let kind = reason.split(": ").find(|part| !part.contains(" back to "));
-                self.note_wait(call, kind.unwrap_or_default().replace('_', " "), delay);
+            CallEvent::RetryScheduled { outcome, delay, .. } => {
+                self.note_wait(call, cause(outcome), delay)
             }
             CallEvent::Waiting { reason, .. } => {
                 self.note_wait(call, reason.into(), Duration::ZERO)
@@ -65,9 +65,7 @@ impl Summary {
                     *self.fallbacks.entry(target.into()).or_default() += 1;
                 }
                 if let Some(first) = history.records().find(|record| record.wait().is_some()) {
-                    let cause =
-                        if first.outcome() == "ok" { "bad answer" } else { first.outcome() };
-                    *self.recovered.entry(cause.replace('_', " ")).or_default() += 1;
+                    *self.recovered.entry(cause(first.outcome())).or_default() += 1;
                 }
             }
             _ => {}

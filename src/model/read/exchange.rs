@@ -1,17 +1,22 @@
 use std::{
+    pin::Pin,
     sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
 use http::{HeaderName, StatusCode, response::Parts};
-use tokio::time::Instant;
-use tracing::{Span, field::Empty};
+use tokio::time::{Instant, timeout_at};
+use tracing::Span;
 
-use super::{Form, ReadSettings, naming};
 use crate::{
-    base::{BoxError, history::AttemptFacts, text, usage::Usage},
-    model::{Deadline, Delivery, ModelError, ModelRequest, request::Plan},
-    wire::{Background, Failure},
+    base::{BoxError, duration, duration::NEVER, history::AttemptFacts, text},
+    model::{
+        Delivery, ModelError, ModelRequest,
+        request::{Plan, secrets},
+    },
+    stall,
+    stall::{Clock, Stalled},
+    wire::{Background, ErrorKind, Failure, classify},
 };
 
 static REQUEST_IDS: [HeaderName; 4] = [
@@ -40,59 +45,21 @@ pub(crate) struct Exchange {
     /// Told that output is arriving.
     pub(crate) on_output: Option<Arc<dyn Fn() + Send + Sync>>,
     /// When the attempt was sent, and its part of the history.
-    pub(crate) facts: Option<(Instant, Arc<AttemptFacts>)>,
+    pub(crate) facts: (Instant, Arc<AttemptFacts>),
     /// Receives a stream's head early, so that keep-alive can send it before the answer.
     pub(crate) first_head: Weak<FirstHead>,
-    pub(super) span: Span,
-    pub(super) status: Option<StatusCode>,
-    reported: Option<Instant>,
+    pub(crate) span: Span,
+    pub(crate) status: Option<StatusCode>,
+    /// When `on_output` was last told.
+    pub(crate) reported: Option<Instant>,
 }
 
 impl Exchange {
-    pub(crate) fn new(
-        request: ModelRequest,
-        plan: Plan,
-        settings: Arc<ReadSettings>,
-        number: u32,
-    ) -> Self {
-        let span = tracing::info_span!(
-            target: "tower_retry_hook",
-            "attempt",
-            otel.kind = "client",
-            gen_ai.operation.name = naming::operation(&request),
-            gen_ai.provider.name = naming::provider(&request),
-            gen_ai.request.model = request.model().map(text::printable),
-            server.address = request.uri().host(),
-            http.request.resend_count = (number > 1).then(|| naming::count(number - 1)),
-            http.response.status_code = Empty,
-            gen_ai.usage.input_tokens = Empty,
-            gen_ai.usage.output_tokens = Empty,
-            gen_ai.usage.cache_read.input_tokens = Empty,
-            gen_ai.usage.cache_write.input_tokens = Empty,
-            "error.type" = Empty,
-        );
-        Self {
-            request,
-            plan,
-            settings,
-            deadline: Default::default(),
-            stalls: 0,
-            silence_left: Duration::ZERO,
-            continuing: false,
-            on_output: None,
-            facts: None,
-            first_head: Weak::new(),
-            span,
-            status: None,
-            reported: Default::default(),
-        }
-    }
-
     pub(super) fn delivery(&self) -> Delivery {
         match self.plan.delivery {
             _ if !self.streams() => Delivery::Complete,
             Some(chosen) => chosen,
-            None if self.plan.reply => Delivery::Complete,
+            None if self.plan.needs_reply => Delivery::Complete,
             None => Delivery::FirstOutput,
         }
     }
@@ -139,7 +106,7 @@ impl Exchange {
         let now = Instant::now();
         if self.reported.is_none_or(|last| now - last >= Duration::from_millis(250)) {
             self.reported = Some(now);
-            self.facts.iter().for_each(|(sent, facts)| _ = facts.first_output.set(now - *sent));
+            self.facts.1.first_output.get_or_init(|| now - self.facts.0);
             self.on_output.iter().for_each(|on_output| on_output());
         }
     }
@@ -148,8 +115,8 @@ impl Exchange {
         self.status = Some(head.status);
         self.span.record("http.response.status_code", i64::from(head.status.as_u16()));
         let id = REQUEST_IDS.iter().find_map(|name| head.headers.get(name)?.to_str().ok());
-        if let Some((id, (_, facts))) = id.zip(self.facts.as_ref()) {
-            facts.request_id.get_or_init(|| text::printable(id));
+        if let Some(id) = id {
+            self.facts.1.request_id.get_or_init(|| text::printable(id));
         }
     }
 
@@ -161,12 +128,9 @@ impl Exchange {
         }
     }
 
-    pub(super) fn record_usage(&self, usage: Option<Usage>) {
-        let Some(Usage { input, output, cached, cache_write, .. }) = usage else { return };
-        self.span.record("gen_ai.usage.input_tokens", naming::count(input));
-        self.span.record("gen_ai.usage.output_tokens", naming::count(output));
-        self.span.record("gen_ai.usage.cache_read.input_tokens", naming::count(cached));
-        self.span.record("gen_ai.usage.cache_write.input_tokens", naming::count(cache_write));
+    /// `bytes` without the key of the fallback that this attempt went to, if they have it.
+    pub(super) fn without_configured_key(&self, bytes: &[u8]) -> Option<String> {
+        self.request.memory().target.as_ref()?.without_its_key(bytes)
     }
 
     pub(super) fn fail(&self, failure: Failure) -> ModelError {
@@ -183,5 +147,133 @@ impl Exchange {
         let error = self.settings.clean_and_classify(error, Some(&self.request));
         self.span.record("error.type", error.kind().as_str());
         error
+    }
+}
+
+pub(crate) type Rule = Arc<dyn Fn(&ModelError) -> Option<ErrorKind> + Send + Sync>;
+
+/// What the service below answers with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Http,
+    /// A `Reply`.
+    Whole,
+    /// A stream of text or of events.
+    Stream,
+}
+
+/// How responses are read, and how their failures are classified.
+#[derive(Clone)]
+pub(crate) struct ReadSettings {
+    pub(crate) form: Form,
+    /// None of the four limits on silence was set, so a `StallTimeout` below takes their place.
+    pub(crate) yields_to_stall_timeout: bool,
+    pub(crate) first_response: Duration,
+    pub(crate) plain_response: Duration,
+    pub(crate) gap: Duration,
+    pub(crate) thinking_gap: Duration,
+    pub(crate) no_output: Duration,
+    pub(crate) finish: Duration,
+    pub(crate) min_bytes_per_minute: usize,
+    pub(crate) max_event: usize,
+    pub(crate) max_held: usize,
+    /// The user has policies, which may look at anything when a live response ends.
+    pub(crate) has_policies: bool,
+    pub(crate) rules: Vec<Rule>,
+}
+
+impl ReadSettings {
+    /// How long to read on after the finish reason.
+    pub(super) fn closing(&self) -> Duration {
+        self.finish.min(self.no_output)
+    }
+
+    /// Removes keys from an error's texts, and applies the user's rules. Every error passes here.
+    pub(crate) fn clean_and_classify(
+        &self,
+        mut error: ModelError,
+        request: Option<&ModelRequest>,
+    ) -> ModelError {
+        let clean = |text: &str| {
+            let text = text::truncate(text, 64 << 10);
+            request
+                .map_or_else(|| secrets::without_key_shapes(text), |request| request.redact(text))
+        };
+        let mut message = clean(error.message());
+        if error.kind() == ErrorKind::Auth || error.status() == Some(StatusCode::UNAUTHORIZED) {
+            message = secrets::without_long_tokens(&message, request.and_then(ModelRequest::model));
+        }
+        error.0.failure.message = text::printable(&message);
+        error.0.failure.code = error.code().map(|code| text::printable(&clean(code)));
+        if let Some(kind) = self.rules.iter().find_map(|rule| rule(&error)) {
+            error.0.failure.kind = kind;
+            error.0.failure.should_retry = None;
+        }
+        error.0.failure.source = None;
+        error
+    }
+
+    /// The error for a service that failed to get ready.
+    pub(crate) fn not_ready(&self, error: BoxError, request: Option<&ModelRequest>) -> ModelError {
+        let mut error = self.error_from_below(error, false);
+        error.0.failure.unsent = true;
+        self.clean_and_classify(error, request)
+    }
+
+    /// Classifies an error of the service below, or of its body. It has yet to be cleaned.
+    pub(super) fn error_from_below(&self, error: BoxError, in_body: bool) -> ModelError {
+        if let Some(own) = classify::causes(&*error).find_map(|e| e.downcast_ref::<ModelError>()) {
+            return own.clone();
+        }
+        let failure = match classify::causes(&*error).find_map(|e| e.downcast_ref::<Stalled>()) {
+            Some(stalled) => {
+                let setting = match stalled.clock() {
+                    _ if stalled.is_a_layers => "StallTimeoutLayer",
+                    Clock::NoOutput => "no_output_timeout",
+                    Clock::Throughput => "min_bytes_per_minute",
+                    _ => "stall_timeout",
+                };
+                Failure::new(ErrorKind::Stall, format!("{stalled} (see `{setting}`)"))
+            }
+            None => classify::from_below(&*error, in_body, self.form == Form::Http),
+        };
+        let mut error = ModelError::raw(failure).caused_by(error);
+        error.0.is_a_break = matches!(error.kind(), ErrorKind::Cut | ErrorKind::Network);
+        error
+    }
+
+    /// The limit on silence to apply, which is none if a `StallTimeout` below is timing the wait.
+    /// Call it just after the service below returned `Pending`.
+    pub(super) fn silence_limit(&self, own: Duration) -> Duration {
+        if self.yields_to_stall_timeout && stall::is_waiting_below() { NEVER } else { own }
+    }
+}
+
+/// The end of a call's `call_timeout`. It is set once, and all that the call awaits is under it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Deadline {
+    pub(super) at: Option<Instant>,
+    limit: Duration,
+}
+
+impl Deadline {
+    pub(crate) fn new(start: Instant, limit: Duration) -> Self {
+        Self { at: (limit != duration::NEVER).then(|| duration::after(start, limit)), limit }
+    }
+
+    pub(super) fn is_past(&self) -> bool {
+        self.at.is_some_and(|at| Instant::now() >= at)
+    }
+
+    pub(super) fn failure(&self) -> Failure {
+        Failure::new(ErrorKind::CallTimeout, format!("the call took over {:?}", self.limit))
+    }
+
+    /// Runs `work` until the deadline. Work that is ready just then still counts.
+    ///
+    /// It is taken pinned, since this future would otherwise have room for it twice.
+    pub(crate) async fn guard<F: Future>(self, work: Pin<&mut F>) -> Result<F::Output, Failure> {
+        let Some(at) = self.at else { return Ok(work.await) };
+        timeout_at(at, work).await.map_err(|_| self.failure())
     }
 }

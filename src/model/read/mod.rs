@@ -1,22 +1,19 @@
 //! Reads one attempt.
 
-mod allowance;
 mod erase;
 mod exchange;
 mod form;
-pub(crate) mod naming;
 mod open;
 mod reader;
 mod remainder;
-mod settings;
 mod source;
+pub(crate) mod spans;
 
 pub(crate) use self::{
     erase::{Erased, SyncErased},
-    exchange::{Exchange, FirstHead},
+    exchange::{Deadline, Exchange, FirstHead, Form, ReadSettings, Rule},
     form::ModelAnswer,
-    open::{Progress, Received, Running, send},
+    open::{Progress, read_answer, send},
     reader::{Carry, Reader},
     remainder::Remainder,
-    settings::{Form, ReadSettings, Rule},
 };

@@ -1,4 +1,4 @@
-//! Sends an attempt, and reads it up to the point where the policies should see it.
+//! Sends an attempt, and reads it up to its release or its end.
 
 use std::{future::poll_fn, task::Poll, time::SystemTime};
 
@@ -18,82 +18,24 @@ const INSPECTED: usize = 64 << 10;
 /// How much of a download is held. It covers a list or a status, and large files stream on.
 const HELD_OF_A_DOWNLOAD: usize = 1 << 20;
 
-/// An attempt at the point where the policies see it.
-pub(crate) struct Received {
-    pub(crate) outcome: Outcome,
-    pub(crate) running: Running,
-}
-
-/// What is still running at the provider when an attempt's outcome is known.
-pub(crate) enum Running {
-    Nothing,
-    /// The answer is live. Its reader has yet to be made the response's body.
-    Answer(Box<Reader>),
-    /// A background job, which has lost its connection.
-    Job(Box<Reader>),
-}
-
-impl Received {
-    pub(crate) fn live(response: ModelResponse, reader: Box<Reader>) -> Self {
-        Self { outcome: Ok(response), running: Running::Answer(reader) }
-    }
-
-    /// For an attempt that has ended, while its `job`, if it has one, runs on.
-    pub(crate) fn ended(outcome: Outcome, job: Option<Box<Reader>>) -> Self {
-        Self { outcome, running: job.map_or(Running::Nothing, Running::Job) }
-    }
-
-    pub(crate) fn is_live(&self) -> bool {
-        matches!(self.running, Running::Answer(_))
-    }
-
-    /// The reader of a background job that may be running, live or not.
-    pub(crate) fn job(&self) -> Option<&Reader> {
-        let (Running::Answer(reader) | Running::Job(reader)) = &self.running else { return None };
-        reader.job().and(Some(reader))
-    }
-
-    /// Closes the connection of a live answer or a job. Returns the outcome, and the reader of a job.
-    pub(crate) fn hang_up(self) -> (Outcome, Option<Box<Reader>>) {
-        let (Running::Answer(mut reader) | Running::Job(mut reader)) = self.running else {
-            return (self.outcome, None);
-        };
-        reader.hang_up();
-        (self.outcome, reader.job().is_some().then_some(reader))
-    }
-}
-
-impl From<Outcome> for Received {
-    fn from(outcome: Outcome) -> Self {
-        Self::ended(outcome, None)
-    }
-}
-
-/// An attempt at its first output, or at its end if that comes first.
+/// How far an attempt has been read.
 pub(crate) enum Progress {
+    /// To the model's first output, where a race with a hedge is decided.
     Output(Box<Reader>, Parts),
-    Ended(Received),
+    /// To its release. The reader has yet to be made the response's body.
+    Live(ModelResponse, Box<Reader>),
+    /// To its end. The reader is that of a background job, which runs on without its connection.
+    Ended(Outcome, Option<Box<Reader>>),
 }
 
 impl Progress {
     /// The outcome of an attempt that has ended without an answer.
     pub(crate) fn failure(&self) -> Option<&Outcome> {
-        let Self::Ended(Received { outcome, .. }) = self else { return None };
+        let Self::Ended(outcome, _) = self else { return None };
         let has_answer = |response: &ModelResponse| {
             response.error().is_none() && !response.0.reply.as_ref().is_some_and(Reply::is_empty)
         };
         (!outcome.as_ref().is_ok_and(has_answer)).then_some(outcome)
-    }
-
-    /// Reads on to the point where the policies should see the attempt.
-    pub(crate) async fn read_on(self) -> Received {
-        match self {
-            Self::Ended(received) => received,
-            Self::Output(reader, head) => {
-                let span = reader.exchange().span.clone();
-                read_answer(head, reader).instrument(span).await
-            }
-        }
     }
 }
 
@@ -129,7 +71,7 @@ pub(crate) fn send(
         };
         let (head, body, watchdog) = match head.await {
             Ok(head) => head,
-            Err(error) => return Progress::Ended(Received::ended(Err(error), job)),
+            Err(error) => return Progress::Ended(Err(error), job),
         };
         exchange.record_head(&head);
         let dialect = readable_dialect(&head, &exchange);
@@ -137,7 +79,7 @@ pub(crate) fn send(
         let source = Source::new(body, watchdog, exchange);
         let Some(dialect) = dialect else {
             let outcome = Box::pin(read_other(head, source, job.is_some())).await;
-            return Progress::Ended(Received::ended(outcome, job));
+            return Progress::Ended(outcome, job);
         };
         source.exchange.offer_head(&head);
         let mut reader = match job.take() {
@@ -149,11 +91,11 @@ pub(crate) fn send(
         };
         // If the caller is reading already, the response need not be released again.
         if continuing || reader.is_released() || reader.exchange().starts_a_lone_job() {
-            Progress::Ended(Received::live(reader.release(head), reader))
+            Progress::Live(reader.release(head), reader)
         } else if poll_fn(|cx| reader.poll_output(cx)).await {
             Progress::Output(reader, head)
         } else {
-            Progress::Ended(read_answer(head, reader).await)
+            read_answer(head, reader).await
         }
     };
     attempt.instrument(span)
@@ -166,19 +108,20 @@ fn readable_dialect(head: &Parts, exchange: &Exchange) -> Option<Dialect> {
     exchange.request.dialect().filter(|_| readable)
 }
 
-async fn read_answer(head: Parts, mut reader: Box<Reader>) -> Received {
+/// Reads on to the release or the end.
+pub(crate) async fn read_answer(head: Parts, mut reader: Box<Reader>) -> Progress {
     if poll_fn(|cx| reader.poll_release(cx)).await {
-        return Received::live(reader.release(head), reader);
+        return Progress::Live(reader.release(head), reader);
     } else if let Some(error) = reader.break_off() {
-        return Received::ended(Err(error), Some(reader));
+        return Progress::Ended(Err(error), Some(reader));
     }
     let enough = bytes_to_hold(&head, reader.exchange());
     // Boxed before the wait, so that the future of every call need not have room for the rest.
     let completing = match reader.conclude_held(head) {
         Ok((response, rest)) => Box::pin(complete(response, rest, enough)),
-        Err(error) => return Err(error).into(),
+        Err(error) => return Progress::Ended(Err(error), None),
     };
-    completing.await.into()
+    Progress::Ended(completing.await, None)
 }
 
 /// Reads an error, or a response in no known dialect.
@@ -244,12 +187,12 @@ async fn inspect_error(mut head: Parts, source: Source) -> ModelResponse {
     let body = &rest.bytes[..rest.bytes.len().min(INSPECTED)];
     let request = exchange.request.body();
     let failure = classify::status(head.status, &head.headers, body, request, SystemTime::now());
-    if let Some(clean) = exchange.request.without_configured_key(&rest.bytes) {
+    if let Some(clean) = exchange.without_configured_key(&rest.bytes) {
         rest = Remainder::of(clean.into());
         head.headers.remove(header::CONTENT_LENGTH);
     }
     for value in head.headers.values_mut() {
-        if exchange.request.without_configured_key(value.as_bytes()).is_some() {
+        if exchange.without_configured_key(value.as_bytes()).is_some() {
             *value = HeaderValue::from_static("[redacted]");
         }
     }

@@ -46,6 +46,8 @@ pub(crate) struct Remainder {
     pub(super) summary: Option<Reply>,
     /// `None` once the body has stopped.
     source: Option<Source>,
+    /// Dropped with the source.
+    guard: Option<Box<dyn Send>>,
     counted: Counted,
     kind: Rest,
     trailers: Option<Box<HeaderMap>>,
@@ -110,6 +112,7 @@ impl Remainder {
 
     fn stop(&mut self, stop: Stop) {
         let Some(mut source) = self.source.take() else { return };
+        self.guard = None;
         self.trailers = source.trailers.take();
         if self.kind != Rest::Optional && !matches!(stop, Stop::End) {
             self.error = Some(source.error(stop));
@@ -161,8 +164,12 @@ impl Pieces for Remainder {
         self.summary.as_ref()?.id()
     }
 
+    fn hold_while_open(&mut self, guard: Box<dyn Send>) {
+        self.guard = self.source.is_some().then_some(guard);
+    }
+
     fn hang_up(&mut self) {
-        self.source = None;
+        (self.source, self.guard) = (None, None);
     }
 
     fn exact_size(&self) -> Option<u64> {

@@ -7,11 +7,12 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::{Exchange, allowance::Allowance, erase::BoxTransfer};
+use super::{Exchange, erase::BoxTransfer};
 use crate::{
-    base::{BoxError, duration::NEVER},
+    base::{BoxError, duration, duration::NEVER},
     model::{Counted, ModelError},
-    stall::{self, Clock, Watchdog},
+    stall,
+    stall::{Clock, Watchdog},
     wire::{ErrorKind, Failure},
 };
 
@@ -52,11 +53,8 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn new(body: BoxTransfer, watchdog: Watchdog, exchange: Exchange) -> Self {
-        let body = Some(body);
-        let mut allowance = Allowance::default();
-        allowance.renew(NEVER);
         Self {
-            body,
+            body: Some(body),
             exchange,
             counted: Counted::default(),
             trailers: None,
@@ -64,7 +62,7 @@ impl Source {
             may_pause: false,
             may_idle: false,
             watchdog,
-            allowance,
+            allowance: Allowance::of(NEVER),
             clock: Clock::NoOutput,
             fruitless: false,
             renewed_at: 0,
@@ -79,7 +77,7 @@ impl Source {
 
     pub(super) fn allow_on(&mut self, clock: Clock, limit: Duration) {
         self.clock = clock;
-        self.allowance.renew(limit);
+        self.allowance = Allowance::of(limit);
         self.fruitless = false;
         self.renewed_at = self.watchdog.chunks;
     }
@@ -186,7 +184,7 @@ impl Source {
             Stop::Deadline => self.exchange.deadline.failure(),
             Stop::Broken(error) => return self.exchange.fail_below(error),
             Stop::Spent => {
-                let stalled = self.watchdog.stalled(self.clock, self.allowance.limit());
+                let stalled = self.watchdog.stalled(self.clock, self.allowance.limit);
                 return self.exchange.fail_below(stalled.into());
             }
         };
@@ -196,4 +194,67 @@ impl Source {
 
 fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
     a.zip(b).map(|(a, b)| a.min(b)).or(a).or(b)
+}
+
+/// An allowance of time that chunks do not renew, unlike a stall timeout's.
+///
+/// It runs only while the reader waits on the provider, or reads chunks that bring nothing.
+#[derive(Default)]
+pub(super) struct Allowance {
+    limit: Duration,
+    spent: Duration,
+    running_since: Option<Instant>,
+    /// The clock ran while the task was not being polled, so some of the time may be the
+    /// consumer's.
+    parked: bool,
+    excused: bool,
+}
+
+impl Allowance {
+    fn of(limit: Duration) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    pub(super) fn spent(&self) -> Duration {
+        self.spent.saturating_add(self.running_since.map_or(Duration::ZERO, |at| at.elapsed()))
+    }
+
+    /// Stops the clock, since the consumer is at work.
+    pub(super) fn pause(&mut self) {
+        let Some(since) = self.running_since.take() else { return };
+        let spent = self.spent.saturating_add(since.elapsed());
+        // A consumer that polls well after the limit was busy elsewhere, and real output may be
+        // queued behind the keep-alive that it just read. So, once, the allowance grows by that
+        // lateness.
+        let late = spent.saturating_sub(self.limit);
+        if self.parked && !late.is_zero() && !std::mem::replace(&mut self.excused, true) {
+            self.spent = self.spent.max(self.limit.saturating_sub(late));
+        } else {
+            self.spent = spent;
+        }
+        self.parked = false;
+    }
+
+    /// Keeps the clock running while the consumer handles a piece.
+    pub(super) fn park(&mut self) {
+        self.parked = true;
+        self.running_since.get_or_insert_with(Instant::now);
+    }
+
+    /// Called after a chunk with no output. The clock keeps running, even if the next chunk is ready.
+    pub(super) fn is_spent(&mut self) -> bool {
+        if self.limit == NEVER {
+            return false;
+        }
+        self.pause();
+        self.running_since = Some(Instant::now());
+        self.spent >= self.limit
+    }
+
+    /// For when the body is pending: keeps the clock running, and returns when it will be spent.
+    pub(super) fn spent_at(&mut self, now: Instant) -> Option<Instant> {
+        self.parked = true;
+        let since = *self.running_since.get_or_insert(now);
+        (self.limit != NEVER).then(|| duration::after(since, self.limit.saturating_sub(self.spent)))
+    }
 }

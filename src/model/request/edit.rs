@@ -1,8 +1,12 @@
+//! Edits to a request.
+
+use std::fmt::Display;
+
 use bytes::Bytes;
 use http::{HeaderValue, Uri, header};
 
 use super::{Inner, ModelRequest, secrets};
-use crate::wire::{Dialect, EditError, Role, edit, model_in_url, url};
+use crate::wire::{Dialect, EditError, Reply, Role, ToolCall, edit, model_in_url, shorten, url};
 
 /// Edits. Each leaves the bytes and the order of every other field alone, and on an error leaves
 /// the request unchanged. Those that can fail do so for a request with an AWS signature, which they
@@ -43,11 +47,11 @@ impl ModelRequest {
         &mut self,
         append: impl FnOnce(&mut Self) -> Result<(), EditError>,
     ) -> Result<(), EditError> {
-        let base = self.inner.without_feedback.as_ref().unwrap_or(self.common_body()).clone();
+        let base = self.without_feedback().clone();
         let mut edited = self.clone();
         edited.set_body(base.clone());
         append(&mut edited)?;
-        self.replace_body(edited.common_body().clone(), Some(base));
+        self.replace_body(edited.body().clone(), Some(base));
         Ok(())
     }
 
@@ -145,9 +149,77 @@ impl ModelRequest {
         Ok(())
     }
 
-    pub(super) fn fit_to_uri(&mut self, dialect: Option<Dialect>, model: Option<&str>) {
+    /// Appends the assistant's turn as the provider gave it, signatures and unknown blocks included.
+    ///
+    /// # Errors
+    ///
+    /// If the reply's request did not have [`keep_turn`](Self::keep_turn) or was in another dialect,
+    /// or if this one has no conversation.
+    pub fn append_reply(&mut self, reply: &Reply) -> Result<(), EditError> {
+        match &reply.facts.turn {
+            None => Err(EditError("the reply has no turn: ask for it with `keep_turn`")),
+            Some((dialect, _)) if *dialect != self.shape()? => {
+                Err(EditError("the reply is in another dialect"))
+            }
+            Some((dialect, turn)) => {
+                self.check_unsigned()?;
+                // Feedback that the reply answers is now part of the conversation.
+                let turn = &turn[1..turn.len() - 1];
+                self.set_body(edit::append_json(self.body(), *dialect, turn)?);
+                Ok(())
+            }
+        }
+    }
+
+    /// Appends the results of a reply's tool calls, all at once. An `Err` is reported to the model
+    /// as the tool's error. For tools that cannot fail, name any error type:
+    ///
+    /// ```
+    /// # use tower_retry_hook::*;
+    /// # fn step(mut request: ModelRequest, reply: Reply) -> Result<(), EditError> {
+    /// request.append_tool_results(reply.tool_calls().iter().map(|call| (call, Ok::<_, &str>("done"))))?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the body has no conversation in a known dialect.
+    pub fn append_tool_results<'a>(
+        &mut self,
+        results: impl IntoIterator<Item = (&'a ToolCall, Result<impl Display, impl Display>)>,
+    ) -> Result<(), EditError> {
+        let dialect = self.shape()?;
+        let as_text = |result: Result<_, _>| match result {
+            Ok(output) => Ok(format!("{output}")),
+            Err(error) => Err(self.redact(&format!("{error}"))),
+        };
+        let results: Vec<_> =
+            results.into_iter().map(|(call, result)| (call, as_text(result))).collect();
+        self.edit_body(|body| edit::append_results(body, dialect, &results))
+    }
+
+    /// Drops about `bytes` of the oldest turns, and returns them. `None` if none can go.
+    pub(crate) fn drop_turns(&mut self, bytes: usize) -> Option<Vec<String>> {
+        // Feedback on a rejected answer must not be mistaken for the conversation's latest
+        // exchange.
+        let conversation = self.without_feedback();
+        let dialect = self.shape().ok()?;
+        let dropped = shorten::oldest_turns(conversation, dialect, bytes);
+        let drop = |body: &[u8]| shorten::without_turns(body, dialect, &dropped);
+        self.edit_body(|body| drop(body).ok_or(EditError("it has no conversation"))).ok()?;
+        (!dropped.is_empty()).then(|| dropped.into_values().collect())
+    }
+
+    /// Sets the token limit, and keeps any budget for thinking under it.
+    pub(crate) fn lower_token_limit(&mut self, limit: u64) -> Result<(), EditError> {
+        let dialect = self.shape()?;
+        self.edit_body(|body| edit::fit_thinking(body, dialect, limit))?;
+        self.set_token_limit(limit)
+    }
+
+    fn fit_to_uri(&mut self, dialect: Option<Dialect>, model: Option<&str>) {
         let Some(dialect) = dialect else { return };
-        let body = &self.common_body().clone();
+        let body = &self.body().clone();
         let Inner { head, without_feedback, .. } = self.inner();
         let mut fit = |body: &Bytes| {
             Bytes::from(edit::fit_to(body, dialect, &head.uri, model, &mut head.headers))
@@ -168,33 +240,27 @@ impl ModelRequest {
         }
     }
 
-    pub(super) fn shape(&self) -> Result<Dialect, EditError> {
+    fn shape(&self) -> Result<Dialect, EditError> {
         self.profile().shape.ok_or(EditError("its dialect is not known"))
     }
 
-    pub(super) fn edit_body(
+    fn edit_body(
         &mut self,
         edit: impl Fn(&[u8]) -> Result<Vec<u8>, EditError>,
     ) -> Result<(), EditError> {
         self.check_unsigned()?;
-        let body = edit(self.common_body())?;
+        let body = edit(self.body())?;
         let without_feedback = self.inner.without_feedback.as_deref().map(&edit).transpose()?;
         self.replace_body(body.into(), without_feedback.map(Bytes::from));
         Ok(())
     }
 
-    pub(super) fn replace_body(&mut self, body: Bytes, without_feedback: Option<Bytes>) {
-        self.put_body(body, None);
-        self.inner().without_feedback = without_feedback;
-        self.tailor();
-    }
-
-    pub(super) fn put_body(&mut self, body: Bytes, common_body: Option<Bytes>) {
+    fn replace_body(&mut self, body: Bytes, without_feedback: Option<Bytes>) {
         let inner = self.reshape();
         if let Some(length) = inner.head.headers.get_mut(header::CONTENT_LENGTH) {
             *length = HeaderValue::from(body.len());
         }
         inner.body = body;
-        inner.common_body = common_body;
+        inner.without_feedback = without_feedback;
     }
 }

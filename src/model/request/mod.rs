@@ -1,13 +1,11 @@
-pub(crate) mod address;
 mod edit;
-mod moves;
-mod plan;
-mod redact;
 pub(crate) mod secrets;
-mod tailoring;
-mod turns;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    fmt,
+    hash::Hash,
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 use http::{
@@ -15,11 +13,10 @@ use http::{
 };
 use serde::Serialize;
 
-use self::address::Moved;
-pub(crate) use self::plan::Plan;
 use super::{Delivery, ModelError, Target};
-use crate::wire::{
-    Dialect, ErrorKind, Event, Message, OwnEvents, repair::Repairs, request::Profile,
+use crate::{
+    base::{authority, text},
+    wire::{Dialect, ErrorKind, Event, Message, OwnEvents, repair::Repairs, request::Profile},
 };
 
 pub(crate) type Watcher = Box<dyn FnMut(&Event) -> Result<(), ModelError> + Send>;
@@ -48,19 +45,18 @@ type MakeWatcher = Arc<dyn Fn() -> Watcher + Send + Sync>;
 #[derive(Clone)]
 pub struct ModelRequest {
     inner: Arc<Inner>,
-    pub(crate) choices: Choices,
-    /// Empty once its call has taken them.
-    asks: Option<Arc<Asks>>,
-    /// A call has begun with it, or with the request that it is a clone of.
-    was_sent: bool,
+    /// What its caller and the policies have asked for. `None` while that is nothing.
+    pub(crate) plan: Option<Arc<Plan>>,
+    /// It is part of a call, unlike a request that an edit has just built from scratch.
+    is_in_a_call: bool,
+    /// Its call has fallbacks, so its conversation may have turns from another provider.
+    pub(crate) has_fallbacks: bool,
 }
 
 #[derive(Clone)]
 struct Inner {
     head: Parts,
     body: Bytes,
-    /// The body before repairs and a target's own fields, if `body` has any.
-    common_body: Option<Bytes>,
     /// The body without a judge's feedback, if `body` has any. Edits apply to both.
     without_feedback: Option<Bytes>,
     dialect: Option<Dialect>,
@@ -82,31 +78,37 @@ pub(crate) struct TargetHashes {
     pub(crate) account: u64,
 }
 
-/// What a request remembers from one call to the next, for a caller that goes on from it.
+/// What is applied to a request when it is sent, and so is hidden from the policies. It lasts from
+/// one call to the next, for a caller that goes on from an answer.
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
-    /// Its original address and its current target, if it has moved.
-    pub(crate) moved: Option<Arc<Moved>>,
-    /// The repairs for each target that has refused it, by a hash of the target.
-    repairs: Vec<(u64, Arc<Repairs>)>,
+    /// The fallback that it goes to, if not to its own address.
+    pub(crate) target: Option<Arc<Target>>,
+    /// The request's own URI and model when that target was chosen. If either changes, it goes there.
+    pub(crate) chosen_for: Option<Arc<(Uri, Option<Arc<str>>)>>,
+    /// The repairs for each target that has refused it, by a hash of the target, the latest first.
+    pub(crate) repairs: Vec<(u64, Arc<Repairs>)>,
+    /// Refreshed tokens, each for the origin of a fallback.
+    pub(crate) tokens: Vec<(Uri, HeaderName, HeaderValue)>,
     /// A policy has shortened its conversation.
     pub(crate) was_shortened: bool,
+    /// A policy has sent it to another origin than its caller did.
+    pub(crate) has_left_its_origin: bool,
 }
 
-/// What the caller chose, for every call that it makes with the request.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Choices {
-    delivery: Option<Delivery>,
-    turn: bool,
-}
-
-/// What a policy's `prepare` asks of one call.
+/// What is asked of a call. The caller and the policies say it to the request, and the call takes it
+/// from there.
 #[derive(Clone, Default)]
-pub(crate) struct Asks {
-    reply: bool,
-    pub(crate) turn: bool,
-    watchers: Vec<MakeWatcher>,
+pub(crate) struct Plan {
+    /// The caller's choices, which hold for every call that it makes with the request.
+    pub(crate) delivery: Option<Delivery>,
+    pub(crate) keeps_turn: bool,
+    /// The rest is asked for by policies, for one call.
+    pub(crate) needs_turn: bool,
+    pub(crate) needs_reply: bool,
+    pub(crate) watchers: Vec<MakeWatcher>,
     pub(crate) fallbacks: Vec<Arc<Target>>,
+    pub(crate) max_tokens: Option<u64>,
 }
 
 impl ModelRequest {
@@ -172,6 +174,41 @@ impl ModelRequest {
         self
     }
 
+    /// Chooses the delivery for this request, over that of the layer.
+    pub fn with_delivery(mut self, delivery: Delivery) -> Self {
+        self.ask().delivery = Some(delivery);
+        self
+    }
+
+    /// Keeps the provider's own form of the answer, for [`append_reply`](Self::append_reply).
+    ///
+    /// The stream is not held back, but its bytes are kept, up to `max_held_bytes`.
+    pub fn keep_turn(mut self) -> Self {
+        self.ask().keeps_turn = true;
+        self
+    }
+
+    /// Makes sure that policies see the whole [`Reply`](crate::Reply). For a policy's `prepare`.
+    ///
+    /// It switches the call to [`Delivery::Complete`]. If a delivery was chosen, that stays, and the
+    /// answer is judged at the end of its stream.
+    pub fn require_reply(&mut self) {
+        self.ask().needs_reply = true;
+    }
+
+    /// Shows each event of output (text, reasoning, refusal, tool call) to a watcher before the
+    /// caller gets it, for the length of one call. For a policy's `prepare`.
+    ///
+    /// `make` makes one for each attempt. If the watcher returns an error, the attempt fails with
+    /// it, and the policies decide as usual.
+    pub fn add_watcher<F, W>(&mut self, make: F)
+    where
+        F: Fn() -> W + Send + Sync + 'static,
+        W: FnMut(&Event) -> Result<(), ModelError> + Send + 'static,
+    {
+        self.ask().watchers.push(Arc::new(move || Box::new(make()) as Watcher));
+    }
+
     /// The method.
     pub fn method(&self) -> &Method {
         &self.inner.head.method
@@ -207,7 +244,7 @@ impl ModelRequest {
         &mut self.inner().head.extensions
     }
 
-    /// The body, as it goes to the current target.
+    /// The body.
     pub fn body(&self) -> &Bytes {
         &self.inner.body
     }
@@ -242,6 +279,68 @@ impl ModelRequest {
         self.profile().may_be_empty
     }
 
+    /// Names the target that the request goes to, for a log: the model, the host, and the variable
+    /// that holds its key if a fallback's `api_key_env` named one.
+    ///
+    /// That is its own address, unless a call has moved it to a fallback.
+    pub fn target_name(&self) -> String {
+        let target = self.memory().target.as_ref();
+        match target.and_then(|target| target.key_name.as_ref()) {
+            Some(key) => format!("{} with {}", self.endpoint_name(), text::printable(key)),
+            None => self.endpoint_name(),
+        }
+    }
+
+    /// `text` without this request's credentials, and without anything that looks like an API key.
+    ///
+    /// Error messages may quote a key or a URL. Pass one through here before it goes into a prompt
+    /// or a log. Those of a [`ModelError`](crate::ModelError) have been.
+    pub fn redact(&self, text: &str) -> String {
+        let hidden = secrets::hide(text, Some(self.uri()), self.headers());
+        secrets::without_key_shapes(&hidden).replace('\0', secrets::REDACTED)
+    }
+
+    pub(crate) fn endpoint_name(&self) -> String {
+        let target = self.memory().target.as_ref();
+        let model = target.and_then(|target| target.model_for(self.profile())).or(self.model());
+        let host = authority::host_and_port(self.destination());
+        let names = [model.map(|model| text::truncate(model, 200)), host];
+        text::printable(&names.into_iter().flatten().collect::<Vec<_>>().join(" at "))
+    }
+
+    /// A URI with the origin that it goes to.
+    pub(crate) fn destination(&self) -> &Uri {
+        let target = self.memory().target.as_ref();
+        target.and_then(|target| target.endpoint.as_ref()).unwrap_or(self.uri())
+    }
+
+    /// Whether it goes with a fallback's key, and not with the caller's own.
+    pub(crate) fn has_configured_key(&self) -> bool {
+        self.memory().target.as_ref().is_some_and(|target| target.has_key())
+    }
+
+    /// Whether an SDK says that it has sent this request before.
+    pub(crate) fn is_a_clients_retry(&self) -> bool {
+        let header = |name| self.headers().get(name).and_then(|value| value.to_str().ok());
+        let retries = header("x-stainless-retry-count").and_then(|count| count.parse::<u32>().ok());
+        let mut fields = header("amz-sdk-request").unwrap_or_default().split(';');
+        let attempt = fields.find_map(|field| field.trim().strip_prefix("attempt=")?.parse().ok());
+        retries > Some(0) || attempt > Some(1)
+    }
+
+    /// A model at a URL. With an account, it is a target.
+    pub(crate) fn endpoint(&self) -> impl Hash + Eq {
+        // Gemini's plain and streamed methods are one endpoint.
+        (secrets::origin(self.uri()), self.uri().path().split(':').next(), self.model())
+    }
+
+    /// The keys and names that say whose request it is.
+    pub(crate) fn account(&self) -> Vec<&[u8]> {
+        let mut values: Vec<_> = secrets::account(self.uri(), self.headers()).collect();
+        values.sort_unstable();
+        values
+    }
+
     pub(crate) fn profile(&self) -> &Profile {
         let Inner { head, body, dialect, profile, .. } = &*self.inner;
         profile.get_or_init(|| Profile::read(&head.method, &head.uri, body, *dialect))
@@ -260,48 +359,64 @@ impl ModelRequest {
         &self.inner.head
     }
 
-    /// Each form of its body that it keeps.
-    pub(crate) fn bodies(&self) -> impl Iterator<Item = &Bytes> {
-        let Inner { body, common_body, without_feedback, .. } = &*self.inner;
-        [body].into_iter().chain(common_body).chain(without_feedback)
+    /// The body as its caller wrote it, without a judge's feedback.
+    pub(crate) fn without_feedback(&self) -> &Bytes {
+        self.inner.without_feedback.as_ref().unwrap_or(self.body())
     }
 
     pub(crate) fn memory(&self) -> &Memory {
         &self.inner.memory
     }
 
-    pub(crate) fn remember(&mut self, change: impl FnOnce(&mut Memory)) {
-        change(&mut self.inner().memory);
-        self.tailor();
+    pub(crate) fn memory_mut(&mut self) -> &mut Memory {
+        &mut self.inner().memory
+    }
+
+    pub(crate) fn ask(&mut self) -> &mut Plan {
+        Arc::make_mut(self.plan.get_or_insert_default())
+    }
+
+    /// Adds what has been asked for to a call's `plan`. Only the caller's own choices stay here.
+    pub(crate) fn add_to(&mut self, plan: &mut Plan) {
+        let Some(asked) = self.plan.as_mut().map(Arc::make_mut) else { return };
+        let kept =
+            Plan { delivery: asked.delivery, keeps_turn: asked.keeps_turn, ..Plan::default() };
+        let asked = std::mem::replace(asked, kept);
+        plan.delivery = asked.delivery.or(plan.delivery);
+        plan.needs_turn |= asked.needs_turn || asked.keeps_turn;
+        plan.needs_reply |= asked.needs_reply;
+        plan.watchers.extend(asked.watchers);
+        plan.fallbacks.extend(asked.fallbacks);
+        plan.max_tokens = plan.max_tokens.into_iter().chain(asked.max_tokens).min();
     }
 
     /// Any feedback that an earlier call gave is now a part of the conversation.
     pub(crate) fn begin_call(&mut self) {
-        self.was_sent = true;
-        self.tailor();
+        self.is_in_a_call = true;
         if self.inner.without_feedback.is_some() {
             self.inner().without_feedback = None;
         }
     }
 
     /// If a policy built this request from scratch to replace `earlier`, copies over the dialect,
-    /// extensions, choices and memory, and returns `true`.
-    pub(crate) fn inherit(&mut self, earlier: &Self) -> bool {
-        if std::mem::replace(&mut self.was_sent, true) {
-            return false;
+    /// extensions, choices and memory.
+    pub(crate) fn inherit(&mut self, earlier: &Self) {
+        self.has_fallbacks = earlier.has_fallbacks;
+        if std::mem::replace(&mut self.is_in_a_call, true) {
+            return;
         }
         if self.dialect().is_none() || self.uri().path() == earlier.uri().path() {
             self.reshape().dialect = self.inner.dialect.or(earlier.inner.dialect);
         }
         let own = std::mem::replace(self.extensions_mut(), earlier.extensions().clone());
         self.extensions_mut().extend(own);
-        self.choices.delivery = self.choices.delivery.or(earlier.choices.delivery);
-        self.choices.turn |= earlier.choices.turn;
-        self.remember(|memory| {
-            let was_shortened = memory.was_shortened || earlier.memory().was_shortened;
-            *memory = Memory { was_shortened, ..earlier.memory().clone() };
-        });
-        true
+        if let Some(chosen) = &earlier.plan {
+            let plan = self.ask();
+            plan.delivery = plan.delivery.or(chosen.delivery);
+            plan.keeps_turn |= chosen.keeps_turn;
+        }
+        let was_shortened = self.memory().was_shortened || earlier.memory().was_shortened;
+        *self.memory_mut() = Memory { was_shortened, ..earlier.memory().clone() };
     }
 
     /// The request, unless it cannot be sent.
@@ -339,14 +454,13 @@ impl<B: Into<Bytes>> From<Request<B>> for ModelRequest {
             dialect: head.extensions.get().copied(),
             head,
             body: body.into(),
-            common_body: None,
             without_feedback: None,
             memory: Memory::default(),
             defect: None,
             profile: OnceLock::new(),
             target_hashes: OnceLock::new(),
         };
-        Self { inner: Arc::new(inner), choices: Choices::default(), asks: None, was_sent: false }
+        Self { inner: Arc::new(inner), plan: None, is_in_a_call: false, has_fallbacks: false }
     }
 }
 
@@ -363,5 +477,35 @@ impl From<ModelRequest> for Request<Bytes> {
         let _or_else_it_grows = headers.try_reserve(from.headers.keys_len() + 2);
         from.headers.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
         to
+    }
+}
+
+impl fmt::Debug for ModelRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use secrets::{REDACTED, is_harmless_header, is_harmless_parameter, parameters};
+
+        let uri = self.uri();
+        let host = authority::host_and_port(uri);
+        let query: Vec<_> = parameters(uri)
+            .map(|(name, pair)| match pair.contains('=') {
+                _ if is_harmless_parameter(name) => pair.to_owned(),
+                true => format!("{name}={REDACTED}"),
+                false => REDACTED.to_owned(),
+            })
+            .collect();
+        let headers: Vec<_> = (self.headers().iter())
+            .map(|(name, value)| {
+                let shown = value.to_str().ok().filter(|_| is_harmless_header(name, value));
+                (name, shown.unwrap_or(REDACTED))
+            })
+            .collect();
+        f.debug_struct("ModelRequest")
+            .field("method", self.method())
+            .field("host", &host.unwrap_or_default())
+            .field("path", &uri.path())
+            .field("query", &query)
+            .field("headers", &headers)
+            .field("body_bytes", &self.body().len())
+            .finish_non_exhaustive()
     }
 }

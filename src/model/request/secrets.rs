@@ -2,9 +2,10 @@
 //!
 //! A key can travel under any name, so only what is known to be harmless is shown or passed on.
 
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header::HOST};
+use percent_encoding::percent_decode_str;
 
-pub(super) const REDACTED: &str = "[redacted]";
+pub(crate) const REDACTED: &str = "[redacted]";
 
 pub(crate) fn is_harmless_header(name: &HeaderName, value: &HeaderValue) -> bool {
     const HARMLESS: &[&str] = &[
@@ -48,7 +49,7 @@ pub(crate) fn is_credential(name: &str) -> bool {
 }
 
 /// Whether a header is a credential for the provider, or names the account that goes with one.
-pub(super) fn is_of_the_account(name: &HeaderName, value: &HeaderValue) -> bool {
+pub(crate) fn is_of_the_account(name: &HeaderName, value: &HeaderValue) -> bool {
     const NAMES: [&str; 6] = [
         "anthropic-workspace-id",
         "anthropic-user-profile-id",
@@ -94,10 +95,6 @@ pub(crate) fn parameters(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
     pairs.map(|pair| (pair.split_once('=').map_or(pair, |(name, _)| name), pair))
 }
 
-pub(super) fn user_info(uri: &Uri) -> Option<&str> {
-    crate::base::authority::split(uri)?.0
-}
-
 /// For keys that the request does not hold, since a layer below adds them.
 pub(crate) fn without_key_shapes(text: &str) -> String {
     without_words(text, |before, word| {
@@ -127,4 +124,42 @@ fn without_words(text: &str, is_secret: impl Fn(&str, &str) -> bool) -> String {
         clean.push_str(&piece[word.len()..]);
     }
     clean
+}
+
+/// `text` with a NUL in place of each credential in `uri` and `headers`.
+pub(crate) fn hide(text: &str, uri: Option<&Uri>, headers: &HeaderMap) -> String {
+    let headers =
+        headers.iter().filter(|(name, value)| !is_harmless_header(name, value) && *name != HOST);
+    let headers = headers.filter_map(|(name, value)| {
+        Some((value.is_sensitive() || is_credential(name.as_str()), value.to_str().ok()?))
+    });
+    let query =
+        uri.into_iter().flat_map(parameters).filter(|(name, _)| !is_harmless_parameter(name));
+    let query =
+        query.map(|(name, pair)| (is_credential(name), pair.split_once('=').map_or(pair, |p| p.1)));
+    let user = uri
+        .and_then(|uri| crate::base::authority::split(uri)?.0)
+        .into_iter()
+        .flat_map(|info| info.split(':'))
+        .map(|part| (true, part));
+
+    let mut secrets = Vec::new();
+    for (surely, value) in headers.chain(query).chain(user) {
+        // Short values of other fields are ordinary words.
+        let shortest = if surely { 4 } else { 16 };
+        let words = value.split([' ', ';']).filter(|word| !matches!(*word, "Bearer" | "Basic"));
+        for word in words.filter(|word| word.len() >= shortest) {
+            // A server may echo it as it read it from a URL, and as its JSON escapes it.
+            let decoded = percent_decode_str(word).decode_utf8_lossy();
+            secrets.extend([
+                word.to_owned(),
+                word.replace('+', " "),
+                decoded.replace('/', "\\/"),
+                decoded.into(),
+            ]);
+        }
+    }
+    // Longest first, in case one holds another.
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "\0"))
 }

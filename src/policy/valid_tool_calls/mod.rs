@@ -1,11 +1,15 @@
 #[cfg(feature = "json-schema")]
 mod schemas;
 
-use super::{ModelAttempt, judge::MAX_REASON};
+use super::{
+    ModelAttempt,
+    attempt::Prepared,
+    judge::{MAX_REASON, warn},
+};
 use crate::{
     base::text,
-    hook::{Decision, Retry, RetryPolicy, Verdict},
-    model::{ModelError, ModelRequest, ModelResponse},
+    hook::{PolicyExt, Retry, RetryPolicy, Verdict},
+    model::{Candidate, ModelError, ModelRequest, request::Plan},
     wire::{FinishReason, Offer, Reply, ToolCall},
 };
 
@@ -34,8 +38,18 @@ use crate::{
 /// assert_eq!(model.oneshot(request).await?.into_reply().await?.tool_calls()[0].name(), "weather");
 /// # Ok(()) }
 /// ```
-pub fn valid_tool_calls() -> impl RetryPolicy<ModelRequest, ModelResponse, ModelError> + Clone {
-    ValidToolCalls::default()
+pub fn valid_tool_calls() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
+    let prepare = |plan: &mut Plan| (plan.needs_reply, plan.needs_turn) = (true, true);
+    let checker = ValidToolCalls::default();
+    let decide = move |attempt: &ModelAttempt<'_>| match attempt
+        .reply()
+        .map(|reply| checker.judge(reply, &attempt.offer()))
+    {
+        None | Some(Ok(None)) => Verdict::Pass,
+        Some(Ok(Some(retry))) => retry.into(),
+        Some(Err(why)) => Verdict::Exhausted(why.into()),
+    };
+    Prepared("valid_tool_calls", prepare, decide).times(2)
 }
 
 #[derive(Clone, Default)]
@@ -111,33 +125,4 @@ impl ValidToolCalls {
 
 fn full_name(namespace: &str, name: &str) -> String {
     if namespace.is_empty() { name.into() } else { format!("{namespace}.{name}") }
-}
-
-fn warn(edited: Result<(), crate::wire::EditError>) {
-    if let Err(error) = edited {
-        tracing::warn!(%error, "asking again without feedback");
-    }
-}
-
-impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for ValidToolCalls {
-    fn prepare(&self, request: &mut ModelRequest) {
-        request.require_reply();
-        request.ask().turn = true;
-    }
-
-    fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
-        match attempt.reply().map(|reply| self.judge(reply, &attempt.request().offer())) {
-            None | Some(Ok(None)) => Verdict::Pass.into(),
-            Some(Ok(Some(retry))) => retry.into(),
-            Some(Err(why)) => Verdict::Exhausted(why.into()).into(),
-        }
-    }
-
-    fn max_retries(&self) -> Option<u32> {
-        Some(2)
-    }
-
-    fn name(&self) -> &'static str {
-        "valid_tool_calls"
-    }
 }

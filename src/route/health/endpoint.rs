@@ -16,8 +16,6 @@ use super::{
     outage::Outage,
     pace::{Pace, Spacing},
     queue::{Queue, QueueOrder},
-    room::{KeepOrder, make_room},
-    view::TargetHealth,
 };
 use crate::base::lock;
 
@@ -170,4 +168,50 @@ impl Endpoint {
         };
         state.keys.iter().map(describe).collect()
     }
+}
+
+// Keeps a table bounded, since a gateway's callers choose the models and keys.
+
+/// Orders entries for eviction, lowest first: whether one has a hold or a pace, and when it was
+/// last used.
+pub(super) type KeepOrder = (bool, Option<Instant>);
+
+/// Once the table has `most` entries, evicts those with the lowest [`KeepOrder`]. The closure
+/// returns `None` for an entry that is in use, which is never evicted.
+pub(super) fn make_room<V>(
+    map: &mut BTreeMap<u64, V>,
+    most: usize,
+    worth: impl Fn(&V) -> Option<KeepOrder>,
+) {
+    let batch = most / 4;
+    if map.len() < most || !map.len().is_multiple_of(batch) {
+        return;
+    }
+    let mut idle: Vec<_> = map.iter().filter_map(|(id, v)| Some((worth(v)?, *id))).collect();
+    idle.sort_unstable();
+    idle.truncate(map.len() + batch - most);
+    for (_, id) in idle {
+        map.remove(&id);
+    }
+}
+
+/// The state of one key, for one model at one endpoint.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TargetHealth {
+    /// The model and the host, as in [`CallEvent::target`](crate::CallEvent::target).
+    pub name: String,
+    /// A keyed hash, which tells the keys of a pool apart.
+    pub key: u64,
+    /// Why it is held, or is still being probed after a hold.
+    pub hold: Option<&'static str>,
+    /// The time until the hold's probe.
+    pub held_for: Duration,
+    /// Attempts a second, while it is paced.
+    pub pace: Option<f64>,
+    /// Attempts that have not ended.
+    pub in_flight: u32,
+    /// Calls that wait for it.
+    pub waiting: usize,
+    pub(super) endpoint: u64,
 }

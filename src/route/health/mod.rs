@@ -1,7 +1,6 @@
 //! What calls have learnt about their targets.
 
 mod endpoint;
-mod evidence;
 mod hold;
 mod outage;
 mod pace;
@@ -9,10 +8,6 @@ mod permit;
 mod queue;
 #[cfg(feature = "redis")]
 mod replicas;
-mod room;
-mod rules;
-mod target;
-mod view;
 
 use std::{
     collections::BTreeMap,
@@ -21,18 +16,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub use self::view::TargetHealth;
+pub use self::endpoint::TargetHealth;
+use self::endpoint::{Endpoint, Outbox, make_room};
 pub(crate) use self::{
     endpoint::TargetRef,
-    evidence::Evidence,
-    permit::Permit,
+    permit::{Blocked, Claim, Obstacle, Permit, Rules},
     queue::QueueOrder,
-    rules::Rules,
-    target::{Blocked, Claim, Obstacle},
-};
-use self::{
-    endpoint::{Endpoint, Outbox},
-    room::make_room,
 };
 use crate::{
     base::lock,

@@ -8,33 +8,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::base::{
-    backoff::Backoff,
-    duration::{NEVER, after, scale},
+use super::Digest;
+use crate::{
+    base::{
+        backoff::Backoff,
+        duration::{NEVER, after, scale},
+    },
+    wire::ErrorKind,
 };
 
 /// What the official SDKs allow: three attempts of ten minutes.
 const MAX_SILENCE: Duration = Duration::from_secs(30 * 60);
 const LONGEST_ROUND: Duration = Duration::from_secs(15);
-
-/// What a failed attempt cost, and what it says about its target.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Setback {
-    /// The time since its last output, or since its start.
-    pub(crate) lost: Duration,
-    /// That time counts as silence.
-    pub(crate) was_silent: bool,
-    /// One of our clocks ended it.
-    pub(crate) stalled: bool,
-    pub(crate) will_pass: bool,
-    /// The failure is transient, and nothing was billed.
-    pub(crate) is_free: bool,
-    /// Another target may well serve what this one cannot.
-    pub(crate) blames_the_target: bool,
-    pub(crate) is_too_long: bool,
-    /// The wait that the server asked for.
-    pub(crate) named_wait: Option<Duration>,
-}
 
 /// What the policies want at the current target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,14 +70,12 @@ pub(crate) struct Schedule {
     max_retries: u32,
     /// Spaces the attempts of patience at one target.
     rounds: Backoff,
-    /// The request says that it is its client's own retry.
-    pub(crate) is_a_clients_retry: bool,
     /// The request's own target.
     home: usize,
     current: usize,
     /// By place. It grows as targets fail, so a healthy call allocates nothing.
     standings: Vec<Standing>,
-    last: Setback,
+    last: Digest,
     silence: Duration,
     home_found_it_too_long: bool,
     is_patient: bool,
@@ -104,11 +87,10 @@ impl Schedule {
             fallback_after,
             max_retries,
             rounds: backoff.at_most(LONGEST_ROUND),
-            is_a_clients_retry: false,
             home: 0,
             current: 0,
             standings: Vec::new(),
-            last: Setback::default(),
+            last: Digest::default(),
             silence: Duration::ZERO,
             home_found_it_too_long: false,
             is_patient: false,
@@ -125,15 +107,10 @@ impl Schedule {
     }
 
     pub(crate) fn is_at_home(&self) -> bool {
-        self.is_home(self.current)
+        self.current == self.home
     }
 
-    pub(crate) fn is_home(&self, place: usize) -> bool {
-        place == self.home
-    }
-
-    /// Whether `place` is the request's own target or one that was tried, so that no policy has to
-    /// propose it.
+    /// Whether `place` is the request's own target or one that was tried.
     pub(crate) fn has_been_at(&self, place: usize) -> bool {
         place == self.home || self.has_failed_at(place)
     }
@@ -156,6 +133,11 @@ impl Schedule {
         }
     }
 
+    /// Whether patience has made an attempt.
+    pub(crate) fn is_patient(&self) -> bool {
+        self.is_patient
+    }
+
     pub(crate) fn ready_at(&self, place: usize) -> Option<Instant> {
         self.at(place).ready_at
     }
@@ -175,12 +157,13 @@ impl Schedule {
     }
 
     /// Takes note of an attempt at the current target, before the policies vote on it.
-    pub(crate) fn note(&mut self, setback: Setback) {
-        if setback.was_silent {
-            self.silence = self.silence.saturating_add(setback.lost);
+    pub(crate) fn note(&mut self, digest: Digest) {
+        if digest.was_silent {
+            self.silence = self.silence.saturating_add(digest.lost);
         }
-        self.home_found_it_too_long |= setback.is_too_long && self.is_at_home();
-        self.last = setback;
+        self.home_found_it_too_long |=
+            digest.kind == Some(ErrorKind::ContextOverflow) && self.is_at_home();
+        self.last = digest;
     }
 
     /// The move to one of `places`, if one is due. `may_go` is asked only about the best of them.
@@ -212,9 +195,10 @@ impl Schedule {
             .filter(|place| *place != self.current && self.at(*place).state == State::Open)
             .filter(|place| must_leave || self.at(*place).lost < left.lost)
             .collect();
-        open.sort_by_key(|place| match self.fallback_after {
-            NEVER => Duration::ZERO,
-            _ => self.at(*place).lost,
+        // Going back to a target comes after every one that has not been tried.
+        open.sort_by_key(|&place| match self.fallback_after {
+            NEVER => (self.has_failed_at(place), Duration::ZERO),
+            _ => (self.has_failed_at(place), self.at(place).lost),
         });
         let to = open.into_iter().find(|place| may_go(*place))?;
         Some(Step { to, wait: self.at(to).wait(now), left })
@@ -228,11 +212,7 @@ impl Schedule {
         now: Instant,
         may_go: impl Fn(usize) -> bool,
     ) -> Option<Step> {
-        if patience.is_zero()
-            || self.home_found_it_too_long
-            || self.is_a_clients_retry
-            || self.silence_left().is_zero()
-        {
+        if patience.is_zero() || self.home_found_it_too_long || self.silence_left().is_zero() {
             return None;
         }
         let left = self.after(Wanted::Spent, now);

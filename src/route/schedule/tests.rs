@@ -4,22 +4,20 @@ const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-const LASTING: Setback = Setback {
-    lost: Duration::ZERO,
-    was_silent: false,
-    stalled: false,
-    will_pass: false,
-    is_free: false,
-    blames_the_target: false,
-    is_too_long: false,
-    named_wait: None,
-};
-const REFUSED: Setback = Setback { is_free: true, ..LASTING };
-const GONE: Setback = Setback { blames_the_target: true, ..LASTING };
-const TOO_LONG: Setback = Setback { is_too_long: true, ..GONE };
+fn lasting() -> Digest {
+    Digest::default()
+}
 
-const fn silent(seconds: u64) -> Setback {
-    Setback { lost: secs(seconds), was_silent: true, stalled: true, ..LASTING }
+fn refused() -> Digest {
+    Digest { is_free: true, ..lasting() }
+}
+
+fn gone() -> Digest {
+    Digest { blames_the_target: true, ..lasting() }
+}
+
+fn silent(seconds: u64) -> Digest {
+    Digest { lost: secs(seconds), was_silent: true, stalled: true, ..lasting() }
 }
 
 const fn retry(seconds: u64) -> Wanted {
@@ -30,15 +28,15 @@ const fn retry(seconds: u64) -> Wanted {
 fn play(
     fallback_after: Duration,
     patience: u64,
-    failures: &[(Setback, Wanted)],
+    failures: &[(Digest, Wanted)],
 ) -> Vec<(usize, u64)> {
     let mut schedule = Schedule::new(fallback_after, 5, Backoff::constant(secs(60)));
     let start = Instant::now();
     let mut steps = Vec::new();
     let mut now = start;
-    for &(setback, wanted) in failures {
-        now += setback.lost;
-        schedule.note(setback);
+    for &(digest, wanted) in failures {
+        now += digest.lost;
+        schedule.note(digest);
         let patience = secs(patience).saturating_sub(now - start);
         let (step, wait) = match (schedule.leave(wanted, now, 0..3, |_| true), wanted) {
             (Some(step), _) => (Some(step), step.wait),
@@ -56,32 +54,37 @@ fn play(
     steps
 }
 
-type Row<'a> = (&'a str, &'a [(Setback, Wanted)], &'a [(usize, u64)]);
+type Row<'a> = (&'a str, &'a [(Digest, Wanted)], &'a [(usize, u64)]);
 
 #[test]
 fn a_call_goes_where_it_has_lost_least_once_it_has_lost_enough() {
     let table: &[Row<'_>] = &[
         (
             "short waits stay, and the coming one counts",
-            &[(REFUSED, retry(2)), (REFUSED, retry(8)), (REFUSED, retry(1))],
+            &[(refused(), retry(2)), (refused(), retry(8)), (refused(), retry(1))],
             &[(0, 2), (0, 8), (1, 0)],
         ),
         ("silence moves", &[(silent(300), retry(1))], &[(1, 0)]),
-        ("spent retries move", &[(LASTING, Spent)], &[(1, 0)]),
-        ("a target's own fault moves", &[(GONE, Nothing), (GONE, retry(1))], &[(1, 0), (2, 0)]),
-        ("the caller's mistake stays", &[(LASTING, Nothing)], &[]),
+        ("spent retries move", &[(lasting(), Spent)], &[(1, 0)]),
+        ("a target's own fault moves", &[(gone(), Nothing), (gone(), retry(1))], &[(1, 0), (2, 0)]),
+        ("the caller's mistake stays", &[(lasting(), Nothing)], &[]),
         (
             "a fallback's refusal closes it, and home gets its wait",
-            &[(REFUSED, retry(30)), (LASTING, Nothing), (LASTING, Nothing), (LASTING, Nothing)],
+            &[
+                (refused(), retry(30)),
+                (lasting(), Nothing),
+                (lasting(), Nothing),
+                (lasting(), Nothing),
+            ],
             &[(1, 0), (2, 0), (0, 30)],
         ),
         (
             "a slow home is better than silent fallbacks",
             &[
-                (REFUSED, retry(30)),
+                (refused(), retry(30)),
                 (silent(300), retry(1)),
                 (silent(300), retry(1)),
-                (REFUSED, retry(30)),
+                (refused(), retry(30)),
             ],
             &[(1, 0), (2, 0), (0, 0), (0, 30)],
         ),
@@ -99,15 +102,16 @@ fn a_call_goes_where_it_has_lost_least_once_it_has_lost_enough() {
 
 #[test]
 fn without_fallback_after_only_spent_retries_move_a_call() {
-    let failures = [(silent(300), retry(60)), (REFUSED, Spent), (REFUSED, retry(60))];
+    let failures = [(silent(300), retry(60)), (refused(), Spent), (refused(), retry(60))];
     assert_eq!(play(NEVER, 0, &failures), [(0, 60), (1, 0), (1, 60)]);
 }
 
 #[test]
 fn patience_goes_round_the_targets_that_failed_for_free() {
-    let free = (REFUSED, Spent);
-    let billed = (LASTING, Spent);
-    let far_off = (Setback { named_wait: Some(secs(900)), ..REFUSED }, Spent);
+    let free = (refused(), Spent);
+    let billed = (lasting(), Spent);
+    let too_long = (Digest { kind: Some(ErrorKind::ContextOverflow), ..gone() }, Nothing);
+    let far_off = (Digest { named_wait: Some(secs(900)), ..refused() }, Spent);
     let table: &[Row<'_>] = &[
         (
             "its rounds are 15 s apart, and the last is at its end",
@@ -115,7 +119,7 @@ fn patience_goes_round_the_targets_that_failed_for_free() {
             &[(1, 0), (2, 0), (0, 15), (2, 0), (0, 15), (2, 0), (0, 10)],
         ),
         ("not for billed attempts", &[billed, billed, billed], &[(1, 0), (2, 0)]),
-        ("not for what is too long", &[(TOO_LONG, Nothing), free, free], &[(1, 0), (2, 0)]),
+        ("not for what is too long", &[too_long, free, free], &[(1, 0), (2, 0)]),
         ("not for a wait beyond it", &[far_off, billed, billed], &[(1, 0), (2, 0)]),
     ];
     for (claim, failures, steps) in table {

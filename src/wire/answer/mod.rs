@@ -1,17 +1,13 @@
 //! The state of one attempt's answer, which the dialects update as they decode it.
 
-mod choices;
-mod finish;
-mod partial;
 mod tools;
 
-use self::{choices::Choices, tools::Tools};
-pub(super) use self::{
-    partial::PartialArguments,
-    tools::{Fragment, Part},
-};
-use super::{ErrorKind, Event, Failure, FinishReason, identity::Identity, json::Json};
-use crate::base::usage::Usage;
+use std::collections::BTreeMap;
+
+use self::tools::Tools;
+pub(super) use self::tools::{Fragment, Part, PartialArguments};
+use super::{ErrorKind, Event, Failure, FinishReason, json::Json, reply::Identity, words::Words};
+use crate::base::{text, usage::Usage};
 
 /// What one frame held.
 #[derive(Clone, Copy, Debug, Default)]
@@ -233,7 +229,7 @@ impl Answer {
     #[inline(always)]
     pub(super) fn finish(&mut self, reason: Json<'_>) {
         if !reason.name().is_empty() {
-            match finish::read(&reason.text()) {
+            match read(&reason.text()) {
                 Ok(reason) => self.finish_as(reason),
                 Err(failure) => self.failure = Some(Box::new(failure)),
             }
@@ -260,7 +256,7 @@ impl Answer {
     /// Takes a provider's own finish reason, passed on by a router that may have hidden a cut or a
     /// failure.
     pub(super) fn finish_natively(&mut self, reason: Json<'_>) {
-        match reason.is_set().then(|| finish::read(&reason.text())) {
+        match reason.is_set().then(|| read(&reason.text())) {
             Some(Ok(cut @ (FinishReason::TokenLimit | FinishReason::ContentFilter))) => {
                 self.finish_as(cut)
             }
@@ -322,4 +318,103 @@ impl Answer {
 /// The sum of the counts that are there, if any is.
 pub(super) fn total<const N: usize>(counts: [Json<'_>; N]) -> Option<u64> {
     counts.into_iter().filter_map(Json::u64).reduce(u64::saturating_add)
+}
+
+/// Which of an answer's choices have begun, and which have finished.
+#[derive(Default)]
+pub(super) struct Choices {
+    /// The index of the choice that is being read.
+    pub(super) current: u64,
+    pub(super) expected: u64,
+    /// `Some(true)` for a choice that has finished. Nearly every answer has only the first.
+    first: Option<bool>,
+    others: BTreeMap<u64, Option<bool>>,
+    open: u64,
+    finished: u64,
+}
+
+impl Choices {
+    /// Sets whether the current choice has finished, and returns whether it had.
+    pub(super) fn set(&mut self, finished: bool) -> bool {
+        let state = if self.current == 0 {
+            &mut self.first
+        } else {
+            self.others.entry(self.current).or_default()
+        };
+        let before = state.replace(finished);
+        if before != Some(finished) {
+            self.open = self.open + u64::from(!finished) - u64::from(before == Some(false));
+            self.finished = self.finished + u64::from(finished) - u64::from(before == Some(true));
+        }
+        before == Some(true)
+    }
+
+    pub(super) fn all_finished(&self) -> bool {
+        self.open == 0 && self.finished >= self.expected
+    }
+
+    /// Bytes held, roughly.
+    pub(super) fn size(&self) -> usize {
+        self.others.len() * 32
+    }
+}
+
+const BAD_SAMPLE: &str = "malformed|invalid|unexpected tool|too many tool|repetition";
+const FAILURE: &str = "error|fail|timeout|timed out|time out|deadline|abort|interrupt|disconnect|exception|\
+    crash|cancel|unavailable|rate limit";
+const FILTER: &str = "filter|safety|block|prohibited|guardrail|moderation|sensitive|censor";
+
+/// Reads a finish reason, by its words if it is not a known one. That serves all dialects, since
+/// routers pass on each other's.
+pub(super) fn read(reason: &str) -> Result<FinishReason, Failure> {
+    let reason = text::truncate(reason, 100);
+    let failed = |kind| {
+        let message = format!("the answer ended with `{reason}`");
+        Err(Failure { code: Some(reason.to_owned()), ..Failure::new(kind, message) })
+    };
+    Ok(match reason.to_ascii_lowercase().as_str() {
+        "stop" | "end_turn" | "stop_sequence" | "completed" | "eos" | "eos_token" => {
+            FinishReason::Stop
+        }
+        "tool_calls" | "function_call" | "tool_use" => FinishReason::ToolCalls,
+        "length" | "max_tokens" | "max_output_tokens" => FinishReason::TokenLimit,
+        "reasoning_deadline_exceeded" | "budget_exceeded" => FinishReason::OtherLimit,
+        "model_context_window_exceeded" | "model_length" => FinishReason::ContextFull,
+        "refusal"
+        | "recitation"
+        | "language"
+        | "spii"
+        | "image_recitation"
+        | "model_armor"
+        | "escalation"
+        | "pup_limited_disabled" => FinishReason::ContentFilter,
+        "queued" | "in_progress" | "pause_turn" | "max_messages" | "steered" => {
+            FinishReason::Pending
+        }
+        // With these, the provider gives a token or a summary from which the caller can continue.
+        "continuation" | "server_timeout" | "compaction" => FinishReason::Pending,
+        // Someone wanted it stopped.
+        "cancelled" | "canceled" => {
+            return failed(ErrorKind::Server)
+                .map_err(|failure| Failure { should_retry: Some(false), ..failure });
+        }
+        "missing_thought_signature" => return failed(ErrorKind::InvalidRequest),
+        // Gemini's `OTHER` is a failure. A router writes `other` for any reason that it has no name for.
+        "other" if reason == "OTHER" => return failed(ErrorKind::BadSample),
+        "insufficient_system_resource" => return failed(ErrorKind::Overload),
+        "no_image" | "image_other" | "schema_enforcement_failed" => {
+            return failed(ErrorKind::BadSample);
+        }
+        _ => match Words::new(reason) {
+            words if words.has("no error|without error") => FinishReason::Other(reason.to_owned()),
+            words if words.has(BAD_SAMPLE) => return failed(ErrorKind::BadSample),
+            words if words.has("overload|capacity") => return failed(ErrorKind::Overload),
+            words if words.has(FAILURE) => return failed(ErrorKind::Server),
+            words if words.has(FILTER) => FinishReason::ContentFilter,
+            words if words.has("max tokens|max length|token limit|length$") => {
+                FinishReason::TokenLimit
+            }
+            _ => FinishReason::Other(reason.to_owned()),
+        },
+    })
 }

@@ -2,81 +2,37 @@
 
 use super::{ErrorKind, ErrorKind::*};
 
-/// Codes in lower case, each of which means the same under any status. The first line that matches
-/// counts.
-const CODES: &[(&str, ErrorKind)] = &[
-    ("insufficient_quota", Quota),
-    ("billing_error", Quota),
-    ("billing_not_active", Quota),
-    ("usage_not_included", Quota),
-    ("token_limit_exceeded", Quota),
-    ("model_capacity_exhausted", Quota),
-    ("model_capacity_exceeded", Quota),
-    ("servicequotaexceededexception", Quota),
-    ("arrearage", Quota),
-    ("context_length_exceeded", ContextOverflow),
-    ("exceed_context_size_error", ContextOverflow),
-    ("too_many_prompt_tokens", ContextOverflow),
-    ("invalid_api_key", Auth),
-    ("api_key_invalid", Auth),
-    ("authentication_error", Auth),
-    ("authentication", Auth),
-    ("unauthenticated", Auth),
-    ("permission_error", Auth),
-    ("permission_denied", Auth),
-    ("accessdeniedexception", Auth),
-    ("content_policy_violation", ContentFilter),
-    ("image_content_policy_violation", ContentFilter),
-    ("content_filter", ContentFilter),
-    ("invalid_prompt", ContentFilter),
-    ("cyber_policy", ContentFilter),
-    ("bio_policy", ContentFilter),
-    ("misalignment_policy_violation", ContentFilter),
-    ("responsibleaipolicyviolation", ContentFilter),
-    ("refusal", ContentFilter),
-    ("safety", ContentFilter),
-    ("recitation", ContentFilter),
-    ("language", ContentFilter),
-    ("prohibited_content", ContentFilter),
-    ("spii", ContentFilter),
-    ("blocklist", ContentFilter),
-    ("image_safety", ContentFilter),
-    ("image_prohibited_content", ContentFilter),
-    ("image_recitation", ContentFilter),
-    ("image_other", ContentFilter),
-    ("content_blocked", ContentFilter),
-    ("tool_use_failed", BadSample),
-    ("output_parse_failed", BadSample),
-    ("validationexception", InvalidRequest),
-    ("resourcenotfoundexception", InvalidRequest),
-    ("parameter_unknown", InvalidRequest),
-    ("unimplemented", InvalidRequest),
-    ("out_of_range", InvalidRequest),
-    ("missing_thought_signature", InvalidRequest),
-    ("request_too_large", InvalidRequest),
-    ("data_residency_mismatch", InvalidRequest),
-    ("image_parse_error", InvalidRequest),
-    ("empty_image_file", InvalidRequest),
-    ("failed_to_download_image", InvalidRequest),
-    ("rate_limit_exceeded", RateLimit),
-    ("rate_limit_error", RateLimit),
-    ("rate_limited", RateLimit),
-    ("slow_down", RateLimit),
-    ("resource_exhausted", RateLimit),
-    ("throttlingexception", RateLimit),
-    ("overloaded_error", Overload),
-    ("server_is_overloaded", Overload),
-    ("service_unavailable_error", Overload),
-    ("unavailable", Overload),
-    ("unavailable_error", Overload),
-    ("provider_overloaded", Overload),
-    ("flex_unavailable", Overload),
-    ("capacity_exceeded", Overload),
-    ("serviceunavailableexception", Overload),
-    ("modelnotreadyexception", Overload),
-    ("internalserverexception", Server),
-    ("modeltimeoutexception", Server),
-    ("modelstreamerrorexception", Server),
+const QUOTA: &str = "insufficient_quota billing_error billing_not_active usage_not_included token_limit_exceeded \
+    model_capacity_exhausted model_capacity_exceeded servicequotaexceededexception arrearage";
+const OVERFLOW: &str = "context_length_exceeded exceed_context_size_error too_many_prompt_tokens";
+const AUTH: &str = "invalid_api_key api_key_invalid authentication_error authentication unauthenticated \
+    permission_error permission_denied accessdeniedexception";
+const FILTERED: &str = "content_policy_violation image_content_policy_violation content_filter invalid_prompt \
+    cyber_policy bio_policy misalignment_policy_violation responsibleaipolicyviolation refusal \
+    safety recitation language prohibited_content spii blocklist image_safety \
+    image_prohibited_content image_recitation image_other content_blocked";
+const BAD_SAMPLE: &str = "tool_use_failed output_parse_failed";
+const INVALID: &str = "validationexception resourcenotfoundexception parameter_unknown unimplemented out_of_range \
+    missing_thought_signature request_too_large data_residency_mismatch image_parse_error \
+    empty_image_file failed_to_download_image";
+const RATE_LIMIT: &str = "rate_limit_exceeded rate_limit_error rate_limited slow_down resource_exhausted \
+    throttlingexception";
+const OVERLOAD: &str = "overloaded_error server_is_overloaded service_unavailable_error unavailable \
+    unavailable_error provider_overloaded flex_unavailable capacity_exceeded \
+    serviceunavailableexception modelnotreadyexception";
+const SERVER: &str = "internalserverexception modeltimeoutexception modelstreamerrorexception";
+
+/// Codes in lower case, each of which means the same under any status. The first row that has one counts.
+const CODES: [(&str, ErrorKind); 9] = [
+    (QUOTA, Quota),
+    (OVERFLOW, ContextOverflow),
+    (AUTH, Auth),
+    (FILTERED, ContentFilter),
+    (BAD_SAMPLE, BadSample),
+    (INVALID, InvalidRequest),
+    (RATE_LIMIT, RateLimit),
+    (OVERLOAD, Overload),
+    (SERVER, Server),
 ];
 
 /// Text in a message that overrides what its code and its other words suggest.
@@ -93,7 +49,7 @@ pub(super) fn marked(message: &str) -> Option<ErrorKind> {
 
 pub(super) fn listed(codes: &[String]) -> Option<ErrorKind> {
     let is_given = |code: &str| codes.iter().any(|given| given.eq_ignore_ascii_case(code));
-    CODES.iter().find(|(code, _)| is_given(code)).map(|(_, kind)| *kind)
+    CODES.iter().find(|(row, _)| row.split(' ').any(is_given)).map(|(_, kind)| *kind)
 }
 
 pub(super) fn by_status(status: u16) -> ErrorKind {

@@ -1,118 +1,81 @@
 use std::fmt;
 
-/// The class of a failure, whichever provider or transport reported it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ErrorKind {
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+        /// The class of a failure, whichever provider or transport reported it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum ErrorKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl ErrorKind {
+            pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// The name in `snake_case`, for metrics. Spans record it as `error.type`.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
     /// Too many requests or tokens for now.
-    RateLimit,
+    RateLimit = "rate_limit",
     /// The provider has no capacity for now.
-    Overload,
+    Overload = "overload",
     /// A fault on the provider's side, or an error inside a 200 that is not known to be final.
-    Server,
+    Server = "server_fault",
     /// No connection, or a lost one, before a response.
-    Network,
+    Network = "network",
     /// The response went silent. The source is a [`Stalled`](crate::stall::Stalled), or the error of
     /// a timeout layer below.
-    Stall,
+    Stall = "stall",
     /// The body stopped before the answer had ended properly.
-    Cut,
+    Cut = "cut",
     /// The model produced something unusable, such as a malformed tool call.
-    BadSample,
+    BadSample = "bad_sample",
     /// Waiting will not help: billing, a daily cap, or a request larger than the rate limit.
-    Quota,
+    Quota = "quota",
     /// The credentials are missing, wrong or not enough.
-    Auth,
+    Auth = "auth",
     /// The request cannot succeed as it is.
-    InvalidRequest,
+    InvalidRequest = "invalid_request",
     /// The prompt does not fit the model's context window.
-    ContextOverflow,
+    ContextOverflow = "context_overflow",
     /// The provider's content policy blocked the prompt or the answer.
-    ContentFilter,
+    ContentFilter = "content_filter",
     /// The server's TLS certificate is not trusted.
-    Certificate,
+    Certificate = "certificate",
     /// A policy rejected the answer, and no retry replaced it.
-    Rejected,
+    Rejected = "rejected",
     /// The answer was stopped because it went round in a loop.
-    Repetition,
+    Repetition = "repetition",
     /// The answer broke off where no continuation can be spliced in faithfully.
-    CannotResume,
+    CannotResume = "cannot_resume",
     /// The `call_timeout` expired.
-    CallTimeout,
+    CallTimeout = "call_timeout",
     /// The body is an HTML page, or in a format that this crate does not read and a reply, events or
     /// a policy's verdict were asked of it.
-    UnknownFormat,
+    UnknownFormat = "unknown_format",
     /// One event is larger than `max_event_bytes`, or too large once it is parsed.
-    EventTooLarge,
+    EventTooLarge = "event_too_large",
     /// More of a response had to be held than `max_held_bytes`.
-    ResponseTooLarge,
+    ResponseTooLarge = "response_too_large",
     /// The request's body is larger than `max_request_bytes`.
-    RequestTooLarge,
+    RequestTooLarge = "request_too_large",
     /// The response's JSON nests deeper than 128 levels.
-    TooDeep,
+    TooDeep = "too_deep",
 }
 
 impl ErrorKind {
-    pub(crate) const ALL: [Self; 22] = {
-        use ErrorKind::*;
-        [
-            RateLimit,
-            Overload,
-            Server,
-            Network,
-            Stall,
-            Cut,
-            BadSample,
-            Quota,
-            Auth,
-            InvalidRequest,
-            ContextOverflow,
-            ContentFilter,
-            Certificate,
-            Rejected,
-            Repetition,
-            CannotResume,
-            CallTimeout,
-            UnknownFormat,
-            EventTooLarge,
-            ResponseTooLarge,
-            RequestTooLarge,
-            TooDeep,
-        ]
-    };
-
     /// Whether the same request may well succeed after a wait.
     pub fn is_transient(self) -> bool {
         use ErrorKind::*;
         matches!(self, RateLimit | Overload | Server | Network | Stall | Cut)
-    }
-
-    /// The name in `snake_case`, for metrics. Spans record it as `error.type`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::RateLimit => "rate_limit",
-            Self::Overload => "overload",
-            Self::Server => "server_fault",
-            Self::Network => "network",
-            Self::Stall => "stall",
-            Self::Cut => "cut",
-            Self::BadSample => "bad_sample",
-            Self::Quota => "quota",
-            Self::Auth => "auth",
-            Self::InvalidRequest => "invalid_request",
-            Self::ContextOverflow => "context_overflow",
-            Self::ContentFilter => "content_filter",
-            Self::Certificate => "certificate",
-            Self::Rejected => "rejected",
-            Self::Repetition => "repetition",
-            Self::CannotResume => "cannot_resume",
-            Self::CallTimeout => "call_timeout",
-            Self::UnknownFormat => "unknown_format",
-            Self::EventTooLarge => "event_too_large",
-            Self::ResponseTooLarge => "response_too_large",
-            Self::RequestTooLarge => "request_too_large",
-            Self::TooDeep => "too_deep",
-        }
     }
 }
 

@@ -8,12 +8,10 @@
 //! 4. A 4xx whose body describes a transient failure is retried (`doubt.rs`).
 
 mod codes;
-mod doubt;
 mod envelope;
 mod hint;
 mod kind;
 mod overflow;
-mod own_words;
 mod refusal;
 mod report;
 mod rules;
@@ -25,12 +23,12 @@ use http::{HeaderMap, StatusCode};
 
 pub(super) use self::envelope::{has_error, is_error, may_hold_an_answer};
 pub use self::kind::ErrorKind;
+use self::report::{OwnWords, Report};
 pub(crate) use self::{
     overflow::Overflow,
     refusal::{Blames, Cure, Refusal},
     transport::{causes, from_below},
 };
-use self::{own_words::OwnWords, report::Report};
 use super::json::Json;
 use crate::base::text;
 
@@ -58,6 +56,7 @@ pub(crate) struct Failure {
     pub(crate) never_fits: bool,
     /// The request provably never reached the server.
     pub(crate) unsent: bool,
+    pub(crate) may_have_acted: bool,
     /// The fault is on our side: we are out of file descriptors, say, or our proxy refuses us.
     pub(crate) is_local: bool,
 }
@@ -84,6 +83,7 @@ impl Failure {
             refusal: None,
             never_fits: false,
             unsent: false,
+            may_have_acted: false,
             is_local: false,
         }
     }
@@ -175,7 +175,7 @@ fn judge(
     };
     if may_pass
         && matches!(report.status, None | Some(400..500))
-        && doubt::passes(&own, report.named_status)
+        && rules::passes(&own, report.named_status)
     {
         kind = Server;
     } else if kind == Quota && report.status >= Some(500) && own.code_has("capacity") {
@@ -209,7 +209,7 @@ fn judge(
     let message = if message.is_empty() { "the provider gave no details".into() } else { message };
     let needs_another_model = match kind {
         InvalidRequest => names_model || rules::is_model_gone(&own),
-        _ => kind.is_transient() && doubt::is_the_models_own(&own),
+        _ => kind.is_transient() && rules::is_the_models_own(&own),
     };
     let blames = match status {
         Some(413) => Blames::Attachments,

@@ -11,10 +11,9 @@ use super::{
 use crate::wire::{
     Reply, Role,
     answer::Answer,
-    dialect::splice::Splice,
     framing::{Layout, Output},
     json::{Json, patch::Patch, quote},
-    late_error::LateError,
+    late_error::{LateError, Position},
 };
 
 pub(in crate::wire) trait Wire:
@@ -155,6 +154,9 @@ pub(in crate::wire) trait WriteStream {
         out.verbatim(": keep-alive\n");
     }
 
+    /// Takes note of whole events that the caller gets, if an event of ours must fit in after them.
+    fn follow(&self, _events: &[u8], _position: &mut Position) {}
+
     /// Writes what follows the finish reason, if this dialect's clients need anything there.
     fn end_marker(&self, _out: &mut Output) {}
 
@@ -204,4 +206,58 @@ pub(crate) enum Background {
     Rejoined,
     /// It starts a job that only its caller can come back for.
     NotRejoined,
+}
+
+pub(in crate::wire) const OPEN_REASONING: &str =
+    "it broke off inside a reasoning block, which is signed as a whole";
+
+/// What a dialect must do to join a continuation to a broken stream.
+pub(in crate::wire) trait Splice: Send + Sync {
+    /// The usage object in a frame.
+    fn usage<'a>(&self, json: Json<'a>) -> Json<'a>;
+
+    /// Takes note of a frame of the first attempt that the caller got, and of its text.
+    fn delivered(&mut self, json: Json<'_>, text: &str);
+
+    /// Why the stream cannot go on from where it stands, if it cannot.
+    fn obstacle(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A member that the assistant's turn needs when it is sent back: its key, and its JSON.
+    fn turn_member(&self) -> Option<(&'static str, &str)> {
+        None
+    }
+
+    /// Writes more text, into the open block or a new one.
+    fn text(&mut self, text: &str, out: &mut Output);
+
+    /// Writes what a continuation's frame holds apart from its preamble, text and ending, and
+    /// takes note of the ending.
+    fn carry(&mut self, json: Json<'_>, out: &mut Output);
+
+    /// Closes what is open and writes the one ending.
+    fn end(&mut self, usage: Option<&str>, out: &mut Output);
+}
+
+/// The splice of a dialect that cannot be resumed. It always reports an obstacle, so it is never
+/// asked to write.
+pub(in crate::wire) struct NoSplice;
+
+impl Splice for NoSplice {
+    fn usage<'a>(&self, _: Json<'a>) -> Json<'a> {
+        Json::default()
+    }
+
+    fn delivered(&mut self, _: Json<'_>, _: &str) {}
+
+    fn obstacle(&self) -> Option<&'static str> {
+        Some("answers in its dialect are not resumed")
+    }
+
+    fn text(&mut self, _: &str, _: &mut Output) {}
+
+    fn carry(&mut self, _: Json<'_>, _: &mut Output) {}
+
+    fn end(&mut self, _: Option<&str>, _: &mut Output) {}
 }

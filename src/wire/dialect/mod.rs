@@ -7,12 +7,11 @@ mod converse;
 mod draft;
 mod gemini;
 mod interactions;
-mod jobs;
+pub(super) mod jobs;
 mod name;
 mod offer;
 mod ollama;
 mod responses;
-pub(super) mod splice;
 
 use self::jobs::Wire;
 pub use self::name::Dialect;

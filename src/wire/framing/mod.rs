@@ -10,19 +10,20 @@
 //! A dialect may choose Amazon's binary framing in place of that.
 
 pub(super) mod amazon;
-mod buffer;
-mod object;
 mod output;
 mod sse;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
+use std::{
+    mem,
+    ops::{Deref, Range},
+};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 pub(super) use self::output::Output;
-use self::{amazon::MessageScan, buffer::Buffer, object::ObjectScan, sse::EventScan};
+use self::{amazon::MessageScan, sse::EventScan};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -247,5 +248,99 @@ impl Scanner {
     pub(crate) fn take_all(&mut self) -> Bytes {
         self.frame.end = self.buffer.len();
         self.take(self.frame.end)
+    }
+}
+
+/// Received bytes as one slice. It copies only when a chunk arrives before the last was used up.
+#[derive(Default)]
+pub(super) struct Buffer {
+    // At most one of the two holds anything.
+    chunk: Bytes,
+    joined: BytesMut,
+    /// `joined` has outgrown the size that is worth keeping for reuse.
+    grown: bool,
+}
+
+impl Buffer {
+    const KEPT: usize = 2048;
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, chunk: Bytes) {
+        if self.is_empty() { self.chunk = chunk } else { self.join(&chunk) }
+    }
+
+    fn join(&mut self, chunk: &[u8]) {
+        self.joined.extend_from_slice(&mem::take(&mut self.chunk));
+        self.joined.extend_from_slice(chunk);
+        self.grown |= self.joined.len() > Self::KEPT;
+    }
+
+    #[inline(always)]
+    pub(super) fn split_to(&mut self, length: usize) -> Bytes {
+        if length == self.chunk.len() && self.joined.is_empty() {
+            return mem::take(&mut self.chunk);
+        }
+        self.split_inside(length)
+    }
+
+    fn split_inside(&mut self, length: usize) -> Bytes {
+        if self.joined.is_empty() {
+            return self.chunk.split_to(length);
+        }
+        let front = self.joined.split_to(length).freeze();
+        // The remainder is copied only if short, which keeps the total work linear.
+        if self.grown && self.joined.len() <= Self::KEPT {
+            self.joined = BytesMut::from(&self.joined[..]);
+            self.grown = false;
+        }
+        front
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        if self.joined.is_empty() { &self.chunk } else { &self.joined }
+    }
+}
+
+/// Finds the end of one bare JSON object by matching its braces.
+#[derive(Default)]
+pub(super) struct ObjectScan {
+    depth: usize,
+    in_string: bool,
+    /// The next byte follows a backslash.
+    escaped: bool,
+}
+
+impl ObjectScan {
+    /// Scans `object[from..]`, and returns the object's length once it is closed.
+    #[inline]
+    pub(super) fn scan(&mut self, object: &[u8], mut from: usize) -> Option<usize> {
+        loop {
+            if self.escaped {
+                object.get(from)?;
+                self.escaped = false;
+                from += 1;
+            }
+            if self.in_string {
+                from += memchr::memchr2(b'"', b'\\', &object[from..])?;
+            }
+            let byte = object.get(from)?;
+            from += 1;
+            match byte {
+                b'"' => self.in_string = !self.in_string,
+                b'\\' => self.escaped = self.in_string,
+                b'{' => self.depth += 1,
+                b'}' if self.depth == 1 => {
+                    self.depth = 0;
+                    return Some(from);
+                }
+                b'}' => self.depth -= 1,
+                _ => {}
+            }
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Index, Json, Key, quote};
+use super::{Index, Json, quote};
 
 /// A JSON object that is being edited. An edit fails, with `None`, where the shape does not fit.
 pub(crate) struct Patch(pub(crate) Vec<u8>);
@@ -115,21 +115,9 @@ impl Patch {
         self.edit(|root| Some(find(root)).filter(|a| a.is_array()).map(|a| last_child(a, item)))
     }
 
-    /// Removes `key` from the object that `find` picks, if it is there.
-    pub(crate) fn remove(&mut self, find: impl FnOnce(Json<'_>) -> Json<'_>, key: &str) {
-        self.edit(|root| {
-            let members: Vec<_> = find(root).members().collect();
-            let place = members.iter().position(|(name, _)| name.name() == key.as_bytes())?;
-            let (name, value) = members[place];
-            let opening_quote = |key: &Key<'_>| key.start - 1;
-            // One of the commas next to the member goes with it.
-            let span = match (members.get(place + 1), members[..place].last()) {
-                (Some((next, _)), _) => opening_quote(&name)..opening_quote(next),
-                (None, Some((_, previous))) => previous.span().end..value.span().end,
-                (None, None) => opening_quote(&name)..value.span().end,
-            };
-            Some((span, String::new()))
-        });
+    /// Removes each value at `path`.
+    pub(crate) fn remove(&mut self, path: &[&str]) {
+        self.change(path, |_| Change::Remove);
     }
 
     /// Reads from the object as it is now.

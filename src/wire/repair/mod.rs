@@ -214,7 +214,7 @@ impl Repairs {
         if let Some([old, new]) = self.token_limit
             && let Some(limit) = body.read(|root| root.get(new).or(root.get(old)).u64()).flatten()
         {
-            body.remove(|root| root, old);
+            body.remove(&[old]);
             body.set(&[new], &limit.to_string());
         }
         for field in &self.dropped_fields {

@@ -53,7 +53,7 @@ pub(super) fn without_any(turn: Json<'_>, dialect: Dialect) -> Change {
     let Some(kept) = without_thinking(turn).apply_to(turn) else { return Change::Remove };
     let mut kept = Patch(kept.into_bytes());
     for field in FIELDS.split(' ').chain(has_an_optional_id.then_some("id")) {
-        kept.remove(|root| root, field);
+        kept.remove(&[field]);
     }
     let signatures = [&["tool_calls", "*"][..], &SIGNATURE_IN_CHAT].concat();
     kept.change(&signatures, |_| Change::To(PLACEHOLDER.into()));
@@ -129,7 +129,7 @@ fn without_signature(part: Json<'_>) -> Change {
     } else if part.members().all(|(key, value)| key.name() == name.as_bytes() || !value.is_set()) {
         Change::Remove
     } else {
-        Change::by(part, |part| part.remove(|root| root, name))
+        Change::by(part, |part| part.remove(&[name]))
     }
 }
 

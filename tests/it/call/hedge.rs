@@ -81,8 +81,8 @@ async fn a_hedge_goes_to_the_next_target_and_observers_hear_of_it() {
     });
     let response = layer.layer(Fleet::with_backup(|_| Turn::silence())).oneshot(chat()).await;
     assert_eq!(
-        (response.unwrap().request().model(), notes.all()),
-        (Some("backup"), vec![(1, true)])
+        (response.unwrap().target_name().starts_with("backup at "), notes.all()),
+        (true, vec![(1, true)])
     );
 }
 

@@ -133,7 +133,10 @@ async fn a_chunked_response_that_was_held_whole_can_be_served_on() {
         let url = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(forward)).into_future());
 
-        let response = client::hyper_client().get(url.parse().unwrap()).await.unwrap();
+        let response = client::hyper_client()
+            .request(http::Request::get(url).body(Default::default()).unwrap())
+            .await
+            .unwrap();
         let body = response.into_body().collect().await.unwrap().to_bytes();
         assert!(str::from_utf8(&body).unwrap().contains(TEXT));
     }

@@ -1,10 +1,12 @@
 //! The loop of a model call, and its layers.
 
+mod exit;
 mod hedge;
 mod http_layer;
 mod keep_alive;
 mod not_http;
 mod once;
+mod order;
 mod rejoin;
 mod restart;
 mod resume;

@@ -88,16 +88,16 @@ async fn observers_hear_nothing_more_of_a_call_that_is_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn policies_see_the_request_as_it_went_to_a_fallback() {
+async fn policies_see_the_callers_request_and_the_name_of_the_fallback() {
     let models = Notes::new();
     let notes = models.clone();
     let layer = Model::new().policy(policy::fallback(["b"])).retry_if(move |a| {
-        notes.push(a.request().model().unwrap().to_owned());
+        notes.push(format!("{} as {}", a.request().model().unwrap(), &a.target_name()[..1]));
         false
     });
     let script = [Turn::status(402), Turn::answer(TEXT)];
     ask(layer, request(Dialect::Chat, false), script).await.0.unwrap();
-    assert_eq!(models.all(), ["test-model", "b"]);
+    assert_eq!(models.all(), ["test-model as t", "test-model as b"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -107,5 +107,5 @@ async fn a_fallback_works_in_a_stack_built_by_hand() {
         .layer(RetryHookLayer::for_models().policy(policy::fallback(["b", "c"])))
         .layer(TransportLayer::new())
         .service(provider);
-    assert_eq!(stack.oneshot(chat()).await.unwrap().request().model(), Some("c"));
+    assert!(stack.oneshot(chat()).await.unwrap().target_name().starts_with("c at "));
 }

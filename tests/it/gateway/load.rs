@@ -234,3 +234,26 @@ async fn every_request_has_a_line_with_its_status_and_the_time_that_it_really_to
     write_then_read(&gateway.address, "/v1/chat/completions", &chat_of(1), false).await;
     assert_eq!(next_call(&mut gateway).await["status"], 413);
 }
+
+#[tokio::test]
+async fn a_call_that_may_have_acted_gets_a_424_at_the_end_of_a_drain_and_when_it_is_ended_for_room()
+{
+    let tools = serde_json::json!({"tools": [{"type": "mcp"}]});
+    let acting = || with_fields(request(Dialect::Responses, false), tools.clone());
+    let large = Turn::answer("x".repeat(4 << 20));
+    let provider = Provider::new([Turn::silence(), large]);
+    let server = provider.serve().await.unwrap();
+    let gateway = Gateway::start(server.url(), "--drain-ms 50 --max-buffered 1MiB").await;
+    let others = async {
+        while provider.requests().is_empty() {
+            sleep(ms(10)).await;
+        }
+        let for_room = gateway.send(acting()).await;
+        gateway.signal("TERM").await;
+        for_room
+    };
+    let (drained, for_room) = tokio::join!(gateway.send(acting()), others);
+    for response in [drained, for_room] {
+        assert!(response.status() == 424 && !response.headers().contains_key("retry-after"));
+    }
+}

@@ -115,10 +115,7 @@ async fn a_wait_is_shown_and_the_last_line_has_the_fallbacks_and_the_call_that_w
     tokio::spawn(async move { post(&base).await });
     let mut lines = BufReader::new(process.stderr.take().unwrap()).lines();
     let wait = timeout(LONG_ENOUGH, lines.next_line()).await.unwrap().unwrap().unwrap();
-    assert!(
-        wait.contains("rate limit (HTTP 429): waiting") && wait.contains("next try in"),
-        "{wait}"
-    );
+    assert!(wait.contains("rate limit: waiting") && wait.contains("next try in"), "{wait}");
     drop(process.stdin.take());
     let last = lines.next_line().await.unwrap().unwrap();
     assert!(last.contains("1 failed. Fallbacks answered (spare at 127.0.0.1"), "{last}");

@@ -24,7 +24,7 @@ pin!([Send + Sync + Clone + Debug + Unpin]:
     ModelRetryLayer<call::Models>, TransportLayer<NotClone>, Transport<Provider, NotClone>,
     StallTimeoutLayer, StallTimeoutLayer<Streams>, StallTimeout<Provider>,
     HttpClient, Health, Config, ModelRequest, Reply, Event, ToolCall, FinishReason,
-    History, Record, Status, StatusWatch, Judge, hook::Tuned<Judge>, ErrorRetry<NotClone>,
+    History, Record, Status, StatusWatch, Judge, hook::Tuned<Judge, fn(ModelRequest, Candidate, ModelError)>, ErrorRetry<NotClone>,
     RepetitionGuard, Scope, Target, Provider, Turn,
 );
 #[cfg(feature = "reqwest")]

@@ -28,7 +28,7 @@ async fn judges_and_watchers_outlive_an_edit_that_replaces_the_request() {
     let guarded = replacing(Model::new().policy(policy::repetition_guard()));
     let request = chat().with_delivery(Delivery::Complete);
     let (outcome, _) = call(guarded, request, script(&"loop ".repeat(2000))).await;
-    assert_eq!(outcome.unwrap().reply().unwrap().text(), TEXT);
+    assert_eq!(reply_of(outcome).await.unwrap().text(), TEXT);
 }
 
 #[tokio::test(start_paused = true)]
@@ -132,7 +132,7 @@ async fn a_rejected_answer_is_no_success_however_it_is_read() {
     for (dialect, stream) in forms() {
         let response = call(layer.clone(), request(dialect, stream), [Turn::answer(TEXT)]).await.0;
         let response = response.unwrap();
-        assert!(response.reply().is_none() && response.status() == 502);
+        assert!(response.status() == 502);
         let (head, body) = response.into_http().into_parts();
         let error = head.extensions.get::<ModelError>().unwrap();
         assert_eq!((error.kind(), error.reply().unwrap().text()), (ErrorKind::Rejected, TEXT));
@@ -170,12 +170,6 @@ async fn a_proxy_may_pass_an_empty_answer_but_not_past_a_judge() {
     assert_eq!(send(Model::new().for_http()).await, Err(ErrorKind::Rejected));
     assert_eq!(send(Model::new().for_http().pass_bad_samples()).await, Ok(200));
     assert_eq!(send(judged.for_http().pass_bad_samples()).await, Err(ErrorKind::Rejected));
-}
-
-#[test]
-#[should_panic = "write `RetryHookLayer::for_models()`"]
-fn a_model_policy_in_a_plain_hook_fails_at_once_with_the_cure() {
-    RetryHookLayer::new().policy(policy::transient());
 }
 
 #[tokio::test(start_paused = true)]

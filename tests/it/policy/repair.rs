@@ -141,7 +141,8 @@ async fn reasoning_goes_in_two_steps_and_thinking_is_back_at_the_users_next_turn
     let mut next = outcome.unwrap().request().clone();
     next.append_message(Role::Assistant, "Rain.").unwrap();
     next.append_message(Role::User, "Thanks.").unwrap();
-    assert_eq!(has(str::from_utf8(next.body()).unwrap()), [false, false, true]);
+    let (_, provider) = call(Model::new().repair(true), next, [healthy()]).await;
+    assert_eq!(has(&sent(&provider)[0]), [false, false, true]);
 }
 
 #[tokio::test(start_paused = true)]

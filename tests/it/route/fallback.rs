@@ -37,15 +37,6 @@ async fn it_moves_at_once_when_waiting_cannot_help() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_overruled_fallback_does_not_lose_its_place() {
-    let layer = Model::new().retry_if(|a| a.number() == 1).policy(fallback(["b", "c"]));
-    assert_eq!(
-        models(&call(layer, chat(), [quota()]).await.1),
-        ["test-model", "test-model", "b", "c"]
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn credentials_go_nowhere_but_their_own_origin() {
     let mut request = request(Dialect::Gemini, true)
         .bearer_auth("home-1")
@@ -139,7 +130,7 @@ fn keys(provider: &Provider) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refreshed_key_follows_the_call_wherever_the_stale_one_would_have_gone() {
+async fn a_key_that_a_policy_sets_replaces_the_callers_own_and_never_a_fallbacks() {
     let away = |model| Target::endpoint("http://b").unwrap().with_model(model);
     let keyed = |model, key| away(model).with_header("x-key", key).unwrap();
     let targets = [
@@ -163,7 +154,7 @@ async fn a_refreshed_key_follows_the_call_wherever_the_stale_one_would_have_gone
     });
     let script = [402, 401, 402, 402, 401, 402].map(Turn::status);
     let (_, provider) = call(layer, chat().with_header("x-key", "A"), script).await;
-    assert_eq!(keys(&provider), ["A", "A", "A+", "A+", "B", "B+", "B+", "C", "", "A+"]);
+    assert_eq!(keys(&provider), ["A", "A", "A+", "A+", "B", "B", "B", "C", "", "A++"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,8 +1,8 @@
 //! Holds, which steer calls, and key pools.
 
-use std::{
-    sync::Arc,
-    sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed},
+use std::sync::{
+    Arc,
+    atomic::{AtomicI32, AtomicU32, Ordering::Relaxed},
 };
 
 use serde_json::json;
@@ -294,14 +294,12 @@ async fn a_pools_key_does_not_follow_a_request_that_an_edit_built_anew_at_its_fa
     let down = || Turn::status(402);
     let provider = Provider::new([down(), down(), healthy(), healthy(), down()]);
     let model = layer.layer(provider.clone());
-    let response = tower::ServiceExt::oneshot(model.clone(), chat()).await.unwrap();
+    let response =
+        tower::ServiceExt::oneshot(model.clone(), request(Dialect::Chat, false)).await.unwrap();
     one(&model, response.request().clone()).await.unwrap_err();
     let sent = provider.requests();
     let keyed = sent.iter().filter(|request| request.headers().contains_key("authorization"));
-    assert_eq!(
-        keyed.map(|request| request.uri()).collect::<Vec<_>>(),
-        [chat().uri(), chat().uri()]
-    );
+    assert_eq!(keyed.map(|request| request.uri()).collect::<Vec<_>>(), [chat().uri()]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -264,12 +264,12 @@ async fn a_target_that_a_call_comes_back_to_has_no_new_retries() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_policy_before_the_fallback_counts_for_the_whole_call() {
+async fn a_policy_counts_its_retries_for_each_target() {
     for layer in modes() {
         let layer = layer.retry_if(|a| a.failure().is_some()).times(2);
         let layer = layer.without_defaults().policy(fallback([key("second")]));
         let script = [Turn::status(429).header("retry-after", "1")];
-        assert_eq!(ask(layer, chat(), script).await.1, 3);
+        assert_eq!(ask(layer, chat(), script).await.1, 6);
     }
 }
 
@@ -340,21 +340,21 @@ async fn what_a_fallback_stored_does_not_go_home() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_address_that_the_user_gives_a_request_is_its_new_home() {
+async fn a_request_that_is_given_another_model_forgets_its_fallback() {
     let provider = Provider::new([spent(), spent(), healthy(), spent()]);
     let model = Model::new().policy(fallback([key("pooled"), elsewhere()])).layer(provider.clone());
     let response = model.clone().oneshot(chat().bearer_auth("own")).await.unwrap();
     let mut request = response.request().clone();
     request.set_model("chosen").unwrap();
     one(&model, request).await.unwrap_err();
-    assert_eq!(keys(&provider)[3..], ["theirs", "theirs"]);
+    assert_eq!(keys(&provider)[3..], ["own", "pooled", "theirs"]);
     assert!(sent(&provider)[3..].iter().all(|body| body.contains("chosen")));
 }
 
 #[tokio::test(start_paused = true)]
 async fn what_a_call_kept_for_itself_ends_with_it() {
     struct Watch(Notes<()>);
-    impl RetryPolicy<ModelRequest, ModelResponse, ModelError> for Watch {
+    impl RetryPolicy<ModelRequest, Candidate, ModelError> for Watch {
         fn prepare(&self, request: &mut ModelRequest) {
             let made = self.0.clone();
             request.add_watcher(move || {

@@ -28,7 +28,7 @@ async fn it_ends_with_its_time_and_says_so() {
         let start = Instant::now();
         let error = ask(layer, chat(), [Turn::status(503)]).await.0.unwrap_err();
         assert!((limit..limit + 17).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
-        assert!(error.to_string().ends_with("(see `patience`)"), "{error}");
+        assert!(error.to_string().ends_with("the `patience` is spent"), "{error}");
     }
 }
 

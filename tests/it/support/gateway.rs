@@ -140,6 +140,8 @@ pub async fn read(response: http::Response<hyper::body::Incoming>) -> (String, b
 
 /// A page of the admin listener.
 pub async fn page(admin: &str, path: &str) -> String {
-    let response = client().get(format!("http://{admin}{path}").parse().unwrap());
+    let response = client().request(
+        http::Request::get(format!("http://{admin}{path}")).body(Default::default()).unwrap(),
+    );
     read(timeout(LONG_ENOUGH, response).await.unwrap().unwrap()).await.0
 }

@@ -1,16 +1,17 @@
-//! What a [`Reader`] becomes when its answer has ended.
+//! What a [`Reader`] becomes when its answer has ended, or a background job has lost its connection.
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, response::Parts};
+use http::{HeaderValue, Method, Request, Response, header, response::Parts};
 
 use super::{End, Reader, Unsent};
 use crate::{
     base::usage::Usage,
     model::{
-        ModelError, ModelResponse, Outcome,
-        read::{Remainder, remainder::Rest},
+        ModelError, ModelRequest, ModelResponse, Outcome,
+        read::{Remainder, remainder::Rest, source::Source, spans},
+        request::secrets,
     },
-    wire::{ErrorKind, Event, Facts, Failure, FinishReason, Reply, Splicer, Transcript},
+    wire::{Dialect, ErrorKind, Event, Facts, Failure, FinishReason, Reply, Splicer, Transcript},
 };
 
 /// What a continuation takes over from the attempt that broke off.
@@ -56,7 +57,7 @@ impl Reader {
         let mut response = ModelResponse::new(head, &self.source.exchange);
         response.0.live = true;
         response.0.own_events = Some(self.parser.own_events());
-        response.0.shows_no_act = self.parser.shows_no_act();
+        response.0.ran_no_tool = self.parser.ran_no_tool();
         response
     }
 
@@ -149,9 +150,9 @@ impl Reader {
             reply.facts.clone_from(&summary.facts);
             reply
         });
-        source.exchange.record_usage(usage);
+        spans::record_usage(&source.exchange.span, usage);
         let mut response = ModelResponse::new(head, &source.exchange);
-        response.0.shows_no_act = parser.shows_no_act();
+        response.0.ran_no_tool = parser.ran_no_tool();
         let mut rest = Remainder::new(bytes, source, Rest::Optional);
         rest.events = Some(events);
         rest.summary = Some(summary);
@@ -210,14 +211,63 @@ impl Reader {
 
     /// Adds to `error` how far the attempt had got.
     pub(super) fn stamp(&self, mut error: ModelError) -> ModelError {
-        self.source.exchange.record_usage(self.parser.answer.usage);
+        spans::record_usage(&self.source.exchange.span, self.parser.answer.usage);
         error.0.usage = self.parser.answer.usage;
         error.0.delivered = self.delivered;
         error.0.since_output = self.parser.answer.has_output().then(|| self.source.since_output());
-        error.0.shows_no_act = self.parser.shows_no_act();
+        error.0.ran_no_tool = self.parser.ran_no_tool();
         if self.exchange().starts_a_lone_job() {
             error.0.job = self.id().map(str::to_owned);
         }
         error
+    }
+
+    /// The id of the background job that this reads, while that may be running.
+    pub(crate) fn job(&self) -> Option<&str> {
+        self.parser.job.as_ref()?.running()
+    }
+
+    pub(crate) fn can_rejoin(&self) -> bool {
+        self.parser.job.as_ref().is_some_and(|job| !job.refused)
+    }
+
+    /// Takes the failure that has ended the stream of a running job.
+    pub(crate) fn break_off(&mut self) -> Option<ModelError> {
+        self.job()?;
+        let error = match self.end.take()? {
+            End::Failed(error) | End::Reported(error) => self.stamp(error),
+            end => {
+                self.end = Some(end);
+                return None;
+            }
+        };
+        self.source.close();
+        Some(error)
+    }
+
+    /// The request for the rest of the job's events. A job stays with its origin, but gets the
+    /// `current` request's key, which may have been refreshed.
+    pub(crate) fn rejoining(&self, current: &ModelRequest) -> Result<ModelRequest, ModelError> {
+        let created = &self.source.exchange.request;
+        let at_home = secrets::origin(created.uri()) == secrets::origin(current.uri());
+        let (mut head, _) =
+            Request::from(if at_home { current } else { created }.clone()).into_parts();
+        let uri = self.parser.job.as_ref().and_then(|job| job.rest(created.uri()));
+        let unnumbered = || ModelError::new(ErrorKind::CannotResume, "its events have no numbers");
+        head.method = Method::GET;
+        head.uri = uri.ok_or_else(unnumbered)?;
+        for name in [header::CONTENT_TYPE, header::CONTENT_LENGTH] {
+            head.headers.remove(name);
+        }
+        Ok(ModelRequest::from(Request::from_parts(head, Bytes::new()))
+            .with_dialect(Dialect::Responses))
+    }
+
+    /// Goes on with the response to that request.
+    pub(in crate::model::read) fn rejoin(&mut self, mut source: Source) {
+        source.exchange.request = self.source.exchange.request.clone();
+        source.allow(source.exchange.stretch(source.exchange.settings.no_output));
+        self.source = source;
+        self.parser.rejoin(self.unsent.ready_bytes + self.unsent.held_bytes);
     }
 }

@@ -1,19 +1,18 @@
 //! Reads one attempt's answer, and keeps apart what the caller may have from what is held back.
 
-mod buffers;
-mod clocks;
 mod conclude;
-mod rejoin;
 
 use std::{
+    cell::RefCell,
     collections::VecDeque,
+    mem,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use http::HeaderMap;
 use http_body::Frame;
 
-use self::clocks::Clocks;
 pub(crate) use self::conclude::Carry;
 use super::{
     Exchange,
@@ -22,7 +21,10 @@ use super::{
 use crate::{
     base::usage::Usage,
     model::{Delivery, ModelError, Piece, View, request::Watcher},
-    wire::{Answer, Dialect, Ending, ErrorKind, Event, Failure, Parser, Reply, Splicer},
+    stall::Clock,
+    wire::{
+        Answer, Dialect, Ending, ErrorKind, Event, Failure, Parser, ParserBuffers, Reply, Splicer,
+    },
 };
 
 /// Up to this many events are held as they came.
@@ -91,9 +93,9 @@ impl Reader {
         let splicer = (delivery == Delivery::Resume)
             .then(|| Box::new(Splicer::new(dialect, &request.profile().prefill)));
         // Any policy of the user's may look at the reply when the stream has ended.
-        let kept = (exchange.plan.reply || exchange.settings.has_policies).then(Box::default);
+        let kept = (exchange.plan.needs_reply || exchange.settings.has_policies).then(Box::default);
         let offers_tools = request.profile().offers_tools;
-        let transcript = exchange.plan.turn.then(Vec::new);
+        let transcript = exchange.plan.needs_turn.then(Vec::new);
         let watchers = exchange.plan.watchers.iter().map(|make| make()).collect();
         source.allow(exchange.stretch(exchange.settings.no_output));
         let holds_after_the_id =
@@ -125,7 +127,7 @@ impl Reader {
         self.view.is_some()
     }
 
-    pub(super) fn exchange(&self) -> &Exchange {
+    pub(crate) fn exchange(&self) -> &Exchange {
         &self.source.exchange
     }
 
@@ -136,10 +138,8 @@ impl Reader {
                 ready!(self.poll_input(cx));
             }
         }
-        if let Some(((_, facts), usage)) =
-            self.exchange().facts.as_ref().zip(self.parser.answer.usage)
-        {
-            facts.early_usage.get_or_init(|| Box::new(usage));
+        if let Some(usage) = self.parser.answer.usage {
+            self.exchange().facts.1.early_usage.get_or_init(|| Box::new(usage));
         }
         Poll::Ready(self.end.is_none())
     }
@@ -211,10 +211,10 @@ impl Reader {
         self.source.thinking =
             self.clocks.offers_tools || !answer.has_output() || answer.block_open;
         let Poll::Ready(next) = self.source.poll_chunk(cx) else {
-            self.leave_buffers();
+            self.hold_buffers(false);
             return Poll::Pending;
         };
-        self.take_buffers();
+        self.hold_buffers(true);
         match next {
             Ok(chunk) => {
                 // gzip does not always come with its header.
@@ -292,8 +292,8 @@ impl Reader {
             job.over = !failure.kind.is_transient();
         }
         // If the error event echoes a fallback's key, the caller gets only our redacted error.
-        unreadable = unreadable
-            || self.exchange().request.without_configured_key(self.parser.frame().raw).is_some();
+        unreadable =
+            unreadable || self.exchange().without_configured_key(self.parser.frame().raw).is_some();
         let error = self.source.exchange.fail(failure);
         if let Some(splicer) = self.splicer.as_mut().filter(|_| !unreadable) {
             splicer.observe(self.parser.frame());
@@ -383,5 +383,89 @@ impl Reader {
             return Err(exchange.fail(Failure::too_much_held(exchange.settings.max_held)));
         }
         Ok(())
+    }
+}
+
+// What a [`Reader`] needs only while it reads a chunk.
+//
+// A reader that waits leaves its buffers to the next one on its thread. So an open stream holds
+// none, and a thousand streams share one set, which stays in the cache.
+
+thread_local! {
+    static SPARE: RefCell<(ParserBuffers, VecDeque<Event>)> = RefCell::default();
+}
+
+impl Reader {
+    #[inline]
+    fn hold_buffers(&mut self, holds: bool) {
+        if mem::replace(&mut self.has_buffers, holds) == holds {
+            return;
+        }
+        // On a thread that is ending there is no spare set, and the reader keeps its own.
+        _ = SPARE.try_with(|spare| {
+            let (parser, queue) = &mut *spare.borrow_mut();
+            self.parser.swap_buffers(parser);
+            if self.unsent.events.is_empty()
+                && self.unsent.events.capacity() <= ParserBuffers::MAX_EVENTS
+            {
+                mem::swap(&mut self.unsent.events, queue);
+            }
+        });
+    }
+}
+
+// Restarts a reader's limits on time as output arrives.
+
+/// What decides which of the source's clocks run.
+pub(super) struct Clocks {
+    /// A server may hold a tool call back until it is whole, so any pause gets the longer limit.
+    pub(super) offers_tools: bool,
+    /// The finish reason has come, and `finish_timeout` runs.
+    closing: bool,
+    /// Bytes of text since the clock on throughput was last restarted, while that clock runs.
+    trickled: Option<usize>,
+}
+
+impl Clocks {
+    pub(super) fn new(offers_tools: bool) -> Self {
+        Self { offers_tools, closing: false, trickled: None }
+    }
+
+    /// Restarts the clocks that the frame which `parser` has just read bears on.
+    #[inline(always)]
+    pub(super) fn restart(&mut self, source: &mut Source, parser: &Parser) {
+        let marks = parser.answer.marks;
+        if !marks.progress && !marks.ending {
+            return;
+        }
+        let was_closing = std::mem::replace(&mut self.closing, parser.is_closing());
+        let exchange = &mut source.exchange;
+        if marks.progress {
+            exchange.report_output();
+        }
+        let settings = &exchange.settings;
+        let answer = &parser.answer;
+        // Only text has a pace: a model may rightly be silent while it thinks or calls a tool.
+        if settings.min_bytes_per_minute > 0
+            && marks.text_bytes > 0
+            && !answer.block_open
+            && !self.closing
+        {
+            let so_far = self.trickled.map(|bytes| bytes + marks.text_bytes as usize);
+            self.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
+            if self.trickled.is_none() {
+                self.trickled = Some(0);
+                let minute = exchange.stretch(Duration::from_secs(60).min(settings.no_output));
+                source.allow_on(Clock::Throughput, minute);
+            }
+        } else if marks.progress || self.closing != was_closing {
+            let limit = if self.closing {
+                settings.closing()
+            } else {
+                exchange.stretch(settings.no_output)
+            };
+            self.trickled = None;
+            source.allow(limit);
+        }
     }
 }

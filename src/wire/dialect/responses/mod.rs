@@ -2,23 +2,25 @@
 
 pub(super) mod job;
 mod splice;
-mod turn;
 
 use http::HeaderMap;
+use memchr::memmem;
 
 use super::{
     Offer,
-    draft::{Frames, ToolResult},
-    jobs::{Background, Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
+    draft::{Frames, ToolResult, as_text},
+    jobs::{
+        Background, Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Splice, Turns,
+        WriteStream,
+    },
 };
 use crate::wire::{
-    FinishReason, Reply, Role,
+    ErrorKind, FinishReason, Reply, Role,
     answer::{Answer, Fragment, Part},
     classify::has_error,
-    dialect::splice::Splice,
     framing::Output,
-    json::{Json, quote},
-    late_error::LateError,
+    json::{Index, Json, quote},
+    late_error::{LateError, Position},
 };
 
 pub(super) struct Responses;
@@ -139,18 +141,63 @@ impl WriteStream for Responses {
         }
     }
 
+    fn follow(&self, events: &[u8], position: &mut Position) {
+        let after = |at: usize, key: &[u8]| events[at + key.len()..].trim_ascii_start();
+        let mut index = Index::default();
+        // Inside a string these keys' quotes would be escaped, so no text can pass for them.
+        let (number, response) = (br#""sequence_number":"#, br#""response":"#);
+        if let Some(rest) = memmem::rfind(events, number).map(|at| after(at, number)) {
+            let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+            let last = str::from_utf8(&rest[..digits]).ok().and_then(|n| n.parse::<u64>().ok());
+            position.next_number = last.map_or(position.next_number, |last| last.saturating_add(1));
+        }
+        if position.response.is_none()
+            && let Some(rest) = memmem::find(events, response).map(|at| after(at, response))
+            && index.parse_prefix(rest).is_some()
+        {
+            let names = |key: &[u8], value: Json<'_>| {
+                matches!(key, b"id" | b"created_at" | b"model")
+                    && value.is_set()
+                    && value.bytes().len() < 512
+            };
+            position.response = Some(index.root(rest).members_source(names).into());
+        }
+    }
+
     /// The API documents the members of `error` at the top, and its SDK looks for them under
     /// `error`. Codex reads only `response.failed`.
     fn error_event(&self, error: &LateError, out: &mut Output) {
-        let code = quote(&error.code);
-        let message = &error.message;
-        let members = error.members();
+        let LateError { message, position: Position { next_number: number, response }, .. } = error;
+        let (code, members) = (quote(&error.code), error.members());
         let at_the_top = format!(r#""code":{code},"message":{message},"param":null"#);
-        out.typed("error", &format!(r#",{at_the_top},"error":{{{members}}}"#));
-        let response = r#""id":"","object":"response","status":"failed","output":[]"#;
+        out.typed(
+            "error",
+            &format!(r#","sequence_number":{number},{at_the_top},"error":{{{members}}}"#),
+        );
+
+        // The SDKs' types list this event's codes, so a kind of our own cannot be one.
+        let code = match error.kind {
+            _ if error.has_acted => r#""invalid_prompt""#,
+            kind if error.code == kind.as_str() && kind != ErrorKind::InvalidRequest => {
+                r#""server_error""#
+            }
+            _ => &code,
+        };
+        // Those types also require these members, which the stream may not have had yet.
+        let mut named = response.as_deref().unwrap_or_default().to_owned();
+        for (key, absent) in
+            [("id", r#""resp_failed""#), ("created_at", "0"), ("model", r#""unknown""#)]
+        {
+            if !named.contains(&format!(r#""{key}":"#)) {
+                named += &format!(r#""{key}":{absent},"#);
+            }
+        }
+        let rest = r#""object":"response","status":"failed","output":[],"tools":[],"tool_choice":"auto","parallel_tool_calls":true"#;
+        let failed = format!(r#"{named}{rest},"error":{{"code":{code},"message":{message}}}"#);
+        let number = number.saturating_add(1);
         out.typed(
             "response.failed",
-            &format!(r#","response":{{{response},"error":{{{members}}}}}"#),
+            &format!(r#","sequence_number":{number},"response":{{{failed}}}"#),
         );
     }
 
@@ -161,7 +208,7 @@ impl WriteStream for Responses {
 
 impl Turns for Responses {
     fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String> {
-        let items = turn::assemble(frames);
+        let items = assemble(frames);
         // A server may send deltas and no item.
         if items.is_empty() && !reply.text().is_empty() {
             vec![self.turn(Role::Assistant, reply.text())]
@@ -171,7 +218,13 @@ impl Turns for Responses {
     }
 
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        turn::results(results)
+        let item = |(call, result): &ToolResult<'_>| {
+            let kind = if call.free_form { "custom_tool_call" } else { "function_call" };
+            let id = quote(call.id());
+            let output = quote(&as_text(result));
+            format!(r#"{{"type":"{kind}_output","call_id":{id},"output":{output}}}"#)
+        };
+        results.iter().map(item).collect()
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {
@@ -274,4 +327,22 @@ fn count(response: Json<'_>, answer: &mut Answer) {
     let [cached, written] =
         usage.get("input_tokens_details").pick(["cached_tokens", "cache_write_tokens"]);
     answer.count_parts([cached, written, usage.at(&["output_tokens_details", "reasoning_tokens"])]);
+}
+
+/// The output items. Some servers leave them out of the last event, and some send no other.
+fn assemble(frames: Frames<'_>) -> Vec<String> {
+    let mut done = Vec::new();
+    let mut last = Vec::new();
+    frames(&mut |json| {
+        let [kind, index, item] = json.pick(["type", "output_index", "item"]);
+        if kind.name() == b"response.output_item.done" && item.is_object() {
+            done.push((index.u64(), item.source().into_owned()));
+        }
+        let output = json.get("response").or(json).get("output");
+        if output.is_array() {
+            last = output.items().map(|item| item.source().into_owned()).collect();
+        }
+    });
+    done.sort_by_key(|(index, _)| *index);
+    if last.len() >= done.len() { last } else { done.into_iter().map(|(_, item)| item).collect() }
 }

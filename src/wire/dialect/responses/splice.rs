@@ -1,7 +1,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::wire::{
-    dialect::splice::{OPEN_REASONING, Splice},
+    dialect::jobs::{OPEN_REASONING, Splice},
     framing::Output,
     json::{Json, patch::Patch, quote},
 };
@@ -92,7 +92,7 @@ impl ResponsesSplice {
     fn forward(&mut self, name: &str, mut event: Patch, out: &mut Output) {
         match self.next_sequence() {
             Some(next) => drop(event.set(&["sequence_number"], &next.to_string())),
-            None => event.remove(|root| root, "sequence_number"),
+            None => event.remove(&["sequence_number"]),
         }
         out.named(name, event.0);
     }
@@ -295,7 +295,7 @@ impl Splice for ResponsesSplice {
             value.and_then(|value| event.set(&["response", key], value));
         }
         // Some servers add this summary, which would now hold only the last piece.
-        event.remove(|root| root.get("response"), "output_text");
+        event.remove(&["response", "output_text"]);
         self.forward(&name, event, out);
     }
 }
