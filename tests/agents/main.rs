@@ -165,6 +165,39 @@ async fn googles_sdks_read_through_our_filler() {
     }
 }
 
+/// The scripted provider leaves out some fields that the types require, so a whole answer of its own
+/// shows which refusals are not ours.
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
+async fn each_event_that_we_write_has_the_official_sdks_type() {
+    let answer = Turn::answer(TEXT).reasoning("Let me see.");
+    let slow = answer.clone().pace(Duration::from_millis(250));
+    for dialect in ["chat", "responses", "anthropic", "gemini"] {
+        let script = format!(r#"python "$HERE/own_events.py" {dialect}"#);
+        let whole = run("", &script, std::slice::from_ref(&answer)).await.unwrap();
+        for (flags, turns, fails) in [
+            ("--keep-alive 100ms", vec![slow.clone().end_after(5)], true),
+            (
+                "--keep-alive 100ms --patience 0 --max-retries 0 --delivery complete",
+                vec![slow.clone().end_after(2)],
+                true,
+            ),
+            ("--delivery resume", vec![answer.clone().cut_after(9), Turn::continues(TEXT)], false),
+            ("--delivery resume", vec![answer.clone().cut_after(2), answer.clone()], false),
+        ] {
+            let ours = run(flags, &script, &turns).await.unwrap();
+            assert_eq!(
+                ours.lines().any(|name| name == "error"),
+                fails,
+                "{dialect} {flags}: {ours}"
+            );
+            let refused = ours.lines().filter(|line| line.starts_with("refused:"));
+            let new: Vec<_> = refused.filter(|line| !whole.contains(line)).collect();
+            assert!(new.is_empty(), "{dialect} {flags}: {new:#?}");
+        }
+    }
+}
+
 /// Node looks for packages beside the script.
 fn node(sdk: &str) -> String {
     format!(r#"ln -s "$MODULES" . && cp "$HERE/stream.mjs" . && node stream.mjs {sdk}"#)
