@@ -36,3 +36,8 @@ impl Words {
         })
     }
 }
+
+/// A name's letters and digits in lower case, which are the same in `snake_case` and `camelCase`.
+pub(super) fn squeezed(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}

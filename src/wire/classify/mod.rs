@@ -128,11 +128,7 @@ pub(crate) fn status(
         header("x-should-retry").and_then(|said| said.trim().to_ascii_lowercase().parse().ok());
     report.should_retry = said.or(report.should_retry);
     let now = hint::server_time(headers).unwrap_or(now);
-    let mut failure = judge(report, hint::in_headers(headers, now), request, now);
-    if failure.kind == ErrorKind::ContextOverflow && !failure.message.contains(char::is_numeric) {
-        failure.message += &overflow::in_fields(body).unwrap_or_default();
-    }
-    failure
+    judge(report, hint::in_headers(headers, now), request, now)
 }
 
 /// Classifies an error that came inside a 200.
@@ -154,7 +150,7 @@ fn judge(
     use ErrorKind::{Auth, InvalidRequest, Overload, Quota, RateLimit, Server};
     let own = OwnWords::new(&report, request);
     let by_status = report.status.map(|status| match status {
-        500.. if report.kind == "invalid_request_error" => InvalidRequest,
+        500.. if codes::is_one_of("invalid_request bad_request", &report.kind) => InvalidRequest,
         _ => codes::by_status(status),
     });
     let mut kind = codes::marked(&report.message)
@@ -204,7 +200,13 @@ fn judge(
     }
 
     let is_limit = wait.is_none() && report.status == Some(429);
-    let Report { message, field, codes, should_retry, headers, status, .. } = report;
+    let Report { mut message, counts, field, codes, should_retry, headers, status, .. } = report;
+    if kind == ErrorKind::ContextOverflow
+        && !counts.is_empty()
+        && !message.contains(char::is_numeric)
+    {
+        message += &format!(" ({counts})");
+    }
     let names_model = status == Some(404) && own.text.starts_with("model:");
     let message = if message.is_empty() { "the provider gave no details".into() } else { message };
     let needs_another_model = match kind {
@@ -212,7 +214,7 @@ fn judge(
         _ => kind.is_transient() && rules::is_the_models_own(&own),
     };
     let blames = match status {
-        Some(413) => Blames::Attachments,
+        Some(404 | 413) => Blames::Attachments,
         None | Some(400 | 422) if kind == InvalidRequest && !needs_another_model => {
             Blames::Anything
         }

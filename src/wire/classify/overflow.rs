@@ -1,14 +1,15 @@
 //! The figures in an overflow error. Providers order them as they like, so the window is found by
 //! the words before it, the output limit by its value, and the prompt by what is left.
 
-use crate::wire::json::Index;
+use crate::wire::words::Words;
 
 /// Words that lead to the window's size, the surest first.
-const BEFORE_THE_WINDOW: [&str; 16] = [
+const BEFORE_THE_WINDOW: [&str; 17] = [
     "n_ctx",
     "maximum context length is",
     "maximum prompt length is",
     "max_model_len",
+    "context_length",
     "limit of",
     "limit is",
     "token limit",
@@ -61,16 +62,44 @@ impl Overflow {
     }
 }
 
-/// llama.cpp's figures, which older builds leave out of the message.
-pub(super) fn in_fields(body: &[u8]) -> Option<String> {
-    let mut index = Index::default();
-    let [prompt, window] = index.parse(body).ok()?.get("error").pick(["n_prompt_tokens", "n_ctx"]);
-    Some(format!(" (n_prompt_tokens: {}, n_ctx: {})", prompt.u64()?, window.u64()?))
-}
-
 /// Whole numbers that stand alone, and so are no part of a name or a date.
 fn numbers(text: &str) -> impl Iterator<Item = u64> {
     let words = text.split(|c: char| !c.is_alphanumeric() && !"-_.,".contains(c));
     let number = |word: &str| word.trim_end_matches('.').replace(',', "").parse::<u32>().ok();
     words.filter_map(number).map(u64::from)
+}
+
+/// A number in a message, with the words of its clause that say what it counts.
+pub(super) struct Figure {
+    pub(super) before: Words,
+    pub(super) number: u64,
+    pub(super) after: Words,
+}
+
+impl Figure {
+    pub(super) fn all_in(text: &str) -> Vec<Self> {
+        let lines = text.split(['\n', ';', '，', '。']);
+        let clauses = lines.flat_map(|line| line.split(". ")).flat_map(|part| part.split(", "));
+        clauses.flat_map(Self::in_clause).collect()
+    }
+
+    fn in_clause(clause: &str) -> Vec<Self> {
+        let words: Vec<_> =
+            clause.split([' ', ':', '=', '(', ')']).filter(|word| !word.is_empty()).collect();
+        let between: Vec<_> = words.split(|word| numbers(word).next().is_some()).collect();
+        let figure = |(place, number): (usize, u64)| {
+            let (before, after) = (between[place], between[place + 1]);
+            // The words between two numbers lead to the second, apart from a unit.
+            let is_last = place + 2 == between.len();
+            let after =
+                after.iter().take(3).take_while(|word| is_last || word.starts_with("token"));
+            let before = Words::new(&before[before.len().saturating_sub(5)..].join(" "));
+            Self { before, number, after: Words::new(&Vec::from_iter(after.copied()).join(" ")) }
+        };
+        words.iter().filter_map(|word| numbers(word).next()).enumerate().map(figure).collect()
+    }
+
+    pub(super) fn is(&self, terms: &str) -> bool {
+        self.before.has(terms) || self.after.has(terms)
+    }
 }

@@ -25,9 +25,9 @@ pub(crate) enum Cure {
 pub(crate) enum Blames {
     /// A 400 or a 422.
     Anything,
-    /// A 413.
+    /// A 413, or a 404 from a router that has no route for them.
     Attachments,
-    /// A 404, or a failure that may pass.
+    /// Any other, such as a failure that may pass.
     Nothing,
 }
 

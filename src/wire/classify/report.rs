@@ -3,6 +3,7 @@ use memchr::memmem;
 use super::{
     envelope,
     envelope::{CODE, members},
+    overflow::Figure,
 };
 use crate::{
     base::text,
@@ -29,6 +30,8 @@ pub(super) struct Report {
     pub(super) message: String,
     /// What a router passes on of the provider behind it.
     pub(super) upstream: String,
+    /// Its members that are numbers, such as `n_ctx: 4096`, apart from its status.
+    pub(super) counts: String,
     /// The path of the field that it is about, with dots.
     pub(super) field: String,
     /// Every code, type and reason in it, the most specific first.
@@ -124,7 +127,13 @@ impl Report {
         let steps = root.get("detail").first().get("loc").items().chain([error.get("param")]);
         let steps: Vec<_> =
             steps.take(16).filter_map(Json::scalar).filter(|step| step != "body").collect();
+        let counts = error.members().take(16).filter(|(key, value)| {
+            value.u64().is_some() && !matches!(key.name(), b"code" | b"status")
+        });
+        let counts: Vec<_> =
+            counts.map(|(key, value)| format!("{:.40}: {}", key.text(), value.source())).collect();
         Self {
+            counts: counts.join(", "),
             field: text::truncate(&steps.join("."), 200).to_owned(),
             message: text::truncate(&message, Self::INSPECTED).to_owned(),
             upstream: text::truncate(&metadata.get("raw").text(), Self::INSPECTED).to_owned(),
@@ -161,6 +170,8 @@ pub(super) struct OwnWords {
     pub(super) clauses: Vec<Words>,
     /// How many of the first `sentences`, and of the first `clauses`, are codes.
     pub(super) codes: usize,
+    /// The numbers in the message and beside it.
+    pub(super) figures: Vec<Figure>,
 }
 
 impl OwnWords {
@@ -187,6 +198,7 @@ impl OwnWords {
         let sentences = split("\n。");
         let clauses = split("\n。,，;；()（）!！");
         Self {
+            figures: Figure::all_in(&format!("{text}\n{}", report.counts)),
             text: text.to_lowercase(),
             as_written: text,
             sentences,

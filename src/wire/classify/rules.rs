@@ -57,6 +57,7 @@ pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
         || clause(&|words| words.has(RATE) && (kind.is_none() || words.has(REACHED)));
     match kind.unwrap_or(Server) {
         InvalidRequest | Auth | Quota if says(NO_DETAILS) => Server,
+        InvalidRequest if outnumbers_the_context(own) => ContextOverflow,
         InvalidRequest if says(MISTAKE) => InvalidRequest,
         _ if is(&[InvalidRequest, Server, Overload, Auth])
             && own.sentences.iter().any(|words| is_overflow(words, kind)) =>
@@ -124,12 +125,30 @@ fn is_overflow(words: &Words, kind: Option<ErrorKind>) -> bool {
     (context || prompt || tokens) && !is_rate
 }
 
+/// Whether it counts the prompt's tokens beside a smaller context, whatever else it says.
+fn outnumbers_the_context(own: &OwnWords) -> bool {
+    const WINDOW: &str = "context|kontext|ctx$|window|model len|seq len|上下文";
+    let counts = || own.figures.iter().filter(|figure| !figure.is(PARAMETER));
+    let largest =
+        |terms| counts().filter(|figure| figure.is(terms)).map(|figure| figure.number).max();
+    largest(WINDOW).is_some() && largest("token|prompt|input") > largest(WINDOW)
+}
+
 /// The request is larger than the whole limit, so no wait can help, whatever the server says.
 pub(super) fn never_fits(own: &OwnWords) -> bool {
     let is_zero = |after: &str| {
         !after.strip_prefix('.').unwrap_or(after).starts_with(|c: char| c.is_ascii_digit())
     };
-    own.text.contains("request too large for") || own.text.split("limit: 0").skip(1).any(is_zero)
+    let limit = own
+        .figures
+        .iter()
+        .filter(|figure| figure.before.has("limit"))
+        .map(|figure| figure.number)
+        .max();
+    let mut requested = own.figures.iter().filter(|figure| figure.is("requested|needs$|requires"));
+    limit.is_some_and(|limit| requested.any(|amount| amount.number > limit))
+        || own.text.contains("request too large for")
+        || own.text.split("limit: 0").skip(1).any(is_zero)
 }
 
 /// The model is retired, or unknown here.

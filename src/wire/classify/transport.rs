@@ -7,7 +7,7 @@ use std::{error::Error, io, time::SystemTime};
 
 use http::StatusCode;
 
-use super::{ErrorKind, Failure, judge, report::Report};
+use super::{ErrorKind, Failure, codes, judge, report::Report};
 
 const BAD_CERTIFICATE: &[&str] = &["invalid peer certificate", "certificate verify failed"];
 const BAD_REQUEST: &[&str] =
@@ -59,6 +59,7 @@ pub(crate) fn from_below(error: &(dyn Error + 'static), in_body: bool, is_http: 
     let message = texts(error).join(": ");
     let mut report = Report::of_text(message.as_bytes());
     report.status = report.status.or(quoted_status(&message));
+    report.codes.extend(quoted_codes(&message).filter(|_| !is_http));
     let said = judge(report, None, &[], SystemTime::now());
     // An HTTP client's own errors are about the connection, even those that say "invalid".
     match said.kind {
@@ -124,4 +125,17 @@ fn quoted_status(message: &str) -> Option<u16> {
             .is_some_and(|name| message.contains(&format!("{word} {name}")));
         (is_announced || has_its_name).then_some(status.as_u16())
     })
+}
+
+/// The known codes that an SDK's error quotes, as gRPC's and AWS's do. An ordinary word is none.
+fn quoted_codes(message: &str) -> impl Iterator<Item = String> {
+    let words = message.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').take(64);
+    let is_a_name = |word: &&str| {
+        word.bytes().skip(1).any(|c| c.is_ascii_uppercase() || c == b'_')
+            || word.eq_ignore_ascii_case("unauthenticated")
+    };
+    words
+        .filter(is_a_name)
+        .map(str::to_owned)
+        .filter(|name| codes::listed(std::slice::from_ref(name)).is_some())
 }

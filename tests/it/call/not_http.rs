@@ -89,6 +89,11 @@ async fn a_services_own_errors_are_read_by_their_words_before_and_inside_its_str
         ("your credit balance is too low", ErrorKind::Quota, 1),
         ("API error (status code: 400): no such tool", ErrorKind::InvalidRequest, 1),
         ("429 Too Many Requests", ErrorKind::RateLimit, 6),
+        ("status: Unauthenticated, message: no", ErrorKind::Auth, 1),
+        ("rpc error: code = PermissionDenied desc = no", ErrorKind::Auth, 1),
+        ("INVALID_ARGUMENT: no", ErrorKind::InvalidRequest, 1),
+        ("service error: ValidationException: no", ErrorKind::InvalidRequest, 1),
+        ("Safety stop in the Language worker", ErrorKind::Server, 6),
         ("the worker at port 404 went away", ErrorKind::Server, 6),
     ] {
         let before = RetryHookLayer::for_models().layer(Script::<_, Reply, _>::new([Err(said)]));
