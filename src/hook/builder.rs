@@ -20,10 +20,9 @@ macro_rules! chain_methods {
         where
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> bool + Send + Sync + 'static,
         {
-            self.chain_mut().add_closure("retry_if", move |a| match (predicate(a), a.result()) {
-                (false, _) => $crate::Verdict::Pass.into(),
-                (true, Ok(_)) => $crate::Retry::because("the response was not accepted").into(),
-                (true, Err(_)) => $crate::Retry::because("the attempt failed").into(),
+            self.chain_mut().add_closure("retry_if", move |a| match predicate(a) {
+                true => $crate::Decision::against(a.result()),
+                false => $crate::Verdict::Pass.into(),
             });
             self
         }

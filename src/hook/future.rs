@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::Service;
 
-use super::{CallEvent, Chain, RetryState, Ticket, Vote, ledger::LazyBox, pause};
+use super::{CallEvent, Chain, Decision, RetryState, Ticket, Vote, ledger::LazyBox, pause};
 use crate::base::history::StopReason;
 
 pin_project! {
@@ -114,6 +114,18 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
     }
 }
 
+/// The vote on a first attempt, from the `policy` that was the first not to pass.
+#[cold]
+fn first_vote<Req, Res, E>(
+    state: &RetryState<Req, Res, E>,
+    result: &Result<Res, E>,
+    policy: usize,
+    decision: Decision<Req>,
+) -> Vote<Req> {
+    let record = Ticket { number: 1, sent: state.started }.ended(label(result));
+    Vote { asked: policy, uncounted: Some(decision), ..state.vote_on(record) }
+}
+
 fn label<Res, E>(result: &Result<Res, E>) -> &'static str {
     if result.is_ok() { "ok" } else { "error" }
 }
@@ -150,10 +162,9 @@ impl<S: Service<Req>, Req: Clone> Future for ResponseFuture<S, Req> {
             let Some((policy, decision)) = this.state.first_vote(&result) else {
                 return Poll::Ready(result);
             };
-            let first = Ticket { number: 1, sent: this.state.started };
-            let unasked = this.state.vote_on(first.ended(label(&result)));
-            let vote = Vote { asked: policy, uncounted: Some(decision), ..unasked };
-            this.step.get_mut_or_init(|| Step::Voting(vote, result));
+            this.step.get_mut_or_init(|| {
+                Step::Voting(first_vote(this.state, &result, policy, decision), result)
+            });
         }
         self.poll_steps(cx)
     }

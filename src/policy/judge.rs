@@ -15,6 +15,8 @@ use crate::{
 const MAX_ANSWER: usize = 16 << 10;
 pub(super) const MAX_REASON: usize = 2 << 10;
 
+type Check = dyn Fn(&ModelAttempt<'_>) -> Decision<ModelRequest> + Send + Sync;
+
 /// A policy that judges the whole answer, and asks again if it rejects it.
 ///
 /// It switches the call to [`Delivery::Complete`](crate::Delivery::Complete), unless a delivery
@@ -22,7 +24,7 @@ pub(super) const MAX_REASON: usize = 2 << 10;
 /// every retry is billed.
 #[derive(Clone)]
 pub struct Judge {
-    check: Arc<dyn Fn(&ModelAttempt<'_>) -> Decision<ModelRequest> + Send + Sync>,
+    check: Arc<Check>,
     name: &'static str,
     feedback: bool,
     /// A default policy: it has a limit, and switches nothing.

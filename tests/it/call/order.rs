@@ -80,7 +80,7 @@ async fn a_policy_is_asked_once_about_a_live_stream_when_it_has_ended() {
     let noted = votes.clone();
     let layer = Model::new().retry_if(move |a| {
         noted.push(a.with_state(|count: &mut u32| std::mem::replace(count, *count + 1)));
-        !a.reply().is_some_and(|reply| reply.text() == TEXT)
+        a.reply().is_none_or(|reply| reply.text() != TEXT)
     });
     let (outcome, provider) = call(layer.times(2), chat(), [Turn::answer(TEXT)]).await;
     assert!(outcome.as_ref().unwrap().is_live() && votes.all().is_empty());
