@@ -61,3 +61,10 @@ pub(crate) fn hash(start: Option<u64>, bytes: &[u8]) -> u64 {
     let start = start.unwrap_or(0xcbf2_9ce4_8422_2325);
     bytes.iter().fold(start, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
 }
+
+/// Whether `word` is one of the words in `list`, which has a space between each two.
+pub(crate) fn is_among(list: &str, word: impl AsRef<[u8]>) -> bool {
+    // Most words are not, and `contains` is quick to say so.
+    let word = str::from_utf8(word.as_ref());
+    word.is_ok_and(|word| list.contains(word) && list.split(' ').any(|known| known == word))
+}

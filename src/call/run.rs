@@ -355,7 +355,9 @@ impl Call {
         let history = self.state.history();
         if let Ok(response) = &mut outcome {
             response.0.history.clone_from(history);
-            self.resolved.setup.stored.note(response, &self.route.aimed, self.first_id.as_deref());
+            if let Some(first_id) = &self.first_id {
+                self.resolved.setup.stored.note_resumed(response, &self.route.aimed, first_id);
+            }
         }
         spans::end_call(&self.span, history, failure_of(&outcome).map(ModelError::kind));
         exit::with_failure(outcome, |mut error| {

@@ -93,6 +93,7 @@ impl Call {
         });
         let exchange = Exchange {
             span: spans::attempt(&aimed, attempt),
+            on_id: self.resolved.setup.stored.recorder(&self.state.request, &aimed),
             request: aimed,
             plan: self.plan.clone(),
             settings: self.resolved.reading.clone(),

@@ -103,8 +103,10 @@ impl Route {
         let is_down = !self.schedule.has_been_at(to)
             && outages.any(|down| down[0] == endpoint && down[1] != account);
         // Files and stored answers are only where the call is now.
-        let keeps_what_it_names =
-            || only_the_model_differs(&self.aimed, &aimed) || !stored::is_named_in(request.body());
+        let keeps_what_it_names = || {
+            only_the_model_differs(&self.aimed, &aimed)
+                || !stored::is_bound_to_its_account(request.head(), request.body())
+        };
         (!is_down && keeps_what_it_names()).then_some(aimed)
     }
 
@@ -158,6 +160,8 @@ impl Route {
     }
 
     fn aim_again(&mut self, request: &ModelRequest) -> Result<(), EditError> {
+        // The last attempt's copy of the body is freed before the next one is made.
+        self.aimed = request.clone();
         self.aimed = aim(request)?;
         Ok(())
     }

@@ -13,11 +13,11 @@ use std::{
 use super::{aim, moves::only_the_model_differs};
 use crate::{
     base::lock,
-    model::{ModelRequest, ModelResponse, Target, request::secrets},
+    model::{ModelRequest, ModelResponse, Target, read::OnId, request::secrets},
     wire::{previous, request::Purpose},
 };
 
-/// At least this many of the latest answers are remembered, and at most twice as many.
+/// At least this many of the latest ids are remembered, and at most twice as many.
 const REMEMBERED: usize = 50_000;
 
 /// The answers that are not stored where their callers would look.
@@ -37,33 +37,37 @@ struct Stored {
 }
 
 impl StoredAnswers {
-    /// Takes note of a whole answer to the `aimed` request, which began under `first_id` if it was
-    /// resumed.
-    pub(crate) fn note(
+    /// What takes note of each id in the answer to `aimed`, if that is stored with another account than
+    /// that of the caller's `request`.
+    pub(crate) fn recorder(
+        self: &Arc<Self>,
+        request: &ModelRequest,
+        aimed: &ModelRequest,
+    ) -> Option<OnId> {
+        let at = Some(elsewhere(request, aimed)?);
+        let (this, request) = (self.clone(), request.clone());
+        Some(Arc::new(move |id| {
+            this.insert(this.key(&request, id), Stored { at: at.clone(), id: None })
+        }))
+    }
+
+    /// Takes note of a whole answer to the `aimed` request, which its caller knows by `first_id`.
+    pub(crate) fn note_resumed(
         &self,
         response: &mut ModelResponse,
         aimed: &ModelRequest,
-        first_id: Option<&str>,
+        first_id: &str,
     ) {
-        if !response.request().dialect().is_some_and(previous::is_kept_by) {
-            return;
-        }
-        let request = &response.request().clone();
-        let Some(id) = response.pieces().id() else { return };
-        let at =
-            request.memory().target.clone().filter(|_| !only_the_model_differs(request, aimed));
-        if let Some(first_id) = first_id.filter(|first_id| *first_id != id) {
-            self.insert(
-                self.key(request, first_id),
-                Stored { at: at.clone(), id: Some(id.into()) },
-            );
-        }
-        if at.is_some() {
-            self.insert(self.key(request, id), Stored { at, id: None });
+        let key = self.key(response.request(), first_id);
+        let at = elsewhere(response.request(), aimed);
+        if aimed.dialect().is_some_and(previous::is_kept_by)
+            && let Some(id) = response.pieces().id().filter(|id| *id != first_id)
+        {
+            self.insert(key, Stored { at, id: Some(id.into()) });
         }
     }
 
-    /// `request` as it must be sent, if it names one of these answers.
+    /// `request` as it must be sent, if it names any part of these answers.
     pub(crate) fn follow(&self, request: &ModelRequest) -> Option<ModelRequest> {
         let profile = request.profile();
         let may_name = profile.dialect.is_some_and(previous::is_kept_by)
@@ -71,15 +75,17 @@ impl StoredAnswers {
         if !may_name || lock(&self.halves)[0].is_empty() {
             return None;
         }
-        let named = previous::id(request.uri(), request.body())?;
-        let key = self.key(request, &named);
-        let Stored { at, id } =
-            lock(&self.halves).iter().find_map(|half| half.get(&key).cloned())?;
+        let find = |named: String| {
+            let key = self.key(request, &named);
+            Some((lock(&self.halves).iter().find_map(|half| half.get(&key).cloned())?, named))
+        };
+        let (Stored { at, id }, named) =
+            previous::named_in(request.uri(), request.body()).into_iter().find_map(find)?;
+
         let mut request = request.clone();
-        let id = id.as_deref().unwrap_or(&named);
-        if id != named {
+        if let Some(id) = &id {
             request.check_unsigned().ok()?;
-            let (uri, body) = previous::with_id(request.uri(), request.body(), id)?;
+            let (uri, body) = previous::with_id(request.uri(), request.body(), &named, id)?;
             *request.uri_mut() = uri;
             request.set_body(body);
         }
@@ -88,7 +94,11 @@ impl StoredAnswers {
         }
         // A target with a whole URL has no place for an id in the path.
         let aimed = aim::aim(&request).ok()?;
-        (previous::id(aimed.uri(), aimed.body())? == id).then_some(request)
+        let id = id.as_deref().unwrap_or(&named);
+        previous::named_in(aimed.uri(), aimed.body())
+            .iter()
+            .any(|kept| kept == id)
+            .then_some(request)
     }
 
     /// It includes the caller's account, so that no caller can reach another's answers.
@@ -103,4 +113,11 @@ impl StoredAnswers {
         }
         newer.insert(key, stored);
     }
+}
+
+/// The target of `aimed`, if that keeps answers and has another account than the caller's `request`.
+fn elsewhere(request: &ModelRequest, aimed: &ModelRequest) -> Option<Arc<Target>> {
+    let target = aimed.memory().target.clone()?;
+    (previous::is_kept_by(aimed.dialect()?) && !only_the_model_differs(request, aimed))
+        .then_some(target)
 }

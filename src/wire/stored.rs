@@ -2,14 +2,18 @@
 //!
 //! It looks only where the APIs put such names. A tool's schema or arguments may use the same words.
 
+use http::request::Parts;
+
 use super::{
     json::{Index, Json},
     tools,
 };
 
-/// Whether `body` names a stored response, conversation, file, vector store, container, cache,
-/// prompt, voice or agent, has a token or a tool with values of its own, or starts a job that its caller will come back for.
-pub(crate) fn is_named_in(body: &[u8]) -> bool {
+/// Whether a request must stay with its account. It does if it names a stored response, conversation,
+/// file, vector store, container, cache, prompt, voice, agent or guardrail, or has a token or a tool with
+/// values of its own. So does one that may make what its caller will come back with: a job, or a
+/// compaction, which only that account can decrypt.
+pub(crate) fn is_bound_to_its_account(head: &Parts, body: &[u8]) -> bool {
     let mut index = Index::default();
     let body = index.parse(body).unwrap_or_default();
     let at_the_top = body.pick([
@@ -35,6 +39,9 @@ pub(crate) fn is_named_in(body: &[u8]) -> bool {
         "cachedContent",
         "cached_content",
         "promptVariables",
+        "guardrailConfig",
+        "amazon-bedrock-guardrailConfig",
+        "compaction",
     ]);
     let parts = body.pick([
         "messages",
@@ -56,8 +63,18 @@ pub(crate) fn is_named_in(body: &[u8]) -> bool {
         || body.at(&["extra_body", "google", "cached_content"]).is_set()
         || body.at(&["resumption", "token"]).is_set()
         || tools::belong_to_an_account(body)
+        || head.headers.contains_key("x-amzn-bedrock-guardrailidentifier")
+        || head.uri.path().trim_end_matches('/').ends_with("/compact")
+        || may_compact(body)
         || has_a_custom_voice(body)
         || parts.into_iter().any(is_named_by_part)
+}
+
+fn may_compact(body: Json<'_>) -> bool {
+    let management = body.get("additionalModelRequestFields").or(body).get("context_management");
+    let mut edits = management.get("edits").or(management).items();
+    edits.any(|edit| edit.get("type").name().starts_with(b"compact"))
+        || body.get("input").items().any(|item| item.get("type").name() == b"compaction_trigger")
 }
 
 /// A built-in voice is a plain name, and a custom one an id.
@@ -75,9 +92,7 @@ fn is_named_by_part(part: Json<'_>) -> bool {
     if part.is_array() {
         return part.items().any(is_named_by_part);
     }
-    let is_bare_id = part.get("id").is_set()
-        && part.members().all(|(key, _)| matches!(key.name(), b"id" | b"type"));
-    is_bare_id
+    is_a_reference(part)
         || part.members().any(|(key, value)| match key.name() {
             b"file_id" | b"container_id" | b"cachedContent" | b"s3Location" => value.is_set(),
             b"fileUri" | b"file_uri" | b"uri" => is_private(&value.text()),
@@ -96,4 +111,9 @@ fn is_named_by_part(part: Json<'_>) -> bool {
 fn is_private(uri: &str) -> bool {
     uri.contains("generativelanguage.googleapis.com/")
         || !(uri.is_empty() || uri.starts_with("http") || uri.starts_with("data:"))
+}
+
+/// Whether an item is only the id of one that is stored.
+pub(super) fn is_a_reference(item: Json<'_>) -> bool {
+    item.get("id").is_set() && item.members().all(|(key, _)| matches!(key.name(), b"id" | b"type"))
 }

@@ -3,13 +3,19 @@
 //! Both questions are answered from lists of what is known to be harmless. Anything unknown counts
 //! as unsafe.
 
-use super::json::Json;
+use super::{json::Json, words::squeezed};
+use crate::base::text::is_among;
 
-/// Words in the names of tools that the caller runs, or that only search or work in a sandbox.
-const REPEATABLE: &str = "search fetch retrieval context maps grounding code shell bash editor patch \
-    computer browser memory image video advisor clock wait programmatic";
-/// Words that make a tool unsafe to repeat, even if it also has one of [`REPEATABLE`].
-const OUTSIDE: &str = "mcp connector agent";
+// The names are [`squeezed`], and have no version.
+/// The tools that only read or make something, and those that the caller runs.
+const HARMLESS: &str = "websearch websearchpreview websearchpremium openrouterwebsearch webfetch \
+    filesearch toolsearch toolsearchtoolregex toolsearchtoolbm xsearch browsersearch documentlibrary \
+    googlesearch googlesearchretrieval enterprisewebsearch parallelaisearch exaaisearch googlemaps \
+    retrieval urlcontext novagrounding imagegeneration videoread videometadata advisor clock wait \
+    programmatictoolcalling program localshell bash texteditor applypatch memory computer computeruse \
+    computerusepreview computertoolset browsertoolset";
+/// The tools that run code at the provider. They do no harm in a new sandbox that has no network.
+const SANDBOXES: &str = "shell codeinterpreter codeexecution novacodeinterpreter";
 
 /// Options that mean the same for any account, in lower case and without underscores.
 const OPTIONS: &str = "type name description parameters execution strict cachecontrol ttl deferloading \
@@ -19,15 +25,22 @@ const OPTIONS: &str = "type name description parameters execution strict cacheco
     displayheight displaywidthpx displayheightpx displaynumber enablezoom container memorylimit \
     networkpolicy model size quality background moderation action outputformat outputcompression \
     partialimages inputfidelity dynamicretrievalconfig mode dynamicthreshold timerangefilter starttime \
-    endtime";
+    endtime responseinclusion caching maxwaitseconds urlsources clienttoolresults servertoolresults \
+    userinput tools imagesettings caption complexity framecount framedurationms svg reasoning effort \
+    inputimagemask imageurl searchtypes websearch imagesearch blockingconfidence enablewidget \
+    groundingtypes places routing latitude longitude excludedpredefinedfunctions \
+    enablepromptinjectiondetection disabledsafetypolicies";
 
 /// Whether the request lets the provider act on the outside world: through MCP, a connector, an
-/// agent, or a tool that we do not know. A stored prompt may offer any of these.
+/// agent, a sandbox that lasts or has a network, or a tool that we do not know. A stored prompt may offer any of these.
 pub(super) fn can_act(body: Json<'_>) -> bool {
+    let is_safe = |name: &str, tool: Json<'_>| {
+        is_harmless(name) || is_among(SANDBOXES, stem(name)) && is_sealed(tool, body)
+    };
     let acts = |tool: Json<'_>| match tool.get("type").or(tool.at(&["systemTool", "name"])) {
         _ if is_a_function(tool) => false,
-        kind if kind.is_set() => !is_repeatable(&kind.text()),
-        _ => named_by_key(tool).any(|(name, _)| !is_repeatable(&name)),
+        kind if kind.is_set() => !is_safe(&kind.text(), tool),
+        _ => named_by_key(tool).any(|(name, options)| !is_safe(&name, options)),
     };
     body.pick(["mcp_servers", "connectors", "agent", "agent_id"]).iter().any(|name| name.is_set())
         || body.at(&["prompt", "id"]).is_set()
@@ -40,11 +53,44 @@ pub(super) fn are_offered(body: Json<'_>) -> bool {
     functions.is_set() || tools.or(config).or(input).exists() && offered(body).next().is_some()
 }
 
-/// Whether running a tool of this name twice does no harm.
-pub(super) fn is_repeatable(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let has = |words: &str| words.split(' ').any(|word| name.contains(word));
-    has(REPEATABLE) && !has(OUTSIDE)
+/// Whether running a tool of this name twice does no harm, however it is set up. The name may also be
+/// that of its call or its result.
+pub(super) fn is_harmless(name: &str) -> bool {
+    is_among(HARMLESS, stem(name))
+}
+
+fn stem(name: &str) -> String {
+    let name = squeezed(name);
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches("output");
+    let stem = ["toolresult", "result", "call"].iter().find_map(|end| name.strip_suffix(end));
+    stem.unwrap_or(name).into()
+}
+
+/// Whether the sandbox of `tool` is known to be new and without a network, or to be the caller's own.
+fn is_sealed(tool: Json<'_>, body: Json<'_>) -> bool {
+    let sandbox = tool.get("container").or(tool.get("environment"));
+    // An automatic container is the one that the conversation has used before, if there is one.
+    let may_be_reused = || {
+        body.get("previous_response_id").is_set()
+            || body.get("input").items().any(|item| {
+                item.get("container_id").or(item.at(&["environment", "container_id"])).is_set()
+            })
+    };
+    match sandbox.get("type").name() {
+        b"local" => true,
+        b"auto" | b"container_auto" => {
+            let network = sandbox.get("network_policy");
+            (!network.exists() || network.get("type").name() == b"disabled") && !may_be_reused()
+        }
+        // Anthropic and Google name a sandbox that lasts beside the tools.
+        _ => {
+            let [container, environment] = body.pick(["container", "environment"]);
+            !(sandbox.exists()
+                || environment.is_set()
+                || container.is_string()
+                || container.get("id").is_set())
+        }
+    }
 }
 
 /// Whether a provider's tool carries a value of its own, such as a URL, a token or an id.
@@ -78,7 +124,7 @@ fn is_a_function(tool: Json<'_>) -> bool {
 /// Gemini names each of its tools by a key, and Converse a point to cache at.
 fn named_by_key(tool: Json<'_>) -> impl Iterator<Item = (String, Json<'_>)> {
     let members = tool.members().filter(|(_, value)| value.exists());
-    let members = members.map(|(key, value)| (plain(&key.text()), value));
+    let members = members.map(|(key, value)| (squeezed(&key.text()), value));
     members.filter(|(name, _)| name != "functiondeclarations" && name != "cachepoint")
 }
 
@@ -87,16 +133,14 @@ fn has_only_options(options: Json<'_>) -> bool {
         // These describe the caller's own tool.
         "parameters" if value.get("properties").exists() => true,
         "inputexamples" => true,
+        // A toolset's options stand under the name of each of its tools.
+        "configs" => value.members().all(|(_, options)| has_only_options(options)),
         // A string there is the id of one that is running.
         "container" if value.is_string() => false,
-        _ => OPTIONS.split(' ').any(|known| known == name) && has_only_options(value),
+        _ => is_among(OPTIONS, name) && has_only_options(value),
     };
     options.items().all(has_only_options)
         && options
             .members()
-            .all(|(key, value)| !value.is_set() || is_an_option(&plain(&key.text()), value))
-}
-
-fn plain(key: &str) -> String {
-    key.replace('_', "").to_ascii_lowercase()
+            .all(|(key, value)| !value.is_set() || is_an_option(&squeezed(&key.text()), value))
 }

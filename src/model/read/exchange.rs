@@ -29,6 +29,8 @@ static REQUEST_IDS: [HeaderName; 4] = [
 /// The first head of a call that announced a stream, with its request.
 pub(crate) type FirstHead = OnceLock<(Parts, ModelRequest)>;
 
+pub(crate) type OnId = Arc<dyn Fn(&str) + Send + Sync>;
+
 /// One attempt: what reading it depends on, and how its failures become errors.
 #[derive(Clone)]
 pub(crate) struct Exchange {
@@ -44,6 +46,8 @@ pub(crate) struct Exchange {
     pub(crate) continuing: bool,
     /// Told that output is arriving.
     pub(crate) on_output: Option<Arc<dyn Fn() + Send + Sync>>,
+    /// Told each id that the answer shows.
+    pub(crate) on_id: Option<OnId>,
     /// When the attempt was sent, and its part of the history.
     pub(crate) facts: (Instant, Arc<AttemptFacts>),
     /// Receives a stream's head early, so that keep-alive can send it before the answer.

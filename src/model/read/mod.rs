@@ -11,7 +11,7 @@ pub(crate) mod spans;
 
 pub(crate) use self::{
     erase::{Erased, SyncErased},
-    exchange::{Deadline, Exchange, FirstHead, Form, ReadSettings, Rule},
+    exchange::{Deadline, Exchange, FirstHead, Form, OnId, ReadSettings, Rule},
     form::ModelAnswer,
     open::{Progress, read_answer, send},
     reader::{Carry, Reader},

@@ -155,7 +155,7 @@ impl Answer {
 
     /// The same, where the type is called `kind`.
     pub(super) fn other_named(&mut self, kind: Json<'_>) {
-        self.may_have_acted |= !super::tools::is_repeatable(&kind.text());
+        self.may_have_acted |= !super::tools::is_harmless(&kind.text());
         self.harmless_other();
     }
 

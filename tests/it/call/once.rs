@@ -12,12 +12,33 @@ fn offering(tool: &str, stream: bool) -> ModelRequest {
     )
 }
 
+fn online_shell() -> Value {
+    let network = json!({"type": "allowlist", "allowed_domains": ["a.example"]});
+    json!({"type": "shell", "environment": {"type": "container_auto", "network_policy": network}})
+}
+
+fn new_sandbox() -> Value {
+    json!({"type": "code_interpreter", "container": {"type": "auto"}})
+}
+
 /// Requests that can act, none of which streams.
-fn acting() -> [ModelRequest; 7] {
+fn acting() -> [ModelRequest; 13] {
     let with = |dialect, fields: Value| with_fields(request(dialect, false), fields);
     [
         offering("mcp", false),
         offering("next_years_tool", false),
+        offering("dispatch_order", false),
+        offering("shell_and_send", false),
+        with(Dialect::Responses, json!({"tools": [online_shell()]})),
+        with(
+            Dialect::Responses,
+            json!({"tools": [{"type": "code_interpreter", "container": "cntr_1"}]}),
+        ),
+        with(Dialect::Responses, json!({"tools": [new_sandbox()], "previous_response_id": "r"})),
+        with(
+            Dialect::Anthropic,
+            json!({"tools": [{"type": "code_execution_20260120"}], "container": "c"}),
+        ),
         with(Dialect::Responses, json!({"conversation": "c"})),
         with(Dialect::Responses, json!({"prompt": {"id": "p"}})),
         with(Dialect::Anthropic, json!({"mcp_servers": [{"name": "mail"}]})),
@@ -92,7 +113,15 @@ async fn a_judge_cannot_have_a_tool_run_twice_or_a_turn_stored_twice() {
         (ErrorKind::Rejected, Some(StopReason::MayHaveActed), 1)
     );
     assert_eq!(requests(judge(), offering("mcp", false), Turn::answer("bad")).await, 2);
-    assert_eq!(requests(judge(), acting()[2].clone(), Turn::answer("bad")).await, 1);
+    assert_eq!(
+        requests(
+            judge(),
+            with_fields(request(Dialect::Responses, false), json!({"conversation": "c"})),
+            Turn::answer("bad")
+        )
+        .await,
+        1
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,5 +153,24 @@ async fn the_caller_gets_the_id_of_an_interaction_that_was_cut_before_its_output
             );
             assert_eq!((error.unwrap().job_id(), provider.requests().len()), (Some("job-1"), 1));
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_new_sandbox_with_no_network_is_run_again() {
+    let local = json!({"type": "shell", "environment": {"type": "local"}});
+    let sealed = json!({"type": "shell", "environment": {"type": "container_auto"}});
+    let lasting = json!({"type": "code_interpreter", "container": "cntr_1"});
+    for (tool, call, expected) in [
+        (online_shell(), "shell_call", 1),
+        (lasting, "code_interpreter_call", 1),
+        (new_sandbox(), "code_interpreter_call", 2),
+        (sealed, "shell_call", 2),
+        (local, "shell_call", 2),
+        (json!({"type": "web_search_preview_2025_03_11"}), "web_search_call", 2),
+    ] {
+        let request = with_fields(request(Dialect::Responses, true), json!({"tools": [tool]}));
+        let layer = Model::new().delivery(Delivery::Complete);
+        assert_eq!(requests(layer, request, cut_after_a(call)).await, expected, "{tool}");
     }
 }

@@ -101,6 +101,16 @@ async fn a_request_for_text_goes_anywhere() {
             json!({"tools": [{"type": "next_years_tool"}], "resumption": {"type": "enabled"}}),
         ),
         responses(json!({"audio": {"voice": "alloy"}})),
+        responses(json!({"tools": [{"type": "web_search", "image_settings": {"caption": true}}]})),
+        responses(json!({"tools": [{"type": "web_fetch_20260318", "response_inclusion": "full"}]})),
+        responses(json!({"tools": [{"type": "advisor_20260301", "caching": {"ttl": "1h"}}]})),
+        responses(json!({"tools": [{"type": "wait_20261101", "max_wait_seconds": 9}]})),
+        responses(
+            json!({"tools": [{"type": "browser_toolset", "configs": {"zoom": {"enabled": true}}}]}),
+        ),
+        responses(json!({"tools": [{"googleSearch": {"searchTypes": {"imageSearch": {}}}}]})),
+        responses(json!({"tools": [{"googleMaps": {"enableWidget": true}}]})),
+        responses(json!({"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}})),
         with_fields(gemini(json!({"text": "Hi"})), json!({"tools": [{"googleSearch": {}}]})),
         messages(json!({"type": "tool_use", "id": "t", "name": "f", "input": {"file_id": "7"}})),
         gemini(json!({"fileData": {"fileUri": "https://www.youtube.com/watch?v=1"}})),
@@ -129,6 +139,11 @@ async fn a_request_that_names_something_stored_changes_only_its_model() {
         responses(json!({"conversation": "c"})),
         responses(json!({"prompt": {"id": "p"}})),
         responses(json!({"background": true})),
+        responses(json!({"context_management": [{"type": "compaction"}]})),
+        responses(json!({"context_management": {"edits": [{"type": "compact_20260112"}]}})),
+        responses(json!({"input": [{"type": "compaction_trigger"}]})),
+        responses(json!({"guardrailConfig": {"guardrailIdentifier": "g"}})),
+        responses(json!({})).with_header("x-amzn-bedrock-guardrailidentifier", "g"),
         responses(json!({"input": [{"type": "item_reference", "id": "i"}]})),
         responses(json!({"input": [{"content": [{"type": "input_file", "file_id": "f"}]}]})),
         responses(json!({"tools": [{"type": "file_search", "vector_store_ids": ["v"]}]})),
@@ -169,6 +184,7 @@ async fn a_request_that_names_something_stored_changes_only_its_model() {
     let file = json!({"content": {"parts": [{"fileData": {"fileUri": upload}}]}});
     let computes = [
         post("/v1beta/models/m:embedContent", file),
+        post("/v1/responses/compact", json!({"model": "m", "input": "Hi"})),
         post("/v1/audio/speech", json!({"model": "m", "voice": {"id": "voice_1"}})),
         post("/v1/responses/input_tokens", json!({"model": "m", "previous_response_id": "r"})),
     ];

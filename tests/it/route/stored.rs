@@ -65,3 +65,29 @@ async fn the_turn_after_a_resume_names_the_continuation() {
     one(&model, with_fields(first, json!({"previous_response_id": "resp_1"}))).await.unwrap();
     assert_eq!(json_of(provider.requests()[2].body())["previous_response_id"], "resp_2");
 }
+
+#[tokio::test(start_paused = true)]
+async fn every_id_that_a_stream_has_shown_is_followed_though_its_caller_left_early() {
+    let events = [
+        r#"{"type":"response.created","response":{"id":"resp_9"}}"#,
+        r#"{"type":"response.output_item.added","item":{"type":"code_interpreter_call","id":"ci_9","container_id":"cntr_9"}}"#,
+        r#"{"type":"response.output_text.delta","delta":"Half"}"#,
+    ];
+    let provider =
+        Provider::new([Turn::status(402), sse(&events).stall_after(3), Turn::answer(TEXT)]);
+    let (model, first) = (pooled(&provider), request(Dialect::Responses, true).bearer_auth("own"));
+    drop(model.clone().oneshot(first.clone()).await.unwrap());
+    for (fields, key) in [
+        (json!({"previous_response_id": "resp_9"}), "Bearer second"),
+        (json!({"input": [{"type": "item_reference", "id": "ci_9"}]}), "Bearer second"),
+        (json!({"tools": [{"type": "code_interpreter", "container": "cntr_9"}]}), "Bearer second"),
+        (json!({"input": [{"type": "item_reference", "id": "other"}]}), "Bearer own"),
+        (
+            json!({"input": [{"type": "code_interpreter_call", "id": "ci_9", "code": "1"}]}),
+            "Bearer own",
+        ),
+    ] {
+        one(&model, with_fields(first.clone(), fields.clone())).await.unwrap();
+        assert_eq!(last_key(&provider), key, "{fields}");
+    }
+}

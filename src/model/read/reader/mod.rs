@@ -24,6 +24,7 @@ use crate::{
     stall::Clock,
     wire::{
         Answer, Dialect, Ending, ErrorKind, Event, Failure, Parser, ParserBuffers, Reply, Splicer,
+        previous,
     },
 };
 
@@ -309,6 +310,9 @@ impl Reader {
     fn on_frame(&mut self) -> Result<(), ModelError> {
         let marks = self.parser.answer.marks;
         self.clocks.restart(&mut self.source, &self.parser);
+        if let Some(on_id) = &self.source.exchange.on_id {
+            previous::shown_in(self.parser.frame(), &**on_id);
+        }
         for watcher in &mut self.watchers {
             let watched = self.parser.answer.events.iter().try_for_each(watcher);
             watched.map_err(|error| self.source.exchange.own_error(error))?;
@@ -396,7 +400,7 @@ thread_local! {
 }
 
 impl Reader {
-    #[inline]
+    #[inline(always)]
     fn hold_buffers(&mut self, holds: bool) {
         if mem::replace(&mut self.has_buffers, holds) == holds {
             return;

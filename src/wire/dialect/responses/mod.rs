@@ -312,6 +312,8 @@ fn read_item(item: Json<'_>, key: Option<u64>, part: Part, answer: &mut Answer) 
             answer.harmless_other();
             answer.marks.tool = true;
             answer.marks.visible = false;
+            // A shell may also be the provider's.
+            answer.may_have_acted |= kind.name() == b"shell_call";
         }
         // Bookkeeping: lists of tools, notes, and a summary of the conversation that may be all there is.
         b"current_time_reminder" | b"reasoning_deadline" | b"configuration_update" => {}
