@@ -4,6 +4,7 @@
 pub mod amazon;
 pub mod loopback;
 pub mod peer;
+pub mod refused;
 pub mod work;
 
 use std::{

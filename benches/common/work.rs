@@ -21,7 +21,10 @@ use tower_retry_hook::{
     stall::StallBody, testing,
 };
 
-use super::{amazon, peer};
+use super::{
+    amazon, peer,
+    refused::{conversation, through_the_ladder},
+};
 
 /// Each dialect, a text event as its provider sends it, the path to its text, and an ending.
 pub const SAMPLES: [(Dialect, &str, &str, &str); testing::DIALECTS.len()] = [
@@ -163,6 +166,8 @@ pub async fn run(name: &str, n: usize) {
                 _ => assert_eq!(count_texts(response).await, n),
             }
         }
+        ["refused", "turns"] => assert_eq!(through_the_ladder(conversation(n, 0)).await, 4),
+        ["refused", "images"] => assert_eq!(through_the_ladder(conversation(n, 100_000)).await, 5),
         ["large"] => {
             let whole = Bytes::from(SAMPLES[0].1.replace("TEXT", &"w".repeat(n)) + SAMPLES[0].3);
             let chunks = (0..whole.len())

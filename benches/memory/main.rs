@@ -6,6 +6,7 @@ mod common;
 mod gateway;
 mod health;
 mod limits;
+mod repair;
 mod soak;
 mod streams;
 
@@ -32,11 +33,14 @@ fn main() -> ExitCode {
             runtime().block_on(health::report());
             streams::report();
             limits::report();
+            repair::report();
             runtime().block_on(gateway::report());
             report_soak();
         }
         [only] if only == "gateway" => runtime().block_on(gateway::report()),
         [only] if only == "streams" => streams::report(),
+        [only] if only == "repair" => repair::report(),
+        [work, shape] if work == "repair" => runtime().block_on(repair::measure(shape)),
         [limit] => runtime().block_on(limits::exceed(limit)),
         [_, events, ends] => {
             runtime().block_on(common::loopback::serve(events.parse().unwrap(), ends == "true"))

@@ -45,6 +45,8 @@ pub fn report() {
         ("40 MB event beside 4 MB", "large", 4_000_000),
         ("10x the events, complete", "recover complete", 10_000),
         ("10x the events, resume", "recover resume", 10_000),
+        ("10x the turns, repair", "refused turns", 1000),
+        ("10x the images, repair", "refused images", 20),
     ] {
         let [start, small, large] = [2, n, 10 * n].map(|n| total(name, n) / 1e6);
         let target = ("12x or less", large - start <= 12.0 * (small - start));

@@ -107,9 +107,10 @@ impl<Res: 'static, E: 'static> RetryPolicy<ModelRequest, Res, E> for ErrorRetry<
         }
         let note = request.redact(&(self.note)(&reason));
         let edit = move |request: &mut ModelRequest| {
-            if let Err(error) = request.append_message(Role::User, text::truncate(&note, MAX_NOTE))
-            {
-                tracing::warn!(%error, "retrying without a note");
+            let before = request.body().len();
+            match request.append_message(Role::User, text::truncate(&note, MAX_NOTE)) {
+                Ok(()) => request.memory_mut().notes += request.body().len().saturating_sub(before),
+                Err(error) => tracing::warn!(%error, "retrying without a note"),
             }
         };
         Retry::because(reason).after(Duration::from_secs(3)).edit(edit).into()

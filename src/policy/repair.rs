@@ -6,11 +6,14 @@ use crate::{
     wire::repair::Permitted,
 };
 
+/// How many more requests one target gets.
+const MOST_TRIES: u32 = 5;
+
 /// Mends a conversation that a target refuses for another provider's habits, and sends it again.
 ///
 /// After a refusal it tries a few repairs in turn, starting with the one for the turn that the
 /// refusal points at. It may drop or pad reasoning, rename a call's id or the token limit, and
-/// leave out a field of a turn that the target does not know. It never drops text, a tool call, a
+/// leave out a field of a turn that cannot be content. It never drops text, a tool call, a
 /// result or a summary. If nothing helps, the caller gets the first refusal. Other targets get the
 /// conversation unchanged.
 ///
@@ -48,8 +51,12 @@ pub(crate) fn repair_with(
         let mut request = attempt.request().clone();
         let may_be_ours = request.memory().was_shortened || request.has_fallbacks;
         let conversation = conversation.unwrap_or(may_be_ours || media);
-        let permitted = Permitted { conversation, media };
-        match (conversation || media).then(|| aim::repair(&mut request, refusal, permitted)) {
+        let feedback = request.body().len().saturating_sub(request.without_feedback().len())
+            + request.memory().notes;
+        let permitted =
+            Permitted { conversation, media, is_first: attempt.retries() == 0, feedback };
+        let may_try = (conversation || media) && attempt.retries() < MOST_TRIES;
+        match may_try.then(|| aim::repair(&mut request, refusal, permitted)) {
             Some(Some(done)) => {
                 let reason = format!("the conversation was refused, so {done}");
                 Retry::because(reason).fresh().edit(move |next| *next = request).into()

@@ -17,7 +17,7 @@ use crate::{
         Dialect, EditError,
         classify::Refusal,
         edit,
-        repair::{Permitted, Repairs},
+        repair::{Conversation, Permitted, Repairs},
         url,
     },
 };
@@ -55,8 +55,10 @@ pub(crate) fn aim(request: &ModelRequest) -> Result<ModelRequest, EditError> {
     if let Some(target) = target {
         address(&mut aimed, request, target)?;
     }
-    if let Some((repairs, dialect)) = repairs(request).zip(aimed.profile().shape) {
-        aimed.set_body(repairs.apply(aimed.body(), dialect));
+    if let Some(repairs) = repairs(request)
+        && let Some(conversation) = Conversation::new(aimed.body(), aimed.profile())
+    {
+        aimed.set_body(repairs.apply(&conversation));
     }
     if let Some(target) = target.as_ref().filter(|target| target.has_fields()) {
         aimed.set_body(edit::omit_and_set(aimed.body(), &target.omitted, &target.set));
@@ -135,18 +137,17 @@ pub(crate) fn repair(
     refusal: &Refusal,
     permitted: Permitted,
 ) -> Option<String> {
-    let before = aim(request).ok()?;
-    before.check_unsigned().ok()?;
-    let so_far = repairs(request).cloned().unwrap_or_default();
-    let (extended, done) =
-        so_far.extended(refusal, request.body(), request.profile().shape?, permitted)?;
+    // A fallback gets no signature of the caller's.
+    request.check_unsigned().ok().or(request.memory().target.as_ref().map(drop))?;
+    let mut extended = repairs(request).cloned().unwrap_or_default();
+    let conversation = Conversation::new(request.body(), request.profile())?;
+    let done = extended.extend(refusal, &conversation, permitted)?;
     let target = target_id(request);
     let all = &mut request.memory_mut().repairs;
     all.retain(|(other, _)| *other != target);
     all.insert(0, (target, Arc::new(extended)));
     all.truncate(REMEMBERED);
-    // The target's own `omit` or `set` may undo it.
-    (aim(request).ok()?.body() != before.body()).then_some(done)
+    Some(done)
 }
 
 /// Whether the edit that made `after` of `before` added a repair.

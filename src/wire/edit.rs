@@ -158,7 +158,7 @@ fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&s
             return Some(());
         }
         // These ask a server to continue the last turn, which is about to be another.
-        patch.remove(&[key, "*", "prefix"]);
+        patch.edit(|root, changes| changes.put(last_turn(root, key).get("prefix"), None));
         if patch.read(|root| root.get(CONTINUE).is_set())? {
             patch.remove(&[CONTINUE]);
             patch.remove(&[GENERATION_PROMPT]);

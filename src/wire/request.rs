@@ -1,6 +1,6 @@
 //! Reads what matters about a request.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, ops::Range, sync::Arc};
 
 use http::{Method, Uri};
 
@@ -21,6 +21,8 @@ pub(crate) struct Profile {
     pub(crate) stream: bool,
     /// How the response is framed, if the dialect knows beforehand.
     pub(super) layout: Layout,
+    /// Where the list of turns stands in the body. Empty if there is none.
+    pub(super) turns: Range<u32>,
     pub(crate) choices: u64,
     pub(crate) model: Option<Arc<str>>,
     pub(crate) token_limit: Option<u64>,
@@ -200,7 +202,11 @@ impl Profile {
         };
         if let Some(wire) = shape.map(Dialect::wire) {
             let number = |paths: &[&[&str]]| paths.iter().find_map(|path| body.at(path).u64());
-            let last_turn = body.get(wire.turns_key()).items().last().unwrap_or_default();
+            let turns = body.get(wire.turns_key());
+            let last_turn = turns.items().last().unwrap_or_default();
+            if turns.is_array() {
+                profile.turns = turns.span().start as u32..turns.span().end as u32;
+            }
             profile.stream |= wire.streams(&path, body);
             profile.choices = number(wire.choice_counts()).unwrap_or(1);
             profile.token_limit = number(wire.token_limits());

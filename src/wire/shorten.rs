@@ -4,12 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{
     Dialect,
-    dialect::list,
-    json::{
-        Index, Json,
-        patch::{Change, Patch},
-    },
-    repair::without_thinking,
+    json::{Index, Json, patch::Patch},
+    repair::thinking_in,
     turn_kind::{self, TurnKind},
 };
 
@@ -51,19 +47,20 @@ pub(crate) fn without_turns(
     let key = dialect.wire().turns_key();
     let mut patch = Patch(body.to_vec());
     let first_dropped = dropped.keys().next().copied().unwrap_or(usize::MAX);
-    let kept = patch.read(|root| {
+    patch.edit(|root, changes| {
         // Newer Claude models bind a thinking block to all that came before it. The older ones,
         // which think on a budget, need theirs back.
         let budgets = dialect.wire().thinking_budgets();
         let is_bound = !budgets.is_empty() && !budgets.iter().any(|path| root.at(path).exists());
-        let turns =
-            root.get(key).items().enumerate().filter(|(place, _)| !dropped.contains_key(place));
-        list(turns.filter_map(|(place, turn)| match is_bound && place > first_dropped {
-            true => without_thinking(turn).apply_to(turn),
-            false => Change::Keep.apply_to(turn),
-        }))
+        for (place, turn) in root.get(key).items().enumerate() {
+            if dropped.contains_key(&place) {
+                changes.remove(turn);
+            } else if is_bound && place > first_dropped {
+                thinking_in(turn).for_each(|thinking| changes.remove(thinking));
+            }
+        }
+        Some(())
     })?;
-    patch.set(&[key], &kept)?;
     Some(patch.0)
 }
 

@@ -92,6 +92,8 @@ pub(crate) struct Memory {
     pub(crate) tokens: Vec<(Uri, HeaderName, HeaderValue)>,
     /// A policy has shortened its conversation.
     pub(crate) was_shortened: bool,
+    /// How many bytes at the end of its turns are notes of this call's about errors.
+    pub(crate) notes: usize,
     /// A policy has sent it to another origin than its caller did.
     pub(crate) has_left_its_origin: bool,
 }
@@ -393,8 +395,9 @@ impl ModelRequest {
     /// Any feedback that an earlier call gave is now a part of the conversation.
     pub(crate) fn begin_call(&mut self) {
         self.is_in_a_call = true;
-        if self.inner.without_feedback.is_some() {
+        if self.inner.without_feedback.is_some() || self.memory().notes > 0 {
             self.inner().without_feedback = None;
+            self.memory_mut().notes = 0;
         }
     }
 

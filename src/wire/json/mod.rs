@@ -72,7 +72,8 @@ impl<'a> Json<'a> {
         if self.nodes.is_empty() { "null".into() } else { String::from_utf8_lossy(self.bytes()) }
     }
 
-    fn span(self) -> std::ops::Range<usize> {
+    /// Where it stands in its text.
+    pub(crate) fn span(self) -> std::ops::Range<usize> {
         self.nodes.first().map_or(0..0, |node| node.start as usize..node.end as usize)
     }
 
@@ -190,6 +191,7 @@ impl<'a> Json<'a> {
         })
     }
 
+    #[inline]
     pub(crate) fn get(self, key: &str) -> Self {
         let [value] = self.pick([key]);
         value
@@ -209,6 +211,7 @@ impl<'a> Json<'a> {
         values
     }
 
+    #[inline]
     pub(crate) fn at(self, path: &[&str]) -> Self {
         path.iter().fold(self, |json, key| json.get(key))
     }

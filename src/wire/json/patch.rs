@@ -1,97 +1,88 @@
-//! Changes one place in a JSON object and leaves every other byte alone.
+//! Changes places in a JSON text and leaves every other byte alone.
 
 use std::ops::Range;
 
 use super::{Index, Json, quote};
 
+/// Changes to the values of one text, which are then made in one pass. A change inside a value that
+/// is itself replaced or removed has no effect.
+#[derive(Default)]
+pub(crate) struct Changes(Vec<(Range<usize>, Option<String>)>);
+
+impl Changes {
+    /// Replaces `value` with `new`, or else removes it. A missing value stays missing.
+    pub(crate) fn put(&mut self, value: Json<'_>, new: Option<String>) -> Option<()> {
+        let node = value.nodes.first()?;
+        // A member that is removed takes its key along.
+        let key = node.key.0.checked_sub(1).filter(|_| new.is_none());
+        self.0.push((key.unwrap_or(node.start) as usize..node.end as usize, new));
+        Some(())
+    }
+
+    pub(crate) fn remove(&mut self, value: Json<'_>) {
+        self.put(value, None);
+    }
+
+    /// Adds an item in front of `next`.
+    pub(crate) fn insert(&mut self, next: Json<'_>, item: &str) {
+        let start = next.span().start;
+        self.0.push((start..start, Some(format!("{item},"))));
+    }
+
+    /// Adds an item to the end of an array, or a member to the end of an object.
+    pub(crate) fn push(&mut self, container: Json<'_>, child: &str) {
+        let end = container.span().end - 1;
+        self.0.push((end..end, Some(format!(",{child}"))));
+    }
+
+    /// Sets the value at `path`, and creates the objects that lead to it.
+    pub(crate) fn set(&mut self, json: Json<'_>, path: &[&str], value: &str) -> Option<()> {
+        match path {
+            [key, deeper @ ..] if json.is_object() && json.get(key).nodes.is_empty() => {
+                self.push(json, &format!("{}:{}", quote(key), nest(deeper, value)));
+                Some(())
+            }
+            [key, deeper @ ..] if json.is_object() => self.set(json.get(key), deeper, value),
+            [_, ..] if json.exists() => None,
+            _ => self.put(json, Some(nest(path, value))),
+        }
+    }
+
+    /// Appends `text`, with the changes made, to `out`.
+    pub(crate) fn write(mut self, text: &[u8], out: &mut Vec<u8>) {
+        self.0.sort_by_key(|(span, _)| (span.start, !span.is_empty()));
+        let mut done = 0;
+        for (span, new) in self.0 {
+            let Some(unchanged) = text.get(done..span.start) else { continue };
+            out.extend_from_slice(unchanged);
+            done = span.end;
+            let written = out.trim_ascii_end();
+            match (new, text[done..].trim_ascii_start(), written.last()) {
+                (Some(new), _, Some(b'[' | b'{')) => {
+                    out.extend(new.trim_start_matches(',').bytes())
+                }
+                (Some(new), ..) => out.extend(new.bytes()),
+                // One of the commas next to a value goes with it.
+                (None, [b',', rest @ ..], _) => done = text.len() - rest.len(),
+                (None, _, Some(b',')) => out.truncate(out.trim_ascii_end().len() - 1),
+                (None, ..) => {}
+            }
+        }
+        out.extend_from_slice(&text[done..]);
+    }
+}
+
 /// A JSON object that is being edited. An edit fails, with `None`, where the shape does not fit.
 pub(crate) struct Patch(pub(crate) Vec<u8>);
 
-/// What becomes of a value.
-pub(crate) enum Change {
-    Keep,
-    Remove,
-    To(String),
-}
-
-impl Change {
-    pub(crate) fn remove_if(condition: bool) -> Self {
-        if condition { Self::Remove } else { Self::Keep }
-    }
-
-    /// The outcome of `edit` on a copy of `object`.
-    pub(crate) fn by(object: Json<'_>, edit: impl FnOnce(&mut Patch)) -> Self {
-        let mut patch = Patch::of(object);
-        edit(&mut patch);
-        if patch.0 == object.bytes() {
-            Self::Keep
-        } else {
-            Self::To(String::from_utf8_lossy(&patch.0).into())
-        }
-    }
-
-    /// What is left of `value`.
-    pub(crate) fn apply_to(self, value: Json<'_>) -> Option<String> {
-        match self {
-            Self::Keep => Some(value.source().into()),
-            Self::Remove => None,
-            Self::To(text) => Some(text),
-        }
-    }
-
-    fn at(json: Json<'_>, path: &[&str], change: &dyn Fn(Json<'_>) -> Self) -> Self {
-        let Some((&step, rest)) = path.split_first() else { return change(json) };
-        let items = json.items().filter(|_| step == "*").map(|item| (None, item));
-        let members = json.members().map(|(key, value)| (Some(key), value));
-        let children: Vec<_> = (items.chain(members))
-            .map(|(key, value)| match key.is_none_or(|key| key.name() == step.as_bytes()) {
-                true => (key, value, Self::at(value, rest, change)),
-                false => (key, value, Self::Keep),
-            })
-            .collect();
-        if children.iter().all(|(.., change)| matches!(change, Self::Keep)) {
-            return Self::Keep;
-        }
-        let kept = children.into_iter().filter_map(|(key, value, change)| {
-            Some(key.map(|key| key.source() + ":").unwrap_or_default() + &change.apply_to(value)?)
-        });
-        let kept = kept.collect::<Vec<_>>().join(",");
-        Self::To(if json.is_array() { format!("[{kept}]") } else { format!("{{{kept}}}") })
-    }
-}
-
 impl Patch {
-    /// Changes each value at `path`, in which `*` stands for every item of an array. Only the
-    /// whitespace around a change may go with it.
-    pub(crate) fn change(&mut self, path: &[&str], change: impl Fn(Json<'_>) -> Change) {
-        if let Some(Change::To(text)) = self.read(|root| Change::at(root, path, &change)) {
-            self.0 = text.into_bytes();
-        }
-    }
-
     pub(crate) fn of(json: Json<'_>) -> Self {
         Self(json.bytes().to_vec())
     }
 
-    /// Sets the value at `path`, and creates the objects that lead to it.
+    /// As [`Changes::set`].
     pub(crate) fn set(&mut self, path: &[&str], value: &str) -> Option<()> {
-        self.edit(|mut json| {
-            let mut rest = path;
-            while let [key, deeper @ ..] = rest {
-                if !json.is_object() {
-                    return (!json.exists()).then(|| (json.span(), nest(rest, value)));
-                }
-                if json.get(key).nodes.is_empty() {
-                    return Some(last_child(
-                        json,
-                        &format!("{}:{}", quote(key), nest(deeper, value)),
-                    ));
-                }
-                json = json.get(key);
-                rest = deeper;
-            }
-            Some((json.span(), value.to_owned()))
-        })
+        self.edit(|root, changes| changes.set(root, path, value))
     }
 
     /// Replaces the value that `find` picks.
@@ -100,10 +91,7 @@ impl Patch {
         find: impl FnOnce(Json<'_>) -> Json<'_>,
         value: &str,
     ) -> Option<()> {
-        self.edit(|root| {
-            let json = find(root);
-            (!json.nodes.is_empty()).then(|| (json.span(), value.to_owned()))
-        })
+        self.edit(|root, changes| changes.put(find(root), Some(value.into())))
     }
 
     /// Appends to the array that `find` picks.
@@ -112,12 +100,14 @@ impl Patch {
         find: impl FnOnce(Json<'_>) -> Json<'_>,
         item: &str,
     ) -> Option<()> {
-        self.edit(|root| Some(find(root)).filter(|a| a.is_array()).map(|a| last_child(a, item)))
+        self.edit(|root, changes| {
+            Some(find(root)).filter(|a| a.is_array()).map(|a| changes.push(a, item))
+        })
     }
 
-    /// Removes each value at `path`.
+    /// Removes the value at `path`, if it is there.
     pub(crate) fn remove(&mut self, path: &[&str]) {
-        self.change(path, |_| Change::Remove);
+        self.edit(|root, changes| changes.put(root.at(path), None));
     }
 
     /// Reads from the object as it is now.
@@ -125,22 +115,20 @@ impl Patch {
         Index::default().parse(&self.0).ok().filter(|root| root.is_object()).map(read)
     }
 
-    fn edit(
+    pub(crate) fn edit(
         &mut self,
-        plan: impl FnOnce(Json<'_>) -> Option<(Range<usize>, String)>,
+        plan: impl FnOnce(Json<'_>, &mut Changes) -> Option<()>,
     ) -> Option<()> {
-        let (span, text) = self.read(plan)??;
-        self.0.splice(span, text.into_bytes());
+        let mut changes = Changes::default();
+        self.read(|root| plan(root, &mut changes))??;
+        let added: usize = changes.0.iter().flat_map(|(_, new)| new).map(String::len).sum();
+        let mut edited = Vec::with_capacity(self.0.len() + added);
+        changes.write(&self.0, &mut edited);
+        self.0 = edited;
         Some(())
     }
 }
 
 fn nest(path: &[&str], value: &str) -> String {
     path.iter().rev().fold(value.to_owned(), |inner, key| format!("{{{}:{inner}}}", quote(key)))
-}
-
-fn last_child(container: Json<'_>, child: &str) -> (Range<usize>, String) {
-    let before_close = container.span().end - 1;
-    let comma = if container.is_set() { "," } else { "" };
-    (before_close..before_close, format!("{comma}{child}"))
 }

@@ -4,64 +4,62 @@ use memchr::memmem;
 
 use crate::wire::{classify::Refusal, json::Json, turn_kind::parts};
 
-pub(super) enum Pointer<'a> {
-    /// A turn, and the part of it that is meant. That is the whole turn if no part is named.
-    Inside {
-        turn: Json<'a>,
-        part: Json<'a>,
-    },
-    /// A field that no repair changes.
-    Outside,
-    Nowhere,
+/// What a refusal may name in the conversation.
+pub(super) struct Pointer<'a> {
+    /// The number of a turn, and the steps from there, as in `messages.1.content.0` or `input[3]`.
+    path: Option<(usize, Vec<&'a str>)>,
+    words: Vec<&'a str>,
 }
 
-/// `body` is as it was sent, and has its conversation under `key`.
-pub(super) fn find<'a>(refusal: &Refusal, body: Json<'a>, key: &str) -> Pointer<'a> {
-    let turns = body.get(key);
-    let text = format!("{} {}", refusal.field, refusal.said);
-    let inside = by_path(&text, turns, key).or_else(|| by_id(&text, turns));
-    let in_field = names(&refusal.field).next();
-    // The setting `thinking` is the one field outside the turns that a repair changes.
-    let is_outside = |root: &str| root != key && root != "thinking" && !has_string(turns, root);
-    match inside {
-        Some((turn, part)) => Pointer::Inside { turn, part },
-        None if in_field.is_some_and(|root| root != key && body.get(root).exists()) => {
-            Pointer::Outside
-        }
-        None if in_field == Some(key) => Pointer::Nowhere,
-        None if fields(&refusal.said, body).any(is_outside) => Pointer::Outside,
-        None => Pointer::Nowhere,
+impl<'a> Pointer<'a> {
+    /// The conversation stands under `key`.
+    pub(super) fn new(refusal: &'a Refusal, key: &str) -> Self {
+        let words = refusal.said.split([' ', '\'', '"', '`', ',', '\\']).chain([&*refusal.field]);
+        let words: Vec<_> = words.map(|word| word.trim_end_matches('.')).collect();
+        let path = words.iter().find_map(|word| {
+            let mut steps = names(word).skip_while(|step| *step != key).skip(1);
+            Some((steps.next()?.parse().ok()?, steps.take(16).collect()))
+        });
+        Self { path, words }
+    }
+
+    /// The value that is meant, if it is in the `turn` that was sent with this `number`.
+    pub(super) fn find<'t>(&self, turn: Json<'t>, number: usize) -> Option<Json<'t>> {
+        let Some((meant, steps)) = &self.path else {
+            let holders = parts(turn).chain(turn.get("tool_calls").items()).chain([turn]);
+            // A short id could match an ordinary word by chance.
+            let is_named = |id: &Json<'_>| {
+                id.name().len() > 3 && self.words.iter().any(|word| word.as_bytes() == id.name())
+            };
+            return holders.flat_map(|holder| holder.pick(["id", "call_id"])).find(is_named);
+        };
+        // A step that leads nowhere, such as a part's type, is passed over.
+        let follow = |at: Json<'t>, step: &&str| {
+            step.parse().ok().and_then(|place| at.items().nth(place)).unwrap_or(at.get(step)).or(at)
+        };
+        (*meant == number).then(|| steps.iter().fold(turn, follow))
+    }
+}
+
+/// Whether `refusal` names one of the `settings` beside the `turns`, which no repair would mend.
+pub(super) fn is_about_a_setting(
+    refusal: &Refusal,
+    settings: Json<'_>,
+    turns: &[u8],
+    key: &str,
+) -> bool {
+    let is_in_the_turns = |name| memmem::find(turns, format!("\"{name}\"").as_bytes()).is_some();
+    match names(&refusal.field).next() {
+        Some(root) if settings.get(root).exists() => root != key,
+        // A block of reasoning is called `thinking`, as the setting is.
+        _ => fields(&refusal.said, settings)
+            .any(|name| name != key && name != "thinking" && !is_in_the_turns(name)),
     }
 }
 
 /// The runs of letters, digits and underscores.
 pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|name| !name.is_empty())
-}
-
-/// Follows a path such as `messages.1.content.0` or `input[3]`, past any step that is only a type.
-fn by_path<'a>(text: &str, turns: Json<'a>, key: &str) -> Option<(Json<'a>, Json<'a>)> {
-    let steps: Vec<_> = names(text).collect();
-    let item = |list: Json<'a>, step: &str| list.items().nth(step.parse().ok()?);
-    let (at, turn) = (steps.windows(2).enumerate())
-        .find_map(|(at, pair)| Some((at, item(turns, pair[1]).filter(|_| pair[0] == key)?)))?;
-    let mut part = turn;
-    for pair in steps[at + 2..].windows(2).take(8) {
-        let list = part.get(pair[0]).or(part.at(&["toolResult", pair[0]]));
-        part = item(list, pair[1]).unwrap_or(part);
-    }
-    Some((turn, part))
-}
-
-fn by_id<'a>(text: &str, turns: Json<'a>) -> Option<(Json<'a>, Json<'a>)> {
-    let words: Vec<_> =
-        text.split([' ', '\'', '"', '`', ',', '\\']).map(|w| w.trim_end_matches('.')).collect();
-    // A short id could match an ordinary word by chance.
-    let is_named = |id: &Json<'_>| id.name().len() > 3 && words.contains(&&*id.text());
-    turns.items().find_map(|turn| {
-        let mut places = parts(turn).chain(turn.get("tool_calls").items()).chain([turn]);
-        Some((turn, places.find(|part| part.pick(["id", "call_id"]).iter().any(is_named))?))
-    })
 }
 
 /// The first step of each path in `text`, and each name there that is written as a field of `body`.
@@ -85,8 +83,4 @@ fn fields<'t>(text: &'t str, body: Json<'_>) -> impl Iterator<Item = &'t str> {
             }
         }
     })
-}
-
-fn has_string(json: Json<'_>, string: &str) -> bool {
-    memmem::find(json.bytes(), format!("\"{string}\"").as_bytes()).is_some()
 }

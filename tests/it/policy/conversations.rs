@@ -43,8 +43,10 @@ impl World {
 fn first_request(dialect: Dialect) -> ModelRequest {
     let thinking = json!({"thinking": {"type": "enabled", "budget_tokens": 1024}});
     let fields = match dialect {
-        Dialect::Anthropic => thinking,
-        Dialect::Converse => json!({"additionalModelRequestFields": thinking}),
+        Dialect::Anthropic => json!({"thinking": thinking["thinking"], "max_tokens": 2048}),
+        Dialect::Converse => {
+            json!({"additionalModelRequestFields": thinking, "inferenceConfig": {"maxTokens": 2048}})
+        }
         Dialect::Responses => json!({"input": [{"role": "user", "content": "Hello"}]}),
         Dialect::Interactions => {
             json!({"input": [{"type": "user_input", "content": [{"type": "text", "text": "Hello"}]}]})

@@ -8,6 +8,8 @@ fn invalid(words: &str) -> Turn {
     body(400, json!({"error": {"type": "invalid_request_error", "message": words}}))
 }
 
+const NEEDS_THINKING: &str = "A final `assistant` message must start with a thinking block.";
+
 fn spent() -> Turn {
     Turn::error(429, "insufficient_quota", "No credit.")
 }
@@ -126,23 +128,92 @@ async fn a_refusal_of_something_else_stands_and_so_does_one_that_we_did_not_caus
 }
 
 #[tokio::test(start_paused = true)]
-async fn reasoning_goes_in_two_steps_and_thinking_is_back_at_the_users_next_turn() {
+async fn reasoning_goes_in_two_steps_then_thinking_which_is_back_at_the_users_next_turn() {
     let turns =
         [&[json!({"role": "user", "content": "Hello"})][..], &exchange(1, &[]), &exchange(2, &[])]
             .concat();
     let request = claude(json!({"type": "enabled", "budget_tokens": 1024}), turns.into());
+    let request = with_fields(request, json!({"max_tokens": 2048}));
     let refusal = invalid("Invalid `signature` in `thinking` block");
-    let (outcome, provider) =
-        call(Model::new().repair(true), request, [refusal.clone(), refusal, healthy()]).await;
+    let (outcome, provider) = call(
+        Model::new().repair(true),
+        request,
+        [refusal.clone(), refusal, invalid(NEEDS_THINKING), healthy()],
+    )
+    .await;
     let has = |body: &str| ["SIGNED1", "SIGNED2", "budget_tokens"].map(|part| body.contains(part));
     let seen: Vec<_> = sent(&provider).iter().map(|body| has(body)).collect();
-    assert_eq!(seen, [[true; 3], [false, true, true], [false; 3]]);
+    assert_eq!(seen, [[true; 3], [false, true, true], [false, false, true], [false; 3]]);
 
     let mut next = outcome.unwrap().request().clone();
     next.append_message(Role::Assistant, "Rain.").unwrap();
     next.append_message(Role::User, "Thanks.").unwrap();
     let (_, provider) = call(Model::new().repair(true), next, [healthy()]).await;
     assert_eq!(has(&sent(&provider)[0]), [false, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn thinking_is_never_turned_off_to_hide_a_mistake_in_the_settings() {
+    let turns = [&[json!({"role": "user", "content": "Hello"})][..], &exchange(1, &[])].concat();
+    let request = claude(json!({"type": "enabled", "budget_tokens": 1024}), turns.into());
+    for (settings, later) in [
+        (json!({"max_tokens": 2048, "temperature": 0.2}), NEEDS_THINKING),
+        (json!({"max_tokens": 2048, "tool_choice": {"type": "any"}}), NEEDS_THINKING),
+        (json!({"max_tokens": 1000}), NEEDS_THINKING),
+        (json!({"max_tokens": 2048}), "No."),
+        (json!({"max_tokens": 2048}), "This model does not support thinking."),
+    ] {
+        let request = with_fields(request.clone(), settings);
+        let sent =
+            bodies(Model::new().repair(true), request, [invalid("No."), invalid(later)]).await;
+        assert!(sent.len() > 1 && sent.iter().all(|body| body["thinking"].is_object()), "{sent:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_of_an_id_costs_no_reasoning() {
+    let turns =
+        [&[json!({"role": "user", "content": "Hello"})][..], &exchange(1, &[]), &exchange(2, &[])]
+            .concat();
+    let items = json!([
+        {"type": "reasoning", "id": "rs_1", "encrypted_content": "SIGNED1"},
+        {"type": "web_search_call", "id": "odd_1", "status": "completed"},
+        {"type": "reasoning", "id": "rs_2", "encrypted_content": "SIGNED2"},
+        {"type": "function_call", "id": "fc_2", "call_id": "c2"},
+    ]);
+    let claude = claude(json!({"type": "adaptive"}), turns.into());
+    let openai = with_fields(request(Dialect::Responses, true), json!({"input": items}));
+    for (request, words, gone, kept) in [
+        (&claude, "messages.3.content.1.tool_use.id: no match", r#""t2""#, "tool_use_id"),
+        (&claude, "A tool call id must have nine letters.", r#""t2""#, "tool_use_id"),
+        (&openai, "Invalid 'input[1].id'.", "odd_1", r#""id":"ws_"#),
+        (&openai, "There is no item 'odd_1'.", "odd_1", "fc_2"),
+    ] {
+        let sent =
+            bodies(Model::new().repair(true), request.clone(), [invalid(words), healthy()]).await;
+        let has = [gone, kept, "SIGNED1", "SIGNED2"].map(|part| sent[1].to_string().contains(part));
+        assert_eq!(has, [false, true, true, true], "{words}: {}", sent[1]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_field_goes_only_if_it_cannot_be_content() {
+    for (field, value, goes) in [
+        ("text", json!("The document"), false),
+        ("attachments", json!([{"file_data": "AAAA"}]), false),
+        ("image_url", json!({"url": "https://a.example"}), false),
+        ("reasoning", json!("The user's own"), false),
+        ("attachments", json!([]), true),
+        ("seq", json!(7), true),
+        ("pinned", json!(true), true),
+        ("cache_control", json!({"type": "ephemeral"}), true),
+    ] {
+        let turn = json!({"role": "user", "content": "Sum this up.", field: value});
+        let request = with_fields(chat(), json!({"messages": [turn]}));
+        let refusal = invalid(&format!("messages.0.{field}: Extra inputs are not permitted"));
+        let (reply, sent) = ask(Model::new().repair(true), request, [refusal, healthy()]).await;
+        assert_eq!((reply.is_ok(), sent), (goes, 1 + usize::from(goes)), "{turn}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -93,7 +93,16 @@ async fn a_mixed_conversation_is_answered_within_three_more_requests_whatever_th
             let [maker, namer] = [(); 2].map(|()| if rng.bool() { "FOREIGN" } else { "own" });
             exchange(dialect, n, maker, &format!("{namer}.call:{n}"))
         });
-        let request = with_turns(dialect, exchanges.flatten().collect::<Vec<_>>());
+        let mut turns: Vec<_> = exchanges.flatten().collect();
+        // Any field that we do not know may be content, even one that a refusal names.
+        for turn in turns
+            .iter_mut()
+            .filter(|turn| !matches!(turn["type"].as_str(), Some("reasoning" | "thought")))
+        {
+            let holders = [json!("KEEP_note"), json!({"text": "KEEP_note"}), json!(["KEEP_note"])];
+            turn[*rng.choice(&WORDS).unwrap()] = rng.choice(holders).unwrap();
+        }
+        let request = with_turns(dialect, turns);
         let seen = Notes::new();
         let noted = seen.clone();
         let strict = service_fn(move |sent: http::Request<Full<Bytes>>| {
@@ -138,9 +147,9 @@ async fn if_nothing_helps_the_caller_gets_the_first_refusal_and_no_repair_is_kep
     let script = [invalid("The first."), invalid("A later one.")];
     let (outcome, provider) = call(Model::new().repair(true), request.clone(), script).await;
     let response = outcome.unwrap();
-    assert_eq!((response.error().unwrap().message(), sent(&provider).len()), ("The first.", 3));
+    assert_eq!((response.error().unwrap().message(), sent(&provider).len()), ("The first.", 4));
     assert_eq!(response.request().body(), request.body());
-    assert!(sent(&provider)[2].contains("srvtoolu_"));
+    assert!(sent(&provider)[3].contains("srvtoolu_"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -264,4 +273,77 @@ async fn an_attachment_gets_a_note_in_its_dialects_form() {
         let note = turn.pointer(place).unwrap().as_str().unwrap();
         assert!(note.starts_with(expected) && !turn.to_string().contains("DATA"), "{turn}");
     }
+}
+
+fn image(data: &str) -> Value {
+    json!({"type": "image", "source": {"type": "base64", "data": data}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_attachment_that_is_asked_about_stays_behind_our_feedback_and_beside_a_result() {
+    let early = [
+        json!({"role": "user", "content": [image("EARLY")]}),
+        json!({"role": "assistant", "content": "I see."}),
+    ];
+    let asked = json!({"role": "user", "content": [image("ASKED")]});
+    let calls = json!({"role": "assistant", "content": [{"type": "tool_use", "id": "t", "name": "f", "input": {}}]});
+    let result = json!({"type": "tool_result", "tool_use_id": "t", "content": "Done."});
+    let plain = Model::new().repair_media(true);
+    let judged = plain.clone().policy(policy::parses_as::<u32>().with_feedback().times(1));
+    let noted = plain.clone().policy(policy::error_retry());
+    for (layer, first, turns) in [
+        (judged, Turn::answer("No number."), vec![asked.clone()]),
+        (
+            noted,
+            Turn::status(401),
+            vec![asked.clone(), calls.clone(), json!({"role": "user", "content": [result]})],
+        ),
+        (
+            plain,
+            Turn::status(503),
+            vec![
+                json!({"role": "user", "content": "Go."}),
+                calls,
+                json!({"role": "user", "content": [result, image("ASKED")]}),
+            ],
+        ),
+    ] {
+        let request = with_turns(Dialect::Anthropic, [&early[..], &turns].concat());
+        let bodies = sent(&call(layer, request, [first, invalid("No.")]).await.1);
+        assert!(bodies.iter().all(|body| body.contains("ASKED")), "{bodies:#?}");
+        assert!(bodies.iter().any(|body| !body.contains("EARLY")), "{bodies:#?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_attachments_take_two_more_requests_and_a_404_one() {
+    let seen = (0..30).flat_map(|n| {
+        [
+            json!({"role": "user", "content": [image(&format!("SHOT{n}"))]}),
+            json!({"role": "assistant", "content": "I see."}),
+        ]
+    });
+    let turns: Vec<_> = seen.chain([json!({"role": "user", "content": "Well?"})]).collect();
+    let too_large = |turn| invalid(&format!("messages.{turn}.content.0.image.source: too large"));
+    let no_route = Turn::error(404, "", "No endpoints found that support image input");
+    for (script, left) in [
+        (vec![too_large(0), too_large(2), healthy()], vec![30, 29, 0]),
+        (vec![no_route, healthy()], vec![30, 0]),
+    ] {
+        let request = with_turns(Dialect::Anthropic, turns.clone());
+        let bodies = sent(&call(Model::new().repair_media(true), request, script).await.1);
+        assert_eq!(Vec::from_iter(bodies.iter().map(|body| body.matches("SHOT").count())), left);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_gets_at_most_five_more_requests() {
+    let turns = [0, 1].map(|n| exchange(Dialect::Chat, n, "own", &format!("t{n}"))).concat();
+    let cures = [
+        "Unsupported parameter: max_tokens",
+        "A thought signature is missing.",
+        "reasoning_content is required",
+    ];
+    let script = cures.into_iter().chain(["No."]).map(invalid);
+    assert_eq!(ask(Model::new().repair(true), with_turns(Dialect::Chat, turns), script).await.1, 6);
 }

@@ -1,0 +1,287 @@
+//! Chooses the next repair for a refusal.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use super::{
+    apply::Repairs,
+    conversation::{Conversation, Turn},
+    cures,
+    pieces::{Kind, Piece},
+    pointer::{self, Pointer},
+};
+use crate::wire::{
+    classify::{Blames, Cure, Refusal},
+    json::{Index, Json},
+    turn_kind::{TurnKind, is_tool_result, parts},
+    words::Words,
+};
+
+/// Which repairs a call may make now.
+#[derive(Clone, Copy)]
+pub(crate) struct Permitted {
+    /// Repairs that drop nothing but reasoning.
+    pub(crate) conversation: bool,
+    pub(crate) media: bool,
+    /// It has made none at this target.
+    pub(crate) is_first: bool,
+    /// How many bytes at the end of the turns are our own feedback, and not the caller's.
+    pub(crate) feedback: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Fields,
+    EarlierReasoning,
+    AllReasoning,
+    Ids,
+    OneAttachment,
+    AllAttachments,
+}
+
+/// A piece that has not been changed yet.
+struct Found {
+    kind: Kind,
+    key: u64,
+    turn: usize,
+    is_pointed_at: bool,
+    is_in_a_result: bool,
+    name: Box<str>,
+}
+
+/// What one pass over the turns shows.
+#[derive(Default)]
+struct Survey {
+    found: Vec<Found>,
+    points_at_a_turn: bool,
+    points_at_an_id: bool,
+    /// There is an id that many providers refuse.
+    has_an_odd_id: bool,
+    /// The first turn of the model's latest run of them.
+    latest_answer: usize,
+    /// The caller passes reasoning back.
+    has_reasoning: bool,
+    /// The latest run of the user's turns.
+    latest_message: Range<usize>,
+    /// The latest turn in which the user says or shows anything, perhaps beside a tool's result.
+    latest_word: usize,
+}
+
+impl Repairs {
+    /// Takes the next step for `refusal`, and describes it for the history. `None` if no step is left.
+    pub(crate) fn extend(
+        &mut self,
+        refusal: &Refusal,
+        conversation: &Conversation<'_>,
+        permitted: Permitted,
+    ) -> Option<String> {
+        use Step::*;
+
+        let key = conversation.dialect.wire().turns_key();
+        let (mut index, settings) = (Index::default(), conversation.settings());
+        let settings = index.parse(&settings).ok()?;
+        if let Some(done) = refusal
+            .cure
+            .filter(|_| permitted.conversation)
+            .and_then(|cure| self.cure(cure, settings))
+        {
+            return Some(done.into());
+        } else if refusal.cure == Some(Cure::RenameTokenLimit) {
+            return None;
+        }
+
+        let survey = self.survey(refusal, conversation, permitted);
+        let turns = &conversation.body[conversation.turns.clone()];
+        let blames = match survey.points_at_a_turn {
+            true => Blames::Anything,
+            false if pointer::is_about_a_setting(refusal, settings, turns, key) => return None,
+            false => refusal.blames,
+        };
+        let may_mend = permitted.conversation && blames == Blames::Anything;
+        let words = Words::new(&refusal.said);
+        // If the caller passes thinking back, a turn can lack it only by an earlier step: we dropped it,
+        // or had turned it off when that turn was written.
+        let misses_thinking = survey.has_reasoning
+            && words.has("thinking")
+            && !words.has("signature|budget|temperature|support");
+        if may_mend && misses_thinking && !self.stops_thinking && cures::thinks_rightly(settings) {
+            self.stops_thinking = true;
+            return Some("thinking is off for the rest of this tool turn".into());
+        }
+
+        let blames_an_id = survey.points_at_an_id
+            || words.has("call id|use id")
+            || survey.has_an_odd_id && !survey.points_at_a_turn;
+        let mut ladder = match may_mend {
+            true if blames_an_id => vec![Fields, Ids, EarlierReasoning, AllReasoning],
+            true => vec![Fields, EarlierReasoning, AllReasoning, Ids],
+            false => Vec::new(),
+        };
+        if permitted.media && blames != Blames::Nothing {
+            // One at a time, many attachments would take as many requests.
+            ladder.extend(
+                (permitted.is_first || !self.kinds.contains(&Kind::Attachment))
+                    .then_some(OneAttachment),
+            );
+            ladder.push(AllAttachments);
+        }
+        let named: BTreeSet<_> =
+            pointer::names(&refusal.field).chain(pointer::names(&refusal.said)).collect();
+        let changed_by = |step| {
+            survey.found.iter().filter({
+                let (survey, named) = (&survey, &named);
+                move |found| survey.is_changed_by(step, found, named)
+            })
+        };
+        ladder.retain(|step| changed_by(*step).next().is_some());
+        // The step that changes what is pointed at comes before the others.
+        let step = ladder
+            .into_iter()
+            .min_by_key(|step| !changed_by(*step).any(|found| found.is_pointed_at))?;
+
+        self.changed.extend(changed_by(step).map(|found| found.key));
+        self.kinds.extend(changed_by(step).map(|found| found.kind));
+        let list = |name: &dyn Fn(&Found) -> String| {
+            Vec::from_iter(BTreeSet::from_iter(changed_by(step).map(name))).join(", ")
+        };
+        Some(match step {
+            Fields => format!(
+                "fields were left out of its turns: {}",
+                list(&|found| found.name.to_string())
+            ),
+            EarlierReasoning => "the reasoning of earlier turns was dropped".into(),
+            AllReasoning => "all reasoning was dropped".into(),
+            Ids => "its ids were replaced".into(),
+            OneAttachment | AllAttachments => {
+                format!(
+                    "attachments were left out: {}",
+                    list(&|found| format!("{} in {key}[{}]", found.name, found.turn))
+                )
+            }
+        })
+    }
+
+    /// Takes the step that a refusal names, unless it has been taken.
+    fn cure(&mut self, cure: Cure, settings: Json<'_>) -> Option<&'static str> {
+        let (is_taken, done) = match cure {
+            Cure::SignCalls => {
+                (&mut self.signs_calls, "calls without a thought signature got the placeholder")
+            }
+            Cure::PadReasoning => {
+                (&mut self.pads_reasoning, "turns without reasoning got a blank in its place")
+            }
+            Cure::RenameTokenLimit => {
+                let [old, new] = ["max_tokens", "max_completion_tokens"];
+                let names = [[old, new], [new, old]]
+                    .into_iter()
+                    .find(|[from, _]| settings.get(from).exists());
+                self.token_limit = Some(names.filter(|_| self.token_limit.is_none())?);
+                return Some("the token limit was renamed");
+            }
+        };
+        (!std::mem::replace(is_taken, true)).then_some(done)
+    }
+
+    fn survey(
+        &self,
+        refusal: &Refusal,
+        conversation: &Conversation<'_>,
+        permitted: Permitted,
+    ) -> Survey {
+        let pointer = Pointer::new(refusal, conversation.dialect.wire().turns_key());
+        let mut survey = Survey::default();
+        let mut previous = TurnKind::System;
+        let mut sent = 0;
+        let mut follows_reasoning = false;
+        conversation.each_turn(
+            |kind| permitted.media || kind != Kind::Attachment,
+            |turn| {
+                survey.has_reasoning |=
+                    turn.pieces.iter().any(|piece| piece.kind == Kind::Reasoning);
+                if self.removes(&turn) {
+                    return;
+                }
+                let Turn { json, number, start, kind, pieces } = turn;
+                if kind == TurnKind::Assistant && previous != kind {
+                    survey.latest_answer = number;
+                }
+                if start + permitted.feedback < conversation.turns.end {
+                    survey.note_the_users(json, number, kind, previous);
+                }
+                follows_reasoning = kind == TurnKind::Assistant
+                    && (follows_reasoning || json.get("type").name() == b"reasoning");
+
+                let meant =
+                    pointer.find(json, sent).filter(|_| !survey.points_at_a_turn).map(Json::span);
+                survey.points_at_a_turn |= meant.is_some();
+                for piece in pieces.iter().filter(|piece| !self.changes(piece)) {
+                    survey.add(piece, number, meant.as_ref(), follows_reasoning);
+                }
+                previous = kind;
+                sent += 1;
+            },
+        );
+        survey
+    }
+}
+
+impl Survey {
+    fn note_the_users(
+        &mut self,
+        turn: Json<'_>,
+        number: usize,
+        kind: TurnKind,
+        previous: TurnKind,
+    ) {
+        if kind == TurnKind::User {
+            self.latest_message =
+                if previous == kind { self.latest_message.start } else { number }..number + 1;
+        } else if turn.get("role").name() == b"user" && !parts(turn).all(is_tool_result) {
+            self.latest_word = number;
+        }
+    }
+
+    /// `meant` is the part of the piece's turn that the refusal points at.
+    fn add(
+        &mut self,
+        piece: &Piece<'_>,
+        turn: usize,
+        meant: Option<&Range<usize>>,
+        follows_reasoning: bool,
+    ) {
+        let Piece { kind, key, value, name, is_in_a_result, .. } = *piece;
+        let span = value.span();
+        let is_pointed_at =
+            meant.is_some_and(|meant| meant.start < span.end && span.start < meant.end);
+        let is_usual = |id: &[u8]| {
+            id.len() <= 40 && id.iter().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(c))
+        };
+        if matches!(kind, Kind::CallId | Kind::ItemId) {
+            self.points_at_an_id |= meant == Some(&span);
+            self.has_an_odd_id |= !is_usual(value.name());
+        }
+        // Reasoning is refused without the ids of the items that follow it, so those go with it.
+        if kind != Kind::ItemId || !follows_reasoning || is_pointed_at {
+            let name = String::from_utf8_lossy(name).into();
+            self.found.push(Found { kind, key, turn, is_pointed_at, is_in_a_result, name });
+        }
+    }
+
+    /// `named` has the words of the refusal.
+    fn is_changed_by(&self, step: Step, found: &Found, named: &BTreeSet<&str>) -> bool {
+        match found.kind {
+            Kind::Field => step == Step::Fields && named.contains(&*found.name),
+            Kind::Reasoning => {
+                step == Step::AllReasoning
+                    || step == Step::EarlierReasoning && found.turn < self.latest_answer
+            }
+            Kind::CallId | Kind::ItemId => step == Step::Ids,
+            Kind::Attachment => {
+                let is_asked_about = self.latest_message.contains(&found.turn)
+                    || found.turn == self.latest_word && found.turn >= self.latest_message.end;
+                (found.is_in_a_result || !is_asked_about)
+                    && (step == Step::AllAttachments
+                        || step == Step::OneAttachment && found.is_pointed_at)
+            }
+        }
+    }
+}
