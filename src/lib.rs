@@ -12,7 +12,7 @@
 //! async fn ask(url: &str, key: &str) -> Result<String, BoxError> {
 //!     let model = ServiceBuilder::new()
 //!         .layer(RetryHookLayer::for_models().retry_if_reply(|reply| reply.text().len() < 10).times(2))
-//!         .layer(StallTimeoutLayer::new(Duration::from_secs(90)))
+//!         .layer(StallTimeoutLayer::new(Duration::from_secs(360)))
 //!         .layer(TransportLayer::new())
 //!         .service(hyper_client());
 //!

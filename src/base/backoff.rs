@@ -19,7 +19,6 @@ pub struct Backoff {
     first: Duration,
     max: Duration,
     jitter: bool,
-    seed: Option<u64>,
 }
 
 impl Backoff {
@@ -31,7 +30,7 @@ impl Backoff {
     /// Starts at `first` and doubles, up to a minute or to `first` if that is longer.
     pub const fn exponential(first: Duration) -> Self {
         let max = if first.as_secs() < 60 { Duration::from_secs(60) } else { first };
-        Self { first, max, jitter: false, seed: None }
+        Self { first, max, jitter: false }
     }
 
     /// Sets the longest wait.
@@ -50,12 +49,6 @@ impl Backoff {
         self
     }
 
-    /// Makes the jitter repeatable, for tests: every call then has the same waits.
-    pub const fn with_seed(mut self, seed: u64) -> Self {
-        self.seed = Some(seed);
-        self
-    }
-
     /// The wait after `retries` earlier retries.
     pub fn delay(&self, retries: u32) -> Duration {
         // 96 doublings take one nanosecond past `Duration::MAX`.
@@ -64,10 +57,6 @@ impl Backoff {
         if !self.jitter {
             return delay;
         }
-        let random = match self.seed {
-            Some(seed) => fastrand::Rng::with_seed(seed ^ u64::from(retries).rotate_left(32)).f64(),
-            None => fastrand::f64(),
-        };
-        delay - duration::scale(delay, random / 2.0).min(delay / 2)
+        delay - duration::scale(delay, fastrand::f64() / 2.0).min(delay / 2)
     }
 }

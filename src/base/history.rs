@@ -46,6 +46,11 @@ impl History {
         self.stop
     }
 
+    /// Whether the call gave up after retries, and not only because its caller had had output.
+    pub(crate) fn was_retried_in_vain(&self) -> bool {
+        self.attempts > 1 && self.stop.is_some_and(|stop| stop != StopReason::Delivered)
+    }
+
     /// Replaces the planned wait with the time that was really waited.
     pub(crate) fn end_wait(&mut self, waited: Duration) {
         let last = self.recent.as_mut().and_then(|records| Arc::make_mut(records).last_mut());
@@ -76,7 +81,7 @@ pub struct Record {
 }
 
 /// Where a model call's attempt went. Its reader fills in the rest.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct AttemptFacts {
     model: Option<Arc<str>>,
     /// Without any user name or password.
@@ -85,6 +90,8 @@ pub(crate) struct AttemptFacts {
     pub(crate) first_output: OnceLock<Duration>,
     /// The usage reported up to the first output, kept in case the attempt is abandoned.
     pub(crate) early_usage: OnceLock<Box<Usage>>,
+    /// Why its request could not be sent, after a layer below had changed it.
+    pub(crate) defect: OnceLock<String>,
 }
 
 impl AttemptFacts {
@@ -97,13 +104,7 @@ impl AttemptFacts {
             Some((Some(_), host)) => host.parse().ok(),
             _ => uri.authority().cloned(),
         };
-        Self {
-            model,
-            authority,
-            request_id: OnceLock::new(),
-            first_output: OnceLock::new(),
-            early_usage: OnceLock::new(),
-        }
+        Self { model, authority, ..Self::default() }
     }
 }
 
@@ -194,6 +195,8 @@ pub enum StopReason {
     Silence,
     /// The `patience` is spent.
     Patience,
+    /// The edit for the next attempt returned an error.
+    EditFailed,
 }
 
 impl fmt::Display for StopReason {
@@ -211,6 +214,7 @@ impl fmt::Display for StopReason {
             Self::NotReady => "the inner service failed to get ready",
             Self::MayHaveActed => "the request may have taken effect (see `repeat_if`)",
             Self::Patience => "the `patience` is spent",
+            Self::EditFailed => "a policy's edit failed",
             Self::Silence => "the call has been silent for 30 minutes in all",
         })
     }

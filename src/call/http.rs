@@ -7,7 +7,7 @@ use std::{
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::{FutureExt, future::BoxFuture};
-use http::{Request, Response, request::Parts};
+use http::{Request, Response};
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
 use tower::Service;
@@ -34,7 +34,7 @@ use crate::{
 /// [`into_http`](crate::ModelResponse::into_http), but an answer that a policy rejected is an `Err`.
 ///
 /// It gets all of a client's traffic, so a `POST` to a path that is not known is retried only if it
-/// [was never sent](ModelError::is_unsent), unless [`repeat_if`](Self::repeat_if) allows more.
+/// [was never sent](ModelError::is_unsent), unless [`repeat_if`](ModelRetryLayer::repeat_if) allows more.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};
@@ -113,12 +113,6 @@ impl<B> HttpRetryLayer<B> {
     /// A plain response is never padded, and a stream that is quicker gets nothing added.
     pub fn with_keep_alive(mut self, interval: Duration) -> Self {
         self.inner = self.inner.keep_alive(interval);
-        self
-    }
-
-    /// As [`ModelRetryLayer::repeat_if`].
-    pub fn repeat_if(mut self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        self.inner = self.inner.repeat_if(predicate);
         self
     }
 }
@@ -203,7 +197,7 @@ async fn buffer<B: Body<Error: Into<BoxError>>>(
         return Err(too_large());
     }
     loop {
-        let deadline = duration::after(Instant::now(), resolved.reading.gap);
+        let deadline = duration::after(Instant::now(), resolved.reading.gap.limit);
         let next = timeout_at(deadline, poll_fn(|cx| body.as_mut().poll_frame(cx))).await;
         let Some(frame) = next.map_err(|elapsed| unreadable(elapsed.into()))? else {
             return Ok(bytes.into());

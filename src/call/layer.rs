@@ -55,7 +55,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 pub struct ModelRetryLayer<B> {
-    setup: Setup,
+    pub(super) setup: Setup,
     body: PhantomData<fn() -> B>,
 }
 
@@ -72,8 +72,8 @@ impl RetryHookLayer<ModelRequest, Candidate, ModelError> {
     /// it ends, and one of events at its `Finish`. The service's errors are read by their words,
     /// unless they are [`ModelError`]s.
     ///
-    /// A [`StallTimeoutLayer`](crate::StallTimeoutLayer) below takes the place of the default limits
-    /// on silence.
+    /// A [`StallTimeoutLayer`](crate::StallTimeoutLayer) below means what the setting
+    /// [`stall_timeout`](ModelRetryLayer::stall_timeout) does.
     ///
     /// ```
     /// use serde_json::json;
@@ -107,17 +107,12 @@ impl<B> ModelRetryLayer<B> {
 
     /// Adds [`policy::retry_if_reply`], which sees the whole answer even if it streams.
     ///
-    /// It has no limit unless [`times`](Self::times) follows.
+    /// It has no limit unless [`times`](Self::times) follows, or `max_retries` is set.
     pub fn retry_if_reply(
         self,
         predicate: impl Fn(&Reply) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.policy(policy::retry_if_reply(predicate))
-    }
-
-    /// For unattended work: adds [`policy::patient`], and accepts any wait within `limit`.
-    pub fn patient(self, limit: Duration) -> Self {
-        self.max_wait(limit).retry_for(limit).policy(policy::patient(limit))
     }
 
     /// Turns [`health`](Self::health) on, with a [`Health`] that you can read, or share with other

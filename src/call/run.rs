@@ -114,7 +114,7 @@ impl Call {
         let copies = Copies::of(&request);
         let (plan, route) = span.in_scope(|| prepare(&resolved, &mut request, forwarded));
         let mut state = State::begin(resolved.chain.clone(), request, started);
-        state.introduce(ModelRequest::target_name);
+        state.introduce(|request| (request.target_name(), request.extensions().clone()));
         static CALLS: AtomicU64 = AtomicU64::new(0);
         let number = resolved.health.as_ref().map_or(0, |_| CALLS.fetch_add(1, Relaxed));
         Box::new(Self {
@@ -271,7 +271,12 @@ impl Call {
         };
 
         let before = self.state.request.clone();
-        self.state.retry(vote, &result, wait);
+        if let Err(error) = self.state.retry(vote, &result, wait) {
+            self.discarded = None;
+            let failure =
+                ModelError::new(ErrorKind::InvalidRequest, before.redact(&error.to_string()));
+            return Err(Err(failure.caused_by(error)));
+        }
         self.state.request.inherit(&before);
         self.state.request.add_to(&mut self.plan);
         let Self { state, route, discarded, .. } = self;

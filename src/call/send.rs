@@ -19,10 +19,10 @@ use crate::{
         duration::{NEVER, after},
         history::AttemptFacts,
     },
-    hook::{CallEvent, pause},
+    hook::{pause, tell},
     model::{
         ModelError, ModelRequest,
-        read::{self, Erased, Exchange, Progress, Reader, spans},
+        read::{self, Erased, Exchange, Lease, Progress, Reader, spans},
     },
     route::{Admission, Claim, Digest, Evidence, Permit, aim::aim},
     wire::{Background, ErrorKind},
@@ -55,12 +55,12 @@ impl Call {
         recovery: &Recovery,
         job: Option<Box<Reader>>,
     ) -> impl Future<Output = Progress> + use<> {
-        let (open, sent) = self.send_as(None, self.route.aimed.clone(), recovery, job);
-        if permit.as_ref().is_some_and(|permit| permit.is_probe) {
+        let (open, sent) = self.send_as(None, self.route.aimed.clone(), permit, recovery, job);
+        if open.permit.as_ref().is_some_and(|permit| permit.is_probe) {
             self.span.in_scope(|| tracing::info!("probing a target"));
-            self.state.tell(|call, target| CallEvent::Probing { call, target });
+            tell!(self.state.notifier(), Probing {});
         }
-        self.open = Some(OpenAttempt { permit, ..open });
+        self.open = Some(open);
         sent
     }
 
@@ -69,6 +69,7 @@ impl Call {
         &mut self,
         client: Option<&mut Erased>,
         aimed: ModelRequest,
+        permit: Option<Permit>,
         recovery: &Recovery,
         job: Option<Box<Reader>>,
     ) -> (OpenAttempt, impl Future<Output = Progress> + use<>) {
@@ -85,12 +86,11 @@ impl Call {
         let facts = Arc::new(AttemptFacts::new(aimed.profile().model.clone(), aimed.uri()));
         let ticket = self.state.open(self.may_have_acted);
         let attempt = ticket.number;
-        let on_output = self.state.notifier().cloned().map(|notifier| {
-            let tell = move || {
-                notifier.tell(|call, target| CallEvent::Receiving { call, target, attempt })
-            };
-            Arc::new(tell) as _
-        });
+        let notifier = self.state.notifier().cloned();
+        let on_output =
+            notifier.map(|to| Arc::new(move || tell!(Some(&to), Receiving { attempt })) as _);
+        let values = &self.resolved.values;
+        let limited = permit.as_ref().filter(|_| values.max_concurrency < u32::MAX);
         let exchange = Exchange {
             span: spans::attempt(&aimed, attempt),
             on_id: self.resolved.setup.stored.recorder(&self.state.request, &aimed),
@@ -98,8 +98,10 @@ impl Call {
             plan: self.plan.clone(),
             settings: self.resolved.reading.clone(),
             deadline: self.deadline,
-            stalls: self.route.schedule.stalls(),
-            silence_left: self.route.schedule.silence_left(),
+            stretch: self.route.schedule.stretch(),
+            lease: limited
+                .map(|permit| permit.held_by(Lease::new(values.max_wait, self.deadline.at))),
+            was_given_up: false,
             continuing: matches!(recovery, Recovery::Resume(_)),
             on_output,
             facts: (ticket.sent, facts.clone()),
@@ -108,7 +110,7 @@ impl Call {
             reported: None,
         };
         let sent = read::send(client.unwrap_or(&mut self.client), request, exchange, job);
-        (OpenAttempt { ticket, facts, permit: None }, sent)
+        (OpenAttempt { ticket, facts, permit }, sent)
     }
 
     /// Reads an attempt, or its hedge, at least up to the model's first output.
@@ -187,7 +189,7 @@ impl Call {
             if let Some(reason) = wait.reason.filter(|_| is_new || told.elapsed() >= REMINDER) {
                 told = Instant::now();
                 tracing::debug!(reason, "waiting for admission");
-                self.state.tell(|call, target| CallEvent::Waiting { call, target, reason });
+                tell!(self.state.notifier(), Waiting { reason });
             }
             admission.sleep(wait).await;
             started = admission.try_start();
@@ -218,7 +220,7 @@ impl Call {
         if let Some((reason, length)) = permit.settle(evidence, rules) {
             let target = &*request.target_name();
             tracing::warn!(target, reason, ?length, "holding a target");
-            self.state.tell(|call, _| CallEvent::Held { call, target, reason, length });
+            tell!(self.state.notifier().map(|to| to.at(target)), Held { reason, length });
         }
         Some(permit)
     }
@@ -295,10 +297,14 @@ impl Call {
                     let target = &*aimed.target_name();
                     let attempt = self.open.as_ref().map_or(0, |open| open.ticket.number);
                     tracing::info!(attempt, target, "hedging");
-                    self.state.tell(|call, _| CallEvent::Hedging { call, target, attempt });
-                    let (open, sent) =
-                        self.send_as(Some(&mut client), aimed.clone(), &Recovery::None, None);
-                    let attempt = OpenAttempt { permit, ..open };
+                    tell!(self.state.notifier().map(|to| to.at(target)), Hedging { attempt });
+                    let (attempt, sent) = self.send_as(
+                        Some(&mut client),
+                        aimed.clone(),
+                        permit,
+                        &Recovery::None,
+                        None,
+                    );
                     self.hedge = Some(Box::new(Hedge { attempt, place, aimed }));
                     return sent;
                 } else if !is_free {

@@ -14,7 +14,11 @@ const FIELDS: [&str; 7] = ["model", "url", "api_key_env", "api_key_header", "for
 /// An entry of `fallbacks`: a model's name, or a table. It holds the name of the variable with the
 /// key, and never that variable's value.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Fallback(BTreeMap<&'static str, Value>);
+pub struct Fallback {
+    fields: BTreeMap<&'static str, Value>,
+    /// Why the name that it was made from is none, which is reported when it is used.
+    flaw: Option<ConfigError>,
+}
 
 impl Fallback {
     /// Where it goes, if not to the request's own endpoint.
@@ -28,15 +32,12 @@ impl Fallback {
     }
 
     fn text(&self, field: &str) -> Option<&str> {
-        self.0.get(field)?.as_str()
+        self.fields.get(field)?.as_str()
     }
 
     fn from_entry(entry: Value) -> Result<Self, ConfigError> {
         let table = match entry {
-            Value::String(name) if name.trim().is_empty() => {
-                return Err(ConfigError::new("a model's name in `fallbacks` is blank"));
-            }
-            Value::String(name) => return Self::model(name.trim()),
+            Value::String(name) => return Self::from(name).checked(),
             Value::Object(table) => table,
             _ => return Err(ConfigError::new("expected a model's name or a table in `fallbacks`")),
         };
@@ -49,46 +50,20 @@ impl Fallback {
             };
             fields.extend(value.map(|value| (field, value)));
         }
-        Ok(Self(fields))
-    }
-
-    /// The errors leave the text out, since a URL may hold a key.
-    fn model(name: &str) -> Result<Self, ConfigError> {
-        // Some providers do name their models by a URI, as in `gpt://folder/model`.
-        let lower = name.to_ascii_lowercase();
-        if lower.starts_with("http://") || lower.starts_with("https://") {
-            Err(ConfigError::new(
-                "`fallbacks` has a URL in place of a model's name: in the file, write \
-                 `fallbacks = [{ url = \"https://…\" }]`",
-            ))
-        } else if name.contains(',') {
-            Err(ConfigError::new(
-                "a model's name in `fallbacks` has a comma: write `fallbacks = [\"a\", \"b\"]`",
-            ))
-        } else {
-            Ok(Self([("model", name.into())].into()))
-        }
+        Ok(Self { fields, flaw: None })
     }
 
     pub(super) fn models(list: &str) -> Result<Vec<Self>, ConfigError> {
-        list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(Self::listed).collect()
+        let names = list.split(',').filter(|name| !name.trim().is_empty());
+        names.map(|name| Self::from(name).checked()).collect()
     }
 
-    /// `MODEL`, or `REQUESTED=MODEL`.
-    fn listed(entry: &str) -> Result<Self, ConfigError> {
-        let whole = Self::model(entry)?;
-        let Some((requested, model)) = entry.split_once('=') else { return Ok(whole) };
-        let requested = requested.trim();
-        let model = model.trim();
-        if requested.is_empty() || model.is_empty() {
-            return Err(ConfigError::new("a fallback for one model is written as in `big=big2`"));
-        }
-        let mut fallback = Self::model(model)?;
-        fallback.0.insert("for", requested.into());
-        Ok(fallback)
+    fn checked(self) -> Result<Self, ConfigError> {
+        self.flaw.clone().map_or(Ok(self), Err)
     }
 
     pub(crate) fn target(&self) -> Result<Target, ConfigError> {
+        self.clone().checked()?;
         let [model, url, variable, header, requested, ..] = FIELDS.map(|field| self.text(field));
         let mut target = match (url, model) {
             (Some(url), Some(model)) => Target::endpoint(url)?.with_model(model),
@@ -101,11 +76,13 @@ impl Fallback {
                 ));
             }
         };
-        let omitted = self.0.get("omit").and_then(Value::as_array);
+        let omitted = self.fields.get("omit").and_then(Value::as_array);
         for field in omitted.into_iter().flatten().filter_map(Value::as_str) {
             target = target.omit(field);
         }
-        for (field, value) in self.0.get("set").and_then(Value::as_object).into_iter().flatten() {
+        for (field, value) in
+            self.fields.get("set").and_then(Value::as_object).into_iter().flatten()
+        {
             target = target.set(field, value.clone());
         }
         if let Some(pattern) = requested {
@@ -127,6 +104,33 @@ impl Fallback {
             Some(header) => target.with_header(header, key),
             None => target.bearer_auth(key),
         }
+    }
+}
+
+/// A model's name, or `REQUESTED=MODEL` for one that stands in for the models that match.
+impl<T: AsRef<str>> From<T> for Fallback {
+    fn from(name: T) -> Self {
+        let name = name.as_ref();
+        let (requested, model) = name.split_once('=').map_or((None, name), |(a, b)| (Some(a), b));
+        let named = [("for", requested), ("model", Some(model))].into_iter();
+        let fields: BTreeMap<_, _> =
+            named.filter_map(|(key, text)| Some((key, Value::from(text?.trim())))).collect();
+        // Some providers do name their models by a URI, as in `gpt://folder/model`. The errors leave
+        // the text out, since a URL may hold a key.
+        let lower = name.trim().to_ascii_lowercase();
+        let flaw = if lower.starts_with("http://") || lower.starts_with("https://") {
+            Some(
+                r#"`fallbacks` has a URL in place of a model's name: in the file, write `fallbacks = [{ url = "https://…" }]`"#,
+            )
+        } else if name.contains(',') {
+            Some(r#"a model's name in `fallbacks` has a comma: write `fallbacks = ["a", "b"]`"#)
+        } else {
+            fields
+                .values()
+                .any(|text| text == "")
+                .then_some("a model's name in `fallbacks` is blank: write `small`, or `big=small`")
+        };
+        Self { fields, flaw: flaw.map(ConfigError::new) }
     }
 }
 
@@ -166,13 +170,13 @@ fn body_fields(key: &str, value: Value) -> Result<Option<Value>, String> {
 
 impl Serialize for Fallback {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
+        self.fields.serialize(serializer)
     }
 }
 
 /// Leaves out the URL, which may hold a key.
 impl fmt::Debug for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fallback").field("model", &self.0.get("model")).finish_non_exhaustive()
+        f.debug_struct("Fallback").field("model", &self.fields.get("model")).finish_non_exhaustive()
     }
 }

@@ -160,7 +160,8 @@ fn longest_backoff(given: &Config) -> Duration {
 macro_rules! with_keys { ($callback:ident) => { $callback! {
     given;
     with_default {
-        /// Retries of transient failures, for each model. The default is 5.
+        /// Retries of transient failures, for each model. The default is 5. If it is set, it also
+        /// limits each policy that has no limit of its own.
         max_retries: u32, COUNT = 5;
         /// Retries of empty or malformed answers, for each model. The default is 2.
         max_resamples: u32, COUNT = 2;
@@ -201,7 +202,7 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// A stream whose text comes more slowly than this has stalled. Reasoning and tool calls
         /// do not count. Zero, the default, is no floor.
         min_bytes_per_minute: usize, SIZE = 0;
-        /// The whole call, with its waits, async policies and stream. Zero, the default, is no limit.
+        /// The whole call, with its waits, async policies and stream. It acts when the call is polled. Zero, the default, is no limit.
         call_timeout: Duration, TIMEOUT = NEVER;
         /// Lets the layer's calls learn from each other, to avoid outages and to pace for rate limits.
         /// Off by default, but a ceiling turns it on.
@@ -211,7 +212,8 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         repair_media: bool, SWITCH = false;
         /// A ceiling for each key, endpoint and model. Attempts are spaced evenly. None by default.
         max_requests_per_minute: u32, COUNT_LIMIT = u32::MAX;
-        /// A ceiling on open attempts, for each key, endpoint and model. None by default.
+        /// A ceiling on open attempts, for each key, endpoint and model. One that nobody has read for
+        /// `max_wait` does not count. None by default.
         max_concurrency: u32, COUNT_LIMIT = u32::MAX;
         /// Starts a second attempt beside one that has no output after this long. The first to have
         /// output wins, and both may be billed. Zero, the default, is never.

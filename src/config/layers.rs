@@ -16,9 +16,10 @@ impl Config {
         Self::default()
     }
 
-    /// Sets the fallbacks, such as those that another configuration's [`values`](Self::values) has.
-    pub fn fallbacks(self, fallbacks: Vec<Fallback>) -> Self {
-        Self { fallbacks: Some(fallbacks), ..self }
+    /// Sets the fallbacks: models' names, or those that another configuration's
+    /// [`values`](Self::values) has.
+    pub fn fallbacks(self, fallbacks: impl IntoIterator<Item: Into<Fallback>>) -> Self {
+        Self { fallbacks: Some(fallbacks.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// This configuration, with whatever `over` sets in place of its own. The rules of `over` come

@@ -13,7 +13,7 @@ use crate::{
     hook::{Backoff, Chain, PolicyExt},
     model::{
         Candidate, Deadline, ModelError, ModelRequest, Target,
-        read::{Form, ReadSettings, Rule},
+        read::{Below, Form, ReadSettings, Rule, Silence},
     },
     policy,
     route::{Health, HedgeBudget, Rules, Schedule, StoredAnswers},
@@ -82,6 +82,12 @@ impl Resolved {
         let config = &setup.config;
         let values = config.values();
         let mut chain = setup.chain.clone();
+        for entry in chain.entries.iter_mut().filter(|entry| entry.policy.max_retries().is_none()) {
+            if let Some(limit) = config.max_retries {
+                entry.policy = Arc::new(entry.policy.clone().times(limit));
+                entry.setting = Some("max_retries");
+            }
+        }
         let media = values.repair_media;
         if media || config.repair.unwrap_or(!setup.without_defaults) {
             chain.add(policy::repair_with(config.repair, media)).setting = Some("repair");
@@ -101,20 +107,16 @@ impl Resolved {
         let from_the_file = config.rules.iter().cloned();
         let from_the_file =
             from_the_file.map(|rule| Arc::new(move |error: &_| rule.classify(error)) as Rule);
-        let silence_limits = [
-            config.stall_timeout,
-            config.first_response_timeout,
-            config.plain_response_timeout,
-            config.gap_timeout,
-            config.thinking_gap_timeout,
-        ];
+        let silence = |limit, own: Option<Duration>| {
+            let unnamed = config.stall_timeout.map_or(Below::Replaces, |_| Below::HoldsToo);
+            Silence { limit, below: own.map_or(unnamed, |_| Below::Yields) }
+        };
         let reading = Arc::new(ReadSettings {
             form,
-            yields_to_stall_timeout: silence_limits.iter().all(Option::is_none),
-            first_response: values.first_response_timeout,
-            plain_response: values.plain_response_timeout,
-            gap: values.gap_timeout,
-            thinking_gap: values.thinking_gap_timeout,
+            first_response: silence(values.first_response_timeout, config.first_response_timeout),
+            plain_response: silence(values.plain_response_timeout, config.plain_response_timeout),
+            gap: silence(values.gap_timeout, config.gap_timeout),
+            thinking_gap: silence(values.thinking_gap_timeout, config.thinking_gap_timeout),
             no_output: values.no_output_timeout,
             finish: values.finish_timeout,
             min_bytes_per_minute: values.min_bytes_per_minute,

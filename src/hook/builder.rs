@@ -15,7 +15,7 @@ macro_rules! chain_methods {
 
         /// Adds a policy that retries whenever `predicate` holds, for an error or a success.
         ///
-        /// It has no limit unless [`times`](Self::times) follows.
+        /// It has no limit unless [`times`](Self::times) follows, or a model layer has `max_retries`.
         pub fn retry_if<F>(mut self, predicate: F) -> Self
         where
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> bool + Send + Sync + 'static,
@@ -54,7 +54,12 @@ macro_rules! chain_methods {
 
         /// Applies [`PolicyExt::times`](crate::PolicyExt::times) to the policy just added.
         ///
-        /// With none before it, it only logs a warning. `max_attempts` limits the whole call.
+        /// `max_attempts` limits the whole call.
+        ///
+        /// # Panics
+        ///
+        /// If there is no policy before it. So do `with_backoff` and `named`.
+        #[track_caller]
         pub fn times(mut self, retries: u32) -> Self {
             self.chain_mut().tune_last(|last| $crate::PolicyExt::times(last, retries));
             self
@@ -62,12 +67,14 @@ macro_rules! chain_methods {
 
         /// Applies [`PolicyExt::with_backoff`](crate::PolicyExt::with_backoff) to the policy just
         /// added.
+        #[track_caller]
         pub fn with_backoff(mut self, backoff: $crate::Backoff) -> Self {
             self.chain_mut().tune_last(|last| $crate::PolicyExt::with_backoff(last, backoff));
             self
         }
 
         /// Applies [`PolicyExt::named`](crate::PolicyExt::named) to the policy just added.
+        #[track_caller]
         pub fn named(mut self, name: &'static str) -> Self {
             self.chain_mut().tune_last(|last| $crate::PolicyExt::named(last, name));
             self

@@ -54,15 +54,15 @@ impl<Req, Res, E> Chain<Req, Res, E> {
         self.entries.push(Entry { policy: Arc::new(Closure::new(name, decide)), setting: None });
     }
 
-    /// Adjusts the policy that was added last, if there is one.
+    /// Adjusts the policy that was added last.
+    #[track_caller]
     pub(crate) fn tune_last<P>(&mut self, tune: impl FnOnce(Policy<Req, Res, E>) -> P)
     where
         P: RetryPolicy<Req, Res, E> + 'static,
     {
-        match self.entries.last_mut() {
-            Some(last) => last.policy = Arc::new(tune(last.policy.clone())),
-            None => tracing::warn!("`times`, `with_backoff` or `named` has no policy before it"),
-        }
+        let last = self.entries.last_mut().expect(
+"`times`, `with_backoff` and `named` follow a policy: for the whole call, set `max_attempts`");
+        last.policy = Arc::new(tune(last.policy.clone()));
     }
 
     #[inline]

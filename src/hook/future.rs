@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::Service;
 
-use super::{CallEvent, Chain, Decision, RetryState, Ticket, Vote, ledger::LazyBox, pause};
+use super::{Chain, Decision, Record, RetryState, Ticket, Vote, ledger::LazyBox, pause, tell};
 use crate::base::history::StopReason;
 
 pin_project! {
@@ -53,7 +53,7 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
         let mut state = RetryState::begin(chain, request, Instant::now());
         let mut step = LazyBox::empty();
         if state.chain.observers.is_some() {
-            state.introduce(|_| String::new());
+            state.introduce(|_| Default::default());
             step.get_mut_or_init(|| Step::Sent(state.open(false)));
         }
         let sent = Some(ready.call(state.request.clone()));
@@ -72,12 +72,7 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                     let result = ready!(sent.poll(cx));
                     this.sent.set(None);
                     if result.is_ok() {
-                        let attempt = ticket.number;
-                        this.state.tell(|call, target| CallEvent::Receiving {
-                            call,
-                            target,
-                            attempt,
-                        });
+                        tell!(this.state.notifier(), Receiving { attempt: ticket.number });
                     }
                     Step::Voting(this.state.vote_on(ticket.ended(label(&result))), result)
                 }
@@ -89,9 +84,16 @@ impl<S: Service<Req>, Req: Clone> ResponseFuture<S, Req> {
                     let allowed = |wait| this.state.allow(wait, false).map(|()| wait);
                     let wait = match vote.tally.retry().and_then(allowed) {
                         Ok(wait) => wait,
-                        Err(stop) => return Poll::Ready(exit(this.state, vote, result, stop)),
+                        Err(stop) => {
+                            let is_accepted = result.is_ok() && vote.tally.objection.is_none();
+                            this.state.record(vote.record);
+                            this.state.finish((!is_accepted).then_some(stop));
+                            return Poll::Ready(exit(this.state, result));
+                        }
                     };
-                    this.state.retry(vote, &result, wait);
+                    if this.state.retry(vote, &result, wait).is_err() {
+                        return Poll::Ready(exit(this.state, result));
+                    }
                     this.state.announce_retry(wait);
                     // A rejected response may hold a connection, and is dropped before the wait.
                     Step::Waiting(Box::pin(pause(wait)))
@@ -130,19 +132,12 @@ fn label<Res, E>(result: &Result<Res, E>) -> &'static str {
     if result.is_ok() { "ok" } else { "error" }
 }
 
-/// Ends the call, and returns what the caller gets.
-fn exit<Req, Res, E>(
-    state: &mut RetryState<Req, Res, E>,
-    vote: Vote<Req>,
-    result: Result<Res, E>,
-    stop: StopReason,
-) -> Result<Res, E> {
-    let is_accepted = result.is_ok() && vote.tally.objection.is_none();
-    state.record(vote.record.clone());
-    state.finish((!is_accepted).then_some(stop));
-    match state.chain.fail_with.as_ref().zip(vote.record.reason()) {
-        Some((fail_with, reason)) => Err(fail_with(result?, reason)),
-        None => result,
+/// What the caller gets, once the call has finished.
+fn exit<Req, Res, E>(state: &RetryState<Req, Res, E>, last: Result<Res, E>) -> Result<Res, E> {
+    let objection = state.history().records().next_back().and_then(Record::reason);
+    match state.chain.fail_with.as_ref().zip(objection) {
+        Some((fail_with, reason)) => Err(fail_with(last?, reason)),
+        None => last,
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{CallEvent, observe::Notifier, tally::Count};
+use super::{observe::Notifier, tally::Count, tell};
 use crate::base::history::History;
 
 /// What a call remembers between attempts. One that succeeds at once never allocates it.
@@ -54,14 +54,8 @@ impl Ledger {
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        if let Some(notifier) = self.notifier.take() {
-            self.end_wait();
-            notifier.tell(|call, target| CallEvent::Dropped {
-                call,
-                target,
-                history: &self.history,
-            });
-        }
+        self.end_wait();
+        tell!(&self.notifier, Dropped { history: &self.history });
     }
 }
 

@@ -79,6 +79,7 @@ pub use self::{
 pub(crate) use self::{
     builder::chain_methods,
     chain::Chain,
+    observe::tell,
     policy::Closure,
     state::{RetryState, Ticket, Vote, pause},
     tally::{Count, Tally},

@@ -85,7 +85,8 @@ pub trait PolicyExt<Req, Res, E>: RetryPolicy<Req, Res, E> + Sized {
         Tuned { times: Some(retries), ..Tuned::new(self) }
     }
 
-    /// Delays the policy's retries, by its own count of them.
+    /// Delays the policy's retries, by its own count of them. A longer wait that it names with
+    /// [`after`](super::Retry::after) still holds.
     fn with_backoff(self, backoff: Backoff) -> Tuned<Self, fn(Req, Res, E)> {
         Tuned { backoff: Some(backoff), ..Tuned::new(self) }
     }
@@ -125,7 +126,7 @@ where
         let decision = self.policy.decide(attempt);
         let Some(backoff) = self.backoff else { return decision };
         let retries = attempt.retries();
-        decision.map_retry(move |retry| retry.after(backoff.delay(retries)))
+        decision.map_retry(move |retry| retry.backing_off(backoff.delay(retries)))
     }
 
     fn prepare(&self, request: &mut Req) {

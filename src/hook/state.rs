@@ -4,16 +4,19 @@ use std::{
     time::Duration,
 };
 
+use http::Extensions;
 use tokio::time::Instant;
 
 use super::{
-    Attempt, CallEvent, Chain, Count, Decision, Tally, Verdict,
+    Attempt, Chain, Count, Decision, Tally, Verdict,
     attempt::CallFacts,
     ledger::{LazyBox, Ledger},
     limits::Limits,
     observe::Notifier,
+    tell,
 };
 use crate::base::{
+    BoxError,
     history::{History, Record, StopReason},
     text,
 };
@@ -54,12 +57,13 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         Self { chain, request, started: at, ledger: LazyBox::empty() }
     }
 
-    /// Tells observers that the call has begun.
-    pub(crate) fn introduce(&mut self, target: impl FnOnce(&Req) -> String) {
+    /// Tells observers that the call has begun, and of its target and its extensions.
+    pub(crate) fn introduce(&mut self, subject: impl FnOnce(&Req) -> (String, Extensions)) {
         let Some(observers) = self.chain.observers.clone() else { return };
-        let notifier = Notifier::new(observers, target(&self.request).into());
-        notifier.tell(|call, target| CallEvent::Began { call, target });
-        self.ledger.get_mut_or_default().notifier = Some(notifier);
+        let (target, extensions) = subject(&self.request);
+        self.ledger.get_mut_or_default().notifier =
+            Some(Notifier::new(observers, target, extensions));
+        tell!(self.notifier(), Began {});
     }
 
     /// Names the target in the events that follow.
@@ -71,12 +75,6 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
 
     pub(crate) fn notifier(&self) -> Option<&Notifier> {
         self.ledger.get()?.notifier.as_ref()
-    }
-
-    pub(crate) fn tell<'a>(&'a self, event: impl FnOnce(u64, &'a str) -> CallEvent<'a>) {
-        if let Some(notifier) = self.notifier() {
-            notifier.tell(event);
-        }
     }
 
     pub(crate) fn history(&self) -> &History {
@@ -93,7 +91,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         ledger.end_wait();
         ledger.opened = ledger.opened.max(ledger.history.attempts()).saturating_add(1);
         let attempt = ledger.opened;
-        self.tell(|call, target| CallEvent::AttemptStarted { call, target, attempt, may_act });
+        tell!(self.notifier(), AttemptStarted { attempt, may_act });
         Ticket { number: attempt, sent: Instant::now() }
     }
 
@@ -163,23 +161,36 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         self.chain.limits.allow(attempts, self.started.elapsed(), wait, beyond_max_wait)
     }
 
-    /// Settles on a retry after `wait`: the policies count it, and the winner edits the request.
-    pub(crate) fn retry(&mut self, vote: Vote<Req>, result: &Result<Res, E>, wait: Duration) {
-        let Vote { record, tally, .. } = vote;
+    /// Settles on a retry after `wait`: the policies count it, and the winner edits the request. If
+    /// that fails, the call has finished.
+    pub(crate) fn retry(
+        &mut self,
+        vote: Vote<Req>,
+        result: &Result<Res, E>,
+        wait: Duration,
+    ) -> Result<(), BoxError> {
+        let Vote { mut record, mut tally, .. } = vote;
         for &policy in &tally.retriers {
             let voting = Some((record.number, &tally));
             let attempt = Attempt { call: self, result, voting, policy };
             self.chain.entries[policy].policy.on_retry(&attempt);
         }
+        if let Verdict::Retry(retry) = &mut tally.verdict
+            && let Some(Err(error)) = retry.edit.take().map(|edit| edit(&mut self.request))
+        {
+            record
+                .decision
+                .iter_mut()
+                .for_each(|(_, why)| *why = text::printable(&error.to_string()));
+            self.record(record);
+            self.finish(Some(StopReason::EditFailed));
+            return Err(error);
+        }
         let ledger = self.ledger.get_mut_or_default();
         ledger.history.push(Record { wait: Some(wait), ..record });
         ledger.waiting_since = Some(Instant::now());
         tally.count_retry(&mut ledger.counts, self.chain.entries.len());
-        if let Verdict::Retry(retry) = tally.verdict
-            && let Some(edit) = retry.edit
-        {
-            edit(&mut self.request);
-        }
+        Ok(())
     }
 
     /// Tells the log and the observers of the retry that has been settled on, if there is one.
@@ -191,15 +202,7 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         let &Record { number: attempt, outcome, .. } = record;
         let (policy, reason) = record.policy().zip(record.reason()).unwrap_or_default();
         tracing::warn!(attempt, policy, reason, ?delay, "retrying");
-        self.tell(|call, target| CallEvent::RetryScheduled {
-            call,
-            target,
-            attempt,
-            outcome,
-            policy,
-            reason,
-            delay,
-        });
+        tell!(self.notifier(), RetryScheduled { attempt, outcome, policy, reason, delay });
     }
 
     /// Adds an attempt that is not retried to the history.
@@ -211,14 +214,12 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         self.ledger.get_mut_or_default().end_wait();
         let Ledger { history, notifier, .. } = self.ledger.get_mut_or_default();
         history.stop = stop;
+        let notifier = notifier.take();
         if let Some(reason) = stop {
             tracing::debug!(attempts = history.attempts(), %reason, "giving up");
+            tell!(&notifier, GaveUp { reason, history });
         }
-        let Some(notifier) = notifier.take() else { return };
-        if let Some(reason) = stop {
-            notifier.tell(|call, target| CallEvent::GaveUp { call, target, reason, history });
-        }
-        notifier.tell(|call, target| CallEvent::Finished { call, target, history });
+        tell!(notifier, Finished { history });
     }
 }
 

@@ -65,7 +65,7 @@ impl<Req> Tally<Req> {
             Verdict::Retry(retry) => {
                 self.objection = Some(retry.reason.clone());
                 self.objector = policy;
-                self.inherited = retry.delay.unwrap_or(self.inherited);
+                self.inherited = retry.delay().unwrap_or(self.inherited);
                 self.retriers.push(policy);
             }
         }
@@ -99,7 +99,9 @@ impl<Req> Tally<Req> {
 
     pub(super) fn wait(&self) -> Duration {
         let (delay, last_counted) = match &self.verdict {
-            Verdict::Retry(retry) if retry.fresh => (retry.delay.unwrap_or_default(), self.decider),
+            Verdict::Retry(retry) if retry.fresh => {
+                (retry.delay().unwrap_or_default(), self.decider)
+            }
             _ => (self.inherited, usize::MAX),
         };
         let floors = self.floors.iter().filter(|(policy, _)| *policy <= last_counted);

@@ -2,6 +2,8 @@ use std::{borrow::Cow, time::Duration};
 
 use futures::future::BoxFuture;
 
+use crate::base::BoxError;
+
 /// A policy's vote on an outcome.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -30,12 +32,34 @@ pub enum Decision<Req> {
     Later(BoxFuture<'static, Verdict<Req>>),
 }
 
-type Edit<Req> = Box<dyn FnOnce(&mut Req) + Send>;
+type Edit<Req> = Box<dyn FnOnce(&mut Req) -> Result<(), BoxError> + Send>;
+
+/// What an edit may return. It cannot be named from outside.
+#[diagnostic::on_unimplemented(
+    message = "an edit returns `()` or a `Result<(), E>`, and not `{Self}`"
+)]
+pub trait Edited {
+    fn into_result(self) -> Result<(), BoxError>;
+}
+
+impl Edited for () {
+    fn into_result(self) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+impl<E: Into<BoxError>> Edited for Result<(), E> {
+    fn into_result(self) -> Result<(), BoxError> {
+        self.map_err(Into::into)
+    }
+}
 
 /// A request for another attempt.
 pub struct Retry<Req> {
     pub(super) reason: Cow<'static, str>,
-    pub(super) delay: Option<Duration>,
+    delay: Option<Duration>,
+    /// The wait from the policy's backoff, which a later `with_backoff` replaces.
+    backoff: Option<Duration>,
     pub(crate) edit: Option<Edit<Req>>,
     pub(super) fresh: bool,
 }
@@ -43,7 +67,7 @@ pub struct Retry<Req> {
 impl<Req> Retry<Req> {
     /// Asks for a retry. The reason goes to the log, the observers and the history.
     pub fn because(reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason: reason.into(), delay: None, edit: None, fresh: false }
+        Self { reason: reason.into(), delay: None, backoff: None, edit: None, fresh: false }
     }
 
     /// Waits this long first, or for the longest [`Verdict::NotBefore`] if that is longer.
@@ -58,8 +82,10 @@ impl<Req> Retry<Req> {
     ///
     /// Write the closure's argument with its type, as in `|request: &mut MyRequest|`: the compiler
     /// does not know it yet at that point.
-    pub fn edit(mut self, edit: impl FnOnce(&mut Req) + Send + 'static) -> Self {
-        self.edit = Some(Box::new(edit));
+    ///
+    /// It may return a `Result`, whose error ends the call with [`EditFailed`](super::StopReason::EditFailed).
+    pub fn edit<R: Edited>(mut self, edit: impl FnOnce(&mut Req) -> R + Send + 'static) -> Self {
+        self.edit = Some(Box::new(|request| edit(request).into_result()));
         self
     }
 
@@ -73,6 +99,14 @@ impl<Req> Retry<Req> {
     /// Why the retry is wanted.
     pub fn reason(&self) -> &str {
         &self.reason
+    }
+
+    pub(crate) fn backing_off(self, wait: Duration) -> Self {
+        Self { backoff: Some(wait), ..self }
+    }
+
+    pub(super) fn delay(&self) -> Option<Duration> {
+        self.delay.max(self.backoff)
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{
         text,
         usage::Usage,
     },
+    stall::{Clock, Stalled},
     wire::{ErrorKind, Failure, Reply, classify},
 };
 
@@ -36,6 +37,8 @@ pub(crate) struct Details {
     pub(crate) is_a_break: bool,
     /// The answer so far shows that no tool which acts on the outside world had begun.
     pub(crate) ran_no_tool: bool,
+    /// A model layer below has already retried it.
+    pub(crate) was_given_up: bool,
 }
 
 impl ModelError {
@@ -73,6 +76,7 @@ impl ModelError {
             since_output: None,
             is_a_break: false,
             ran_no_tool: false,
+            was_given_up: false,
         }))
     }
 
@@ -165,9 +169,22 @@ impl ModelError {
     }
 
     /// The first `T` among the causes, such as the client's own error or a
-    /// [`Stalled`](crate::stall::Stalled).
+    /// [`Stalled`].
     pub fn downcast_ref<T: Error + 'static>(&self) -> Option<&T> {
         classify::causes(self.source()?).find_map(|cause| cause.downcast_ref())
+    }
+}
+
+impl From<Stalled> for ModelError {
+    fn from(stalled: Stalled) -> Self {
+        let setting = match stalled.clock() {
+            _ if stalled.is_from_a_layer => "StallTimeoutLayer",
+            Clock::NoOutput => "no_output_timeout",
+            Clock::Throughput => "min_bytes_per_minute",
+            _ => "stall_timeout",
+        };
+        Self::new(ErrorKind::Stall, format!("{stalled} (see `{setting}`)"))
+            .caused_by(Arc::new(stalled) as Arc<_>)
     }
 }
 

@@ -24,6 +24,7 @@ mod pieces;
 pub(crate) mod read;
 pub(crate) mod request;
 mod response;
+mod serialize;
 mod target;
 
 pub use self::{

@@ -53,6 +53,9 @@ impl<'a> ModelAttempt<'a> {
     }
 }
 
+/// The count of a policy that has a limit of another kind, so that `max_retries` leaves it alone.
+pub(super) const BOUNDED_OTHERWISE: u32 = u32::MAX;
+
 /// A ready-made policy from a `prepare` and a `decide`.
 #[derive(Clone)]
 pub(super) struct Prepared<P, D>(pub(super) &'static str, pub(super) P, pub(super) D);

@@ -11,7 +11,8 @@ use crate::{
 
 /// Retries a failure that [is transient](ModelError::is_transient), up to 5 times.
 ///
-/// A request that says that it is its client's own retry gets one.
+/// A request that says that it is its client's own retry gets one, and a failure that a model layer
+/// below has retried gets none.
 ///
 /// It is one of the defaults. It has no wait of its own: that comes from
 /// [`failure_backoff`] and [`server_wait`].
@@ -32,6 +33,9 @@ use crate::{
 pub fn transient() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
     let decide = |attempt: &ModelAttempt<'_>| match attempt.failure() {
         Some(failure) if !failure.is_transient() => Verdict::Pass,
+        Some(failure) if failure.0.was_given_up => {
+            Verdict::Exhausted(format!("a layer below has given up: {failure}").into())
+        }
         Some(failure) if attempt.retries() > 0 && attempt.request().is_a_clients_retry() => {
             Verdict::Exhausted(failure.to_string().into())
         }
@@ -136,14 +140,15 @@ pub fn failure_backoff(
 /// ```
 pub fn bad_sample() -> Judge {
     let mut judge = Judge::new("bad_sample", flaw);
-    judge.default_limit = Some(2);
+    judge.requires_reply = false;
     judge
 }
 
 fn flaw(attempt: &ModelAttempt<'_>) -> Option<String> {
     if let Some(failure) = attempt.failure() {
-        let worth_retrying =
-            failure.kind() == ErrorKind::BadSample && failure.should_retry() != Some(false);
+        let worth_retrying = failure.kind() == ErrorKind::BadSample
+            && failure.should_retry() != Some(false)
+            && !failure.0.was_given_up;
         return worth_retrying.then(|| failure.to_string());
     }
     let reply = attempt.response().filter(|response| !response.is_live())?.reply()?;

@@ -113,7 +113,7 @@ impl<Res: 'static, E: 'static> RetryPolicy<ModelRequest, Res, E> for ErrorRetry<
                 Err(error) => tracing::warn!(%error, "retrying without a note"),
             }
         };
-        Retry::because(reason).after(Duration::from_secs(3)).edit(edit).into()
+        Retry::because(reason).backing_off(Duration::from_secs(3)).edit(edit).into()
     }
 
     fn on_retry(&self, attempt: &Attempt<'_, ModelRequest, Res, E>) {

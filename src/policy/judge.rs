@@ -20,15 +20,16 @@ type Check = dyn Fn(&ModelAttempt<'_>) -> Decision<ModelRequest> + Send + Sync;
 /// A policy that judges the whole answer, and asks again if it rejects it.
 ///
 /// It switches the call to [`Delivery::Complete`](crate::Delivery::Complete), unless a delivery
-/// was chosen. **It has no limit unless [`times`](crate::PolicyExt::times) gives it one**, and
-/// every retry is billed.
+/// was chosen. It asks again twice, unless [`times`](crate::PolicyExt::times) says otherwise. Only
+/// [`retry_if_reply`] has no limit of its own, as any closure.
 #[derive(Clone)]
 pub struct Judge {
     check: Arc<Check>,
     name: &'static str,
     feedback: bool,
-    /// A default policy: it has a limit, and switches nothing.
-    pub(super) default_limit: Option<u32>,
+    limit: Option<u32>,
+    /// It holds the answer back until it is whole, which a default policy does not.
+    pub(super) requires_reply: bool,
 }
 
 /// Rejects an answer for which `predicate` holds.
@@ -47,9 +48,10 @@ pub struct Judge {
 /// # Ok(()) }
 /// ```
 pub fn retry_if_reply(predicate: impl Fn(&Reply) -> bool + Send + Sync + 'static) -> Judge {
-    Judge::new("retry_if_reply", move |attempt| {
+    let flaw = move |attempt: &ModelAttempt<'_>| {
         attempt.reply().is_some_and(&predicate).then(|| "the answer was not accepted".into())
-    })
+    };
+    Judge { limit: None, ..Judge::new("retry_if_reply", flaw) }
 }
 
 /// Rejects an answer for which `check` returns why.
@@ -112,7 +114,7 @@ where
         }
         None => Verdict::Pass.into(),
     };
-    Judge { check: Arc::new(check), name: "validate_async", feedback: false, default_limit: None }
+    Judge { check: Arc::new(check), ..Judge::new("validate_async", |_| None) }
 }
 
 fn verdict(flaw: Option<String>) -> Verdict<ModelRequest> {
@@ -126,7 +128,7 @@ impl Judge {
         flaw: impl Fn(&ModelAttempt<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         let check = Arc::new(move |attempt: &ModelAttempt<'_>| verdict(flaw(attempt)).into());
-        Self { check, name, feedback: false, default_limit: None }
+        Self { check, name, feedback: false, limit: Some(2), requires_reply: true }
     }
 
     /// Shows the model its rejected answer and the reason when it is asked again.
@@ -141,7 +143,7 @@ impl Judge {
 
 impl RetryPolicy<ModelRequest, Candidate, ModelError> for Judge {
     fn prepare(&self, request: &mut ModelRequest) {
-        if self.default_limit.is_none() {
+        if self.requires_reply {
             request.require_reply();
         }
     }
@@ -156,7 +158,7 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for Judge {
     }
 
     fn max_retries(&self) -> Option<u32> {
-        self.default_limit
+        self.limit
     }
 
     fn name(&self) -> &'static str {

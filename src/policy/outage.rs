@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ModelAttempt;
+use super::{ModelAttempt, attempt::BOUNDED_OTHERWISE};
 use crate::{
     hook::{Backoff, Closure, PolicyExt, Retry, RetryPolicy, Verdict},
     model::{Candidate, ModelError, ModelRequest},
@@ -11,8 +11,8 @@ use crate::{
 
 /// For unattended work: retries transient failures for as long as `limit`, however many that takes.
 ///
-/// Waits double from 1 s to a minute. [`ModelRetryLayer::patient`](crate::ModelRetryLayer::patient)
-/// adds this policy and also accepts any wait that the server names within the limit.
+/// Waits double from 1 s to a minute. To accept a longer one that the server names, raise the layer's
+/// `max_wait` too.
 ///
 /// With fallbacks, use the setting [`patience`](crate::ModelRetryLayer::patience). It is a last
 /// resort, and only for failures that cost nothing.
@@ -44,6 +44,7 @@ pub fn patient(limit: Duration) -> impl RetryPolicy<ModelRequest, Candidate, Mod
         }
         Retry::because(failure.to_string()).after(wait).into()
     })
+    .times(BOUNDED_OTHERWISE)
 }
 
 /// Retries a rate limit, and nothing else, with long waits: 6 attempts, 4 s apart and doubling,

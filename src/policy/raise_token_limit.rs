@@ -1,6 +1,9 @@
-use super::{ModelAttempt, attempt::Prepared};
+use super::{
+    ModelAttempt,
+    attempt::{BOUNDED_OTHERWISE, Prepared},
+};
 use crate::{
-    hook::{Retry, RetryPolicy, Verdict},
+    hook::{PolicyExt, Retry, RetryPolicy, Verdict},
     model::{Candidate, ModelError, ModelRequest, request::Plan},
     wire::FinishReason,
 };
@@ -28,6 +31,7 @@ pub fn raise_token_limit(
 ) -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
     let prepare = |plan: &mut Plan| plan.needs_reply = true;
     Prepared("raise_token_limit", prepare, move |attempt: &ModelAttempt<'_>| raise(attempt, cap))
+        .times(BOUNDED_OTHERWISE)
 }
 
 fn raise(attempt: &ModelAttempt<'_>, cap: u64) -> Verdict<ModelRequest> {

@@ -1,6 +1,6 @@
 use super::ModelAttempt;
 use crate::{
-    hook::{Closure, Retry, RetryPolicy, Verdict},
+    hook::{Closure, PolicyExt, Retry, RetryPolicy, Verdict},
     model::{Candidate, ModelError, ModelRequest},
     route::aim,
     wire::repair::Permitted,
@@ -64,4 +64,5 @@ pub(crate) fn repair_with(
             _ => Verdict::Pass,
         }
     })
+    .times(MOST_TRIES)
 }

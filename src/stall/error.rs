@@ -24,7 +24,7 @@ pub struct Stalled {
     pub(crate) chunks: u64,
     pub(crate) bytes: u64,
     /// The limit is that of a stall layer, and not a setting of a model call.
-    pub(crate) is_a_layers: bool,
+    pub(crate) is_from_a_layer: bool,
 }
 
 impl Stalled {

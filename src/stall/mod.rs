@@ -1,7 +1,8 @@
 //! Middleware that fails a response which goes silent.
 //!
 //! [`StallTimeoutLayer`] covers the wait for the response and then each gap in its body. Only
-//! time spent waiting on the inner service counts, so a slow or absent consumer is never a stall.
+//! the wait for the inner service is timed: a chunk that is ready is delivered, however late it is read.
+//! A wait that has begun goes on while nobody polls.
 //! On a stall the inner body is dropped, which closes its connection, and the wrapper yields one
 //! [`Stalled`] and ends.
 //!
@@ -106,5 +107,5 @@ pub use self::{
 pub(crate) use self::{
     future::Watch,
     layer::VARIABLES,
-    watchdog::{Alarm, Watchdog, forget_waiting, is_waiting_below},
+    watchdog::{Alarm, Stretch, Watchdog},
 };

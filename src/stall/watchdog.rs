@@ -14,27 +14,60 @@ use tokio::{
 use super::{Clock, Stalled};
 use crate::base::duration;
 
+// A model call and a `StallTimeout` below it meet here. Layers between may box its types, or call it
+// from another task, so only a poll can show that it is there.
 thread_local! {
+    static STRETCH: Cell<Stretch> = const { Cell::new(Stretch::NONE) };
     static IS_WAITING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Call this before a poll, and [`is_waiting_below`] after it.
-#[inline]
-pub(crate) fn forget_waiting() {
-    IS_WAITING.set(false);
+/// How a model call lengthens a limit on silence.
+#[derive(Clone, Copy)]
+pub(crate) struct Stretch {
+    /// Zero turns the limit off.
+    pub(crate) factor: u32,
+    /// It makes no limit longer than this many seconds.
+    pub(crate) up_to: u32,
 }
 
-/// Whether a `StallTimeout` was timing the wait in the poll that has just returned. Layers between
-/// may box its types, or call it from another task, so only the poll can show that it is there.
-#[inline]
-pub(crate) fn is_waiting_below() -> bool {
-    IS_WAITING.get()
+impl Stretch {
+    pub(crate) const NONE: Self = Self { factor: 1, up_to: 0 };
+    pub(crate) const OFF: Self = Self { factor: 0, up_to: 0 };
+
+    #[inline]
+    pub(crate) fn of(self, limit: Duration) -> Duration {
+        match self.factor {
+            0 => duration::NEVER,
+            1 => limit,
+            factor => {
+                limit.saturating_mul(factor).min(Duration::from_secs(self.up_to.into())).max(limit)
+            }
+        }
+    }
+
+    /// Applies to each `StallTimeout` that `poll` reaches. Also returns whether one is timing a wait.
+    #[inline]
+    pub(crate) fn during<T>(self, poll: impl FnOnce() -> T) -> (T, bool) {
+        let _outer = Restore(STRETCH.replace(self));
+        IS_WAITING.set(false);
+        (poll(), IS_WAITING.get())
+    }
+}
+
+/// Puts the outer stretch back, after a panic too.
+struct Restore(Stretch);
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        STRETCH.set(self.0);
+    }
 }
 
 /// Times the silences of one response, from the request to the last chunk.
 #[derive(Debug, Default)]
 pub struct Watchdog {
-    /// For the head and the first chunk together, and for each gap unless another limit is given.
+    /// For the head and the first chunk together, and for each gap.
     limit: Duration,
     /// Its owner may set it for an earlier time of its own.
     pub(crate) alarm: Alarm,
@@ -81,7 +114,8 @@ impl Watchdog {
     #[inline]
     pub(super) fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Poll<Stalled> {
         IS_WAITING.set(true);
-        self.poll_silence(cx, self.limit).map(|stalled| Stalled { is_a_layers: true, ..stalled })
+        self.poll_silence(cx, STRETCH.get().of(self.limit))
+            .map(|stalled| Stalled { is_from_a_layer: true, ..stalled })
     }
 
     /// Waits until the present silence has lasted for `limit`.
@@ -93,13 +127,9 @@ impl Watchdog {
         let now = Instant::now();
         let at = self.stalls_at(now, limit);
         ready!(self.alarm.poll_until(cx, now, at));
-        Poll::Ready(self.stalled(self.clock(Clock::Gap, limit).0, limit))
-    }
-
-    /// The clock that runs now. That is `clock` after the first chunk, and the first response's before.
-    #[inline]
-    pub(crate) fn clock(&self, clock: Clock, limit: Duration) -> (Clock, Duration) {
-        if self.chunks == 0 { (Clock::FirstResponse, self.limit) } else { (clock, limit) }
+        Poll::Ready(
+            self.stalled(if self.chunks == 0 { Clock::FirstResponse } else { Clock::Gap }, limit),
+        )
     }
 
     /// Notes that there is silence `now`, and returns when it will have lasted too long.
@@ -110,7 +140,7 @@ impl Watchdog {
     }
 
     pub(crate) fn stalled(&self, clock: Clock, limit: Duration) -> Stalled {
-        Stalled { clock, limit, chunks: self.chunks, bytes: self.bytes, is_a_layers: false }
+        Stalled { clock, limit, chunks: self.chunks, bytes: self.bytes, is_from_a_layer: false }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ErrorKind, Event, Failure, FinishReason, ToolCall};
+use super::{ErrorKind, Event, Failure, FinishReason, Reply, ToolCall};
 use crate::base::usage::Usage;
 
 pub(crate) fn frame(event: &Event) -> Result<String, Failure> {
@@ -25,11 +25,16 @@ pub(crate) fn frame(event: &Event) -> Result<String, Failure> {
     Ok(format!("data: {data}\n\n"))
 }
 
+/// The frame that gives a reply's id and model.
+pub(crate) fn identity(reply: &Reply) -> String {
+    format!("data: {}\n\n", json!({"id": reply.id(), "model": reply.model(), "choices": []}))
+}
+
 fn tool_call(call: &ToolCall) -> Value {
     let (kind, input) =
         if call.free_form { ("custom", "input") } else { ("function", "arguments") };
     let details = json!({"name": call.name, input: call.arguments});
-    json!({"index": call.index, "id": call.id, "type": kind, kind: details})
+    json!({"index": call.index, "id": call.id, "namespace": call.namespace(), "type": kind, kind: details})
 }
 
 fn usage(usage: &Usage) -> Value {
@@ -42,7 +47,7 @@ fn usage(usage: &Usage) -> Value {
 }
 
 /// A name that is read back as the same reason.
-fn name(reason: &FinishReason) -> &str {
+pub(crate) fn name(reason: &FinishReason) -> &str {
     match reason {
         FinishReason::Stop => "stop",
         FinishReason::ToolCalls => "tool_calls",

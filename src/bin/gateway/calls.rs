@@ -1,4 +1,4 @@
-//! The open calls, and the request that each belongs to.
+//! The open calls.
 
 use std::{
     collections::BTreeMap,
@@ -10,26 +10,20 @@ use tower_retry_hook::CallEvent;
 
 use super::{lock, open_call::OpenCall};
 
-tokio::task_local! {
-    /// The request that is being served, which the library's events do not name.
-    pub static SERVING: Arc<OpenCall>;
-}
-
 #[derive(Default)]
 pub struct Calls(Mutex<BTreeMap<u64, Arc<OpenCall>>>);
 
 impl Calls {
     pub fn note(&self, event: &CallEvent<'_>) {
-        let mut open = lock(&self.0);
-        let call = match event {
-            CallEvent::Began { call, .. } => SERVING
-                .try_with(|serving| open.entry(*call).or_insert(serving.clone()).clone())
-                .ok(),
-            CallEvent::Finished { call, .. } | CallEvent::Dropped { call, .. } => open.remove(call),
-            _ => open.get(&event.call()).cloned(),
-        };
-        drop(open);
-        call.iter().for_each(|call| call.note(event));
+        let Some(serving) = event.extensions().get::<Arc<OpenCall>>() else { return };
+        match *event {
+            CallEvent::Began { call, .. } => drop(lock(&self.0).insert(call, serving.clone())),
+            CallEvent::Finished { call, .. } | CallEvent::Dropped { call, .. } => {
+                drop(lock(&self.0).remove(&call))
+            }
+            _ => {}
+        }
+        serving.note(event);
     }
 
     /// The oldest first.

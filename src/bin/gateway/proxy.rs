@@ -14,7 +14,6 @@ use super::{
     answer::{self, Answer, Forwarded},
     budget::{Budget, no_room},
     callers::{self, Callers},
-    calls::SERVING,
     incoming::{self, Kept, Upload},
     lock,
     open_call::OpenCall,
@@ -174,8 +173,9 @@ impl Proxy {
             }
         };
         head.extensions.insert(call.share.meter());
+        head.extensions.insert(call.clone());
         let sent = provider.service.clone().oneshot(Request::from_parts(head, Full::new(body)));
-        let response = SERVING.scope(call.clone(), sent).await?;
+        let response = sent.await?;
         let call = call.clone();
         let shutdown = self.shutdown.clone();
         Ok(response.map(|body| Either::Right(Forwarded { body, call, shutdown })))

@@ -1,6 +1,7 @@
 use std::{
     pin::Pin,
     sync::{Arc, OnceLock, Weak},
+    task::Poll,
     time::Duration,
 };
 
@@ -8,14 +9,19 @@ use http::{HeaderName, StatusCode, response::Parts};
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
+use super::Lease;
 use crate::{
-    base::{BoxError, duration, duration::NEVER, history::AttemptFacts, text},
+    base::{
+        BoxError, duration,
+        duration::NEVER,
+        history::{AttemptFacts, History},
+        text,
+    },
     model::{
         Delivery, ModelError, ModelRequest,
         request::{Plan, secrets},
     },
-    stall,
-    stall::{Clock, Stalled},
+    stall::{Stalled, Stretch},
     wire::{Background, ErrorKind, Failure, classify},
 };
 
@@ -38,10 +44,12 @@ pub(crate) struct Exchange {
     pub(crate) plan: Plan,
     pub(crate) settings: Arc<ReadSettings>,
     pub(crate) deadline: Deadline,
-    /// How many earlier attempts at this target stalled.
-    pub(crate) stalls: u8,
-    /// How much longer the call may be silent.
-    pub(crate) silence_left: Duration,
+    /// For the limits on time, after earlier attempts at this target have stalled.
+    pub(crate) stretch: Stretch,
+    /// Keeps its place under `max_concurrency`, while it is being read.
+    pub(crate) lease: Option<Arc<Lease>>,
+    /// A model layer below has already retried, and its response is the last of that.
+    pub(crate) was_given_up: bool,
     /// The caller is reading already, and this attempt continues what it has.
     pub(crate) continuing: bool,
     /// Told that output is arriving.
@@ -83,20 +91,24 @@ impl Exchange {
         }
     }
 
-    /// Doubles `limit` for each stall so far, up to four times its value, so that a slow request
-    /// is not killed the same way twice. That never takes a call past its bound on silence.
-    pub(super) fn stretch(&self, limit: Duration) -> Duration {
-        if self.stalls == 0 {
-            return limit;
+    /// Polls the service below. While that is pending, it returns how long `clock` allows.
+    #[inline]
+    pub(super) fn poll_below<T>(
+        &self,
+        clock: &Silence,
+        poll: impl FnOnce() -> Poll<T>,
+    ) -> Result<T, Duration> {
+        let below = if clock.below == Below::Yields { Stretch::OFF } else { self.stretch };
+        match below.during(poll) {
+            (Poll::Ready(next), _) => Ok(next),
+            (Poll::Pending, true) if clock.below == Below::Replaces => Err(NEVER),
+            (Poll::Pending, _) => Err(self.stretch.of(clock.limit)),
         }
-        let doubled = limit.saturating_mul(1 << self.stalls.min(2));
-        // Past the limit on silence only a user's policy retries, and the limit does not apply to
-        // those.
-        if self.silence_left.is_zero() {
-            doubled
-        } else {
-            doubled.min(self.silence_left.max(limit))
-        }
+    }
+
+    /// The clock for the head and the first chunk.
+    pub(super) fn first_clock(&self) -> &Silence {
+        if self.streams() { &self.settings.first_response } else { &self.settings.plain_response }
     }
 
     /// Reports that output is arriving, often enough for a status line and no more.
@@ -117,6 +129,7 @@ impl Exchange {
 
     pub(super) fn record_head(&mut self, head: &Parts) {
         self.status = Some(head.status);
+        self.was_given_up = head.extensions.get().is_some_and(History::was_retried_in_vain);
         self.span.record("http.response.status_code", i64::from(head.status.as_u16()));
         let id = REQUEST_IDS.iter().find_map(|name| head.headers.get(name)?.to_str().ok());
         if let Some(id) = id {
@@ -148,6 +161,7 @@ impl Exchange {
     /// Redacts and classifies `error` as a failure of this attempt.
     pub(super) fn own_error(&self, mut error: ModelError) -> ModelError {
         error.0.status = error.0.status.or(self.status);
+        error.0.was_given_up |= self.was_given_up || error.history().was_retried_in_vain();
         let error = self.settings.clean_and_classify(error, Some(&self.request));
         self.span.record("error.type", error.kind().as_str());
         error
@@ -166,16 +180,32 @@ pub enum Form {
     Stream,
 }
 
+/// One of the four limits on silence.
+#[derive(Clone, Copy)]
+pub(crate) struct Silence {
+    pub(crate) limit: Duration,
+    pub(crate) below: Below,
+}
+
+/// What a `StallTimeout` below does about such a limit. It stands for the setting `stall_timeout`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Below {
+    /// The limit is a default.
+    Replaces,
+    /// The limit is `stall_timeout` itself.
+    HoldsToo,
+    /// The limit was set by its own name.
+    Yields,
+}
+
 /// How responses are read, and how their failures are classified.
 #[derive(Clone)]
 pub(crate) struct ReadSettings {
     pub(crate) form: Form,
-    /// None of the four limits on silence was set, so a `StallTimeout` below takes their place.
-    pub(crate) yields_to_stall_timeout: bool,
-    pub(crate) first_response: Duration,
-    pub(crate) plain_response: Duration,
-    pub(crate) gap: Duration,
-    pub(crate) thinking_gap: Duration,
+    pub(crate) first_response: Silence,
+    pub(crate) plain_response: Silence,
+    pub(crate) gap: Silence,
+    pub(crate) thinking_gap: Silence,
     pub(crate) no_output: Duration,
     pub(crate) finish: Duration,
     pub(crate) min_bytes_per_minute: usize,
@@ -230,33 +260,19 @@ impl ReadSettings {
             return own.clone();
         }
         let failure = match classify::causes(&*error).find_map(|e| e.downcast_ref::<Stalled>()) {
-            Some(stalled) => {
-                let setting = match stalled.clock() {
-                    _ if stalled.is_a_layers => "StallTimeoutLayer",
-                    Clock::NoOutput => "no_output_timeout",
-                    Clock::Throughput => "min_bytes_per_minute",
-                    _ => "stall_timeout",
-                };
-                Failure::new(ErrorKind::Stall, format!("{stalled} (see `{setting}`)"))
-            }
+            Some(stalled) => ModelError::from(stalled.clone()).0.failure,
             None => classify::from_below(&*error, in_body, self.form == Form::Http),
         };
         let mut error = ModelError::raw(failure).caused_by(error);
         error.0.is_a_break = matches!(error.kind(), ErrorKind::Cut | ErrorKind::Network);
         error
     }
-
-    /// The limit on silence to apply, which is none if a `StallTimeout` below is timing the wait.
-    /// Call it just after the service below returned `Pending`.
-    pub(super) fn silence_limit(&self, own: Duration) -> Duration {
-        if self.yields_to_stall_timeout && stall::is_waiting_below() { NEVER } else { own }
-    }
 }
 
 /// The end of a call's `call_timeout`. It is set once, and all that the call awaits is under it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Deadline {
-    pub(super) at: Option<Instant>,
+    pub(crate) at: Option<Instant>,
     limit: Duration,
 }
 

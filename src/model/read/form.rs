@@ -57,7 +57,8 @@ impl ModelAnswer<()> for Reply {
     type Body = ChatBody<stream::Iter<vec::IntoIter<Event>>>;
 
     fn into_response(self) -> Response<Self::Body> {
-        stream::iter(self.into_events()).into_response()
+        let first = Some(as_chat::identity(&self));
+        stream::iter(self.into_events()).into_response().map(|body| ChatBody { first, ..body })
     }
 }
 
@@ -76,7 +77,7 @@ impl<S: Stream<Item: AnswerPiece> + Send + 'static> ModelAnswer<Streams> for S {
     type Body = ChatBody<S>;
 
     fn into_response(self) -> Response<Self::Body> {
-        let mut response = Response::new(ChatBody { pieces: Some(self) });
+        let mut response = Response::new(ChatBody { first: None, pieces: Some(self) });
         let events = HeaderValue::from_static("text/event-stream");
         response.headers_mut().insert(header::CONTENT_TYPE, events);
         response
@@ -122,6 +123,7 @@ impl<T: AnswerPiece, E: Into<BoxError>> AnswerPiece for Result<T, E> {
 pin_project! {
     /// A service's stream, as the body of a Chat response.
     pub struct ChatBody<S> {
+        first: Option<String>,
         // `None` once the answer has ended.
         #[pin]
         pieces: Option<S>,
@@ -136,7 +138,11 @@ impl<S: Stream<Item: AnswerPiece>> Body for ChatBody<S> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let mut pieces = self.project().pieces;
+        let this = self.project();
+        if let Some(first) = this.first.take() {
+            return Poll::Ready(Some(Ok(Frame::data(first.into()))));
+        }
+        let mut pieces = this.pieces;
         let Some(open) = pieces.as_mut().as_pin_mut() else { return Poll::Ready(None) };
         let event = match ready!(open.poll_next(cx)) {
             Some(piece) => piece.into_event()?,

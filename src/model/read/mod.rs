@@ -3,6 +3,7 @@
 mod erase;
 mod exchange;
 mod form;
+mod lease;
 mod open;
 mod reader;
 mod remainder;
@@ -11,8 +12,9 @@ pub(crate) mod spans;
 
 pub(crate) use self::{
     erase::{Erased, SyncErased},
-    exchange::{Deadline, Exchange, FirstHead, Form, OnId, ReadSettings, Rule},
+    exchange::{Below, Deadline, Exchange, FirstHead, Form, OnId, ReadSettings, Rule, Silence},
     form::ModelAnswer,
+    lease::Lease,
     open::{Progress, read_answer, send},
     reader::{Carry, Reader},
     remainder::Remainder,

@@ -9,8 +9,8 @@ use tracing::Instrument;
 use super::{Erased, Exchange, Reader, Remainder, remainder::Rest, source::Source};
 use crate::{
     model::{Delivery, ModelError, ModelRequest, ModelResponse, Outcome, Pieces},
-    stall::{self, Watchdog},
-    wire::{Dialect, Failure, Reply, classify, request::Purpose},
+    stall::Watchdog,
+    wire::{Dialect, ErrorKind, Failure, Reply, classify, request::Purpose},
 };
 
 /// How much of an error's body is inspected. The rest is still handed over.
@@ -48,23 +48,33 @@ pub(crate) fn send(
     mut job: Option<Box<Reader>>,
 ) -> impl Future<Output = Progress> + use<> {
     let span = exchange.span.clone();
-    let sent = request.and_then(ModelRequest::checked).map(|r| span.in_scope(|| client.call(r)));
+    let facts = exchange.facts.1.clone();
+    let sent = request
+        .and_then(|request| request.for_attempt(facts))
+        .map(|r| span.in_scope(|| client.call(r)));
     let attempt = async move {
         let head = async {
             let mut sent = sent.map_err(|error| exchange.own_error(error))?;
-            let settings = &exchange.settings;
-            let limit =
-                if exchange.streams() { settings.first_response } else { settings.plain_response };
-            let limit = exchange.stretch(limit);
-            let mut watchdog = Watchdog::new(limit);
+            let mut watchdog = Watchdog::new(exchange.stretch.of(exchange.first_clock().limit));
+            let defect = || {
+                exchange
+                    .facts
+                    .1
+                    .defect
+                    .get()
+                    .map(|why| ModelError::new(ErrorKind::InvalidRequest, why))
+            };
             let head = poll_fn(|cx| {
-                stall::forget_waiting();
-                if let Poll::Ready(head) = sent.as_mut().poll_head(cx) {
-                    return Poll::Ready(head);
+                exchange.lease.iter().for_each(|lease| lease.renew(cx));
+                if let Some(defect) = defect() {
+                    return Poll::Ready(Err(defect.into()));
                 }
-                watchdog
-                    .poll_silence(cx, settings.silence_limit(limit))
-                    .map(|stalled| Err(stalled.into()))
+                match exchange.poll_below(exchange.first_clock(), || sent.as_mut().poll_head(cx)) {
+                    Ok(head) => Poll::Ready(defect().map_or(head, |defect| Err(defect.into()))),
+                    Err(limit) => {
+                        watchdog.poll_silence(cx, limit).map(|stalled| Err(stalled.into()))
+                    }
+                }
             });
             let head = head.await.map_err(|error| exchange.fail_below(error))?;
             Ok((head, sent, watchdog.for_the_body()))

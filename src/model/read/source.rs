@@ -7,11 +7,10 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::{Exchange, erase::BoxTransfer};
+use super::{Below, Exchange, Silence, erase::BoxTransfer};
 use crate::{
     base::{BoxError, duration, duration::NEVER},
     model::{Counted, ModelError},
-    stall,
     stall::{Clock, Watchdog},
     wire::{ErrorKind, Failure},
 };
@@ -96,7 +95,11 @@ impl Source {
 
     /// How long a body in an unknown format may bring nothing.
     pub(super) fn unread_allowance(&self) -> Duration {
-        if self.may_idle { NEVER } else { self.exchange.stretch(self.exchange.settings.no_output) }
+        if self.may_idle {
+            NEVER
+        } else {
+            self.exchange.stretch.of(self.exchange.settings.no_output)
+        }
     }
 
     pub(super) fn since_output(&self) -> Duration {
@@ -124,6 +127,7 @@ impl Source {
     pub(super) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Stop>> {
         let deadline = &self.exchange.deadline;
         let _span = self.exchange.span.enter();
+        self.exchange.lease.iter().for_each(|lease| lease.renew(cx));
         let stop = loop {
             let Some(body) = &mut self.body else { return Poll::Ready(Err(Stop::End)) };
             if deadline.is_past() {
@@ -136,27 +140,33 @@ impl Source {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            stall::forget_waiting();
-            let Poll::Ready(next) = body.as_mut().poll_frame(cx) else {
-                self.streak = 0;
-                let (clock, limit) = match self.thinking {
-                    true => (Clock::ThinkingGap, self.exchange.settings.thinking_gap),
-                    false => (Clock::Gap, self.exchange.settings.gap),
-                };
-                let (clock, limit) = self.watchdog.clock(clock, self.exchange.stretch(limit));
-                let limit = self.exchange.settings.silence_limit(limit);
-                let now = Instant::now();
-                let stall = (limit != NEVER && !self.may_pause)
-                    .then(|| self.watchdog.stalls_at(now, limit));
-                let first = earlier(earlier(stall, self.allowance.spent_at(now)), deadline.at);
-                let Some(first) = first else { return Poll::Pending };
-                ready!(self.watchdog.alarm.poll_until(cx, now, first));
-                if stall.is_some_and(|at| at <= first.max(now)) {
-                    break Stop::Broken(self.watchdog.stalled(clock, limit).into());
-                } else if deadline.is_past() {
-                    break Stop::Deadline;
+            let settings = &self.exchange.settings;
+            let (clock, silence) = match self.thinking {
+                _ if self.may_pause => {
+                    (Clock::Gap, &Silence { limit: NEVER, below: Below::Yields })
                 }
-                return Poll::Ready(Err(Stop::Spent));
+                _ if self.watchdog.chunks == 0 => {
+                    (Clock::FirstResponse, self.exchange.first_clock())
+                }
+                true => (Clock::ThinkingGap, &settings.thinking_gap),
+                false => (Clock::Gap, &settings.gap),
+            };
+            let next = match self.exchange.poll_below(silence, || body.as_mut().poll_frame(cx)) {
+                Ok(next) => next,
+                Err(limit) => {
+                    self.streak = 0;
+                    let now = Instant::now();
+                    let stall = (limit != NEVER).then(|| self.watchdog.stalls_at(now, limit));
+                    let first = earlier(earlier(stall, self.allowance.spent_at(now)), deadline.at);
+                    let Some(first) = first else { return Poll::Pending };
+                    ready!(self.watchdog.alarm.poll_until(cx, now, first));
+                    if stall.is_some_and(|at| at <= first.max(now)) {
+                        break Stop::Broken(self.watchdog.stalled(clock, limit).into());
+                    } else if deadline.is_past() {
+                        break Stop::Deadline;
+                    }
+                    return Poll::Ready(Err(Stop::Spent));
+                }
             };
             self.streak += 1;
             self.fruitless = true;

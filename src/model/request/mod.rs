@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::{Delivery, ModelError, Target};
 use crate::{
-    base::{authority, text},
+    base::{authority, history::AttemptFacts, text},
     wire::{Dialect, ErrorKind, Event, Message, OwnEvents, repair::Repairs, request::Profile},
 };
 
@@ -51,6 +51,8 @@ pub struct ModelRequest {
     is_in_a_call: bool,
     /// Its call has fallbacks, so its conversation may have turns from another provider.
     pub(crate) has_fallbacks: bool,
+    /// Those of the attempt that it has been sent as, which hear of a defect that it gets below.
+    attempt: Option<Arc<AttemptFacts>>,
 }
 
 #[derive(Clone)]
@@ -62,7 +64,7 @@ struct Inner {
     dialect: Option<Dialect>,
     memory: Memory,
     /// A builder method was given a header that cannot be sent.
-    defect: Option<ModelError>,
+    defect: Option<String>,
     /// Cleared by whatever changes the URI, the body or the dialect.
     profile: OnceLock<Profile>,
     /// Cleared by any change.
@@ -159,7 +161,10 @@ impl ModelRequest {
     pub fn set_header(&mut self, name: &str, value: impl AsRef<str>) {
         match parse_header(name, value.as_ref()) {
             Ok((name, value)) => drop(self.headers_mut().insert(name, value)),
-            Err(why) => self.inner().defect = Some(ModelError::new(ErrorKind::InvalidRequest, why)),
+            Err(why) => {
+                self.attempt.iter().for_each(|attempt| drop(attempt.defect.set(why.clone())));
+                self.inner().defect = Some(why);
+            }
         }
     }
 
@@ -422,9 +427,11 @@ impl ModelRequest {
         *self.memory_mut() = Memory { was_shortened, ..earlier.memory().clone() };
     }
 
-    /// The request, unless it cannot be sent.
-    pub(super) fn checked(self) -> Result<Self, ModelError> {
-        self.inner.defect.clone().map_or(Ok(self), Err)
+    /// The request for the attempt with these `facts`, unless it cannot be sent.
+    pub(super) fn for_attempt(self, facts: Arc<AttemptFacts>) -> Result<Self, ModelError> {
+        let defect =
+            self.inner.defect.as_ref().map(|why| ModelError::new(ErrorKind::InvalidRequest, why));
+        defect.map_or(Ok(Self { attempt: Some(facts), ..self }), Err)
     }
 
     fn inner(&mut self) -> &mut Inner {
@@ -463,12 +470,23 @@ impl<B: Into<Bytes>> From<Request<B>> for ModelRequest {
             profile: OnceLock::new(),
             target_hashes: OnceLock::new(),
         };
-        Self { inner: Arc::new(inner), plan: None, is_in_a_call: false, has_fallbacks: false }
+        Self {
+            inner: Arc::new(inner),
+            plan: None,
+            is_in_a_call: false,
+            has_fallbacks: false,
+            attempt: None,
+        }
     }
 }
 
+/// One with a header that is not valid becomes an empty request with no host, which no client sends.
 impl From<ModelRequest> for Request<Bytes> {
     fn from(request: ModelRequest) -> Self {
+        if let Some(why) = &request.inner.defect {
+            tracing::warn!(why, "a request cannot be sent");
+            return Self::default();
+        }
         let from = &request.inner.head;
         let mut to = Request::new(request.body().clone());
         *to.method_mut() = from.method.clone();

@@ -17,7 +17,7 @@ use super::{
     pace::{Pace, Spacing},
     queue::{Queue, QueueOrder},
 };
-use crate::base::lock;
+use crate::{base::lock, model::read::Lease};
 
 const KEYS_AT_AN_ENDPOINT: usize = 256;
 /// An attempt with no outcome yet must be at least this old to count as accepted.
@@ -63,6 +63,8 @@ pub(super) struct Key {
     pub(super) pace: Pace,
     pub(super) ceiling: Spacing,
     pub(super) in_flight: u32,
+    /// Those of the attempts in flight that have one, by their number.
+    pub(super) leases: BTreeMap<u64, Arc<Lease>>,
     pub(super) queue: Queue,
     pub(super) last_accepted: Option<Instant>,
     used: Option<Instant>,
@@ -111,6 +113,11 @@ impl State {
 }
 
 impl Key {
+    pub(super) fn has_room_under(&self, ceiling: u32) -> bool {
+        let lapsed = || self.leases.values().filter(|lease| lease.has_lapsed()).count() as u32;
+        self.in_flight < ceiling || self.in_flight - lapsed() < ceiling
+    }
+
     fn worth(&self) -> KeepOrder {
         (self.hold.state().is_some() || self.pace.rate().is_some(), self.used)
     }

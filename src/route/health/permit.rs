@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     base::{backoff::Backoff, lock},
+    model::read::Lease,
     route::Evidence,
 };
 
@@ -37,6 +38,13 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
+    /// From now on, its place counts only while `lease` holds.
+    pub(crate) fn held_by(&self, lease: Lease) -> Arc<Lease> {
+        let mut state = lock(&self.target.endpoint.state);
+        let (_, key) = state.key(self.target.key, Instant::now());
+        key.leases.entry(self.attempt.1).or_insert(Arc::new(lease)).clone()
+    }
+
     /// Counts the attempt as a success for now, since an answer may go on for minutes.
     pub(crate) fn note_output(&mut self) {
         if std::mem::replace(&mut self.has_output, true) {
@@ -47,7 +55,9 @@ impl Permit {
         let now = Instant::now();
         state.accept(self.attempt, now);
         let (shared, key) = state.key(*id, now);
-        key.hold.level *= u32::from(key.hold.epoch != self.holds[1].0);
+        if key.hold.epoch == self.holds[1].0 {
+            key.hold.level = 0;
+        }
         for (hold, (epoch, _)) in [shared, &mut key.hold].into_iter().zip(self.holds) {
             if let Some(cause) = (hold.epoch == epoch).then(|| hold.succeed(now)).flatten() {
                 endpoint.publish(*id, cause, now);
@@ -79,7 +89,9 @@ impl Permit {
         let hint = |hint: Option<Duration>| hint.filter(|hint| !hint.is_zero());
         let (cause, length) = match (evidence, has_say) {
             (Evidence::Well, _) if self.holds[0].0 == shared.epoch => {
-                shared.level *= u32::from(shared.state().is_some());
+                if shared.state().is_none() {
+                    shared.level = 0;
+                }
                 state.outcomes.add(None);
                 return None;
             }
@@ -144,6 +156,7 @@ impl Drop for Permit {
         // A key is never forgotten while an attempt is in flight.
         let (shared, key) = state.key(self.target.key, Instant::now());
         key.in_flight -= 1;
+        key.leases.remove(&self.attempt.1);
         for (hold, seen) in [shared, &mut key.hold].into_iter().zip(self.holds) {
             if seen == (hold.epoch, false) && !self.has_output {
                 hold.give_back();
@@ -260,7 +273,7 @@ impl TargetRef {
             return blocked(Obstacle::Outage, HoldCause::Failing.as_str(), Some(until), false);
         } else if is_paced && paced.is_some() || claim == Claim::Spare && is_unwell {
             return blocked(pace, "calls are paced for a rate limit", paced, is_behind);
-        } else if key.in_flight >= rules.max_concurrency {
+        } else if !key.has_room_under(rules.max_concurrency) {
             return blocked(Obstacle::Ceiling, "`max_concurrency` is reached", None, is_behind);
         } else if let next @ Some(_) = key.ceiling.next(now) {
             return blocked(

@@ -14,6 +14,7 @@ use crate::{
         backoff::Backoff,
         duration::{NEVER, after, scale},
     },
+    stall::Stretch,
     wire::ErrorKind,
 };
 
@@ -142,9 +143,13 @@ impl Schedule {
         self.at(place).ready_at
     }
 
-    /// How many attempts at the current target have stalled.
-    pub(crate) fn stalls(&self) -> u8 {
-        self.at(self.current).stalls
+    /// Doubles the limits on time for each stall at the current target, up to four times their value, so
+    /// that a slow request is not killed the same way twice. That never takes a call past its bound on
+    /// silence, unless a policy of the user's already has.
+    pub(crate) fn stretch(&self) -> Stretch {
+        let left = self.silence_left();
+        let up_to = if left.is_zero() { u32::MAX } else { left.as_secs_f64().ceil() as u32 };
+        Stretch { factor: 1 << self.at(self.current).stalls.min(2), up_to }
     }
 
     pub(crate) fn forget_stalls(&mut self) {

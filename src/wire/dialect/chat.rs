@@ -212,7 +212,7 @@ fn read_message(message: Json<'_>, whole: bool, answer: &mut Answer) {
             name,
             arguments: arguments.or(input),
             free_form: custom.is_set(),
-            ..Fragment::default()
+            namespace: call.get("namespace"),
         });
     }
 }

@@ -34,7 +34,7 @@ async fn only_requests_that_are_safe_to_repeat_are_retried() {
     ] {
         for fault in [Turn::status(503), Turn::reset()] {
             let provider = Provider::new([fault, Turn::answer(TEXT)]);
-            let layer = Model::new().for_http().repeat_if(|head| head.uri.path() == "/opted/in");
+            let layer = Model::new().repeat_if(|head| head.uri.path() == "/opted/in").for_http();
             let _ = layer.layer(provider.clone()).oneshot(to(method, path)).await;
             assert_eq!(provider.requests().len(), expected, "{method} {path}");
         }

@@ -13,5 +13,6 @@ mod resume;
 mod same;
 mod seam;
 mod stacks;
+mod stall_layer;
 mod tower_contract;
 pub mod traces;

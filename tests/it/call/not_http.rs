@@ -146,3 +146,17 @@ async fn a_request_in_another_dialect_is_refused_with_the_cure() {
     let error = model.oneshot(request(Dialect::Anthropic, true)).await.unwrap_err();
     assert!(error.to_string().contains("ModelRequest::chat") && script.requests().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_keeps_its_id_its_model_and_a_calls_namespace() {
+    let call = json!({"type": "function_call", "call_id": "c", "name": "f", "namespace": "crm", "arguments": "{}"});
+    let answer = json!({"object": "response", "id": "resp_7", "model": "large", "output": [call]});
+    let given =
+        ask(Model::new(), request(Dialect::Responses, false), [body(200, answer)]).await.0.unwrap();
+    let model = RetryHookLayer::for_models().layer(Script::<_, _, &str>::new([Ok(given)]));
+    let reply = reply_of(model.oneshot(question()).await).await.unwrap();
+    assert_eq!(
+        (reply.id(), reply.model(), reply.tool_calls()[0].namespace()),
+        (Some("resp_7"), Some("large"), Some("crm"))
+    );
+}

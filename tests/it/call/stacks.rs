@@ -251,3 +251,46 @@ async fn the_loop_can_stand_above_another() {
     let model = outer.layer(Model::new().layer(provider));
     assert_eq!(reply_of(model.oneshot(chat()).await).await.unwrap().text(), TEXT);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_model_layer_below_has_given_up_on_is_not_retried_again() {
+    for (turn, requests) in [
+        (Turn::status(503), 6),
+        (Turn::reset(), 6),
+        (good().overload_after(0), 6),
+        (Turn::answer(""), 3),
+    ] {
+        let provider = Provider::new([turn.clone()]);
+        let model = RetryHookLayer::for_models().layer(Model::new().layer(provider.clone()));
+        reply_of(model.oneshot(chat()).await).await.unwrap_err();
+        assert_eq!(provider.requests().len(), requests, "{turn:?}");
+    }
+    // The outer layer still has its fallback, and recovers what the inner one could not.
+    let script = [vec![Turn::status(503); 7], vec![good().cut_after(3), good()]].concat();
+    let outer = RetryHookLayer::for_models().policy(policy::fallback(["other"]));
+    let model = outer.layer(Model::new().layer(Provider::new(script)));
+    assert_eq!(reply_of(model.oneshot(chat()).await).await.unwrap().text(), TEXT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_header_that_is_not_valid_fails_the_call_though_it_is_set_below() {
+    let provider = Provider::new([good()]);
+    let with_key = |request: ModelRequest| request.bearer_auth("two\nlines");
+    let mapped = ServiceBuilder::new()
+        .layer(RetryHookLayer::for_models())
+        .map_request(with_key)
+        .layer(TransportLayer::new())
+        .service(provider.clone());
+    let by_hand =
+        RetryHookLayer::for_models().layer(tower::service_fn(move |request| async move {
+            let request = http::Request::<Bytes>::from(with_key(request));
+            assert!(request.uri().host().is_none() && request.body().is_empty());
+            Err::<Reply, _>("no host")
+        }));
+    for model in [mapped, by_hand] {
+        let error = model.oneshot(chat()).await.unwrap_err();
+        assert_eq!((error.kind(), error.history().attempts()), (ErrorKind::InvalidRequest, 1));
+        assert!(error.message().contains("`authorization`"), "{error}");
+    }
+    assert!(provider.requests().is_empty());
+}

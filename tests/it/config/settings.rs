@@ -174,3 +174,18 @@ fn the_manuals_table_has_every_setting_and_no_other() {
     keys.sort_unstable();
     assert_eq!(listed, keys);
 }
+
+#[tokio::test(start_paused = true)]
+async fn fallbacks_are_named_in_code_and_in_a_file_as_in_a_flag() {
+    let in_code = Config::new().fallbacks(["other=never", "test-*=big"]);
+    assert_eq!(
+        toml::from_str::<Config>("fallbacks = ['other=never', 'test-*=big']").unwrap(),
+        in_code
+    );
+    let (_, provider) =
+        call(Model::new().config(&in_code).unwrap(), chat(), [Turn::status(402)]).await;
+    assert_eq!(models(&provider), ["test-model", "big"]);
+    for wrong in ["https://a.example", "a,b", " ", "big="] {
+        assert!(Model::new().config(&Config::new().fallbacks([wrong])).is_err(), "{wrong}");
+    }
+}

@@ -199,12 +199,11 @@ async fn limits_apply_in_order_wherever_they_are_written() {
 }
 
 #[test]
-fn jitter_takes_at_most_half_and_a_seed_repeats_it() {
+fn jitter_takes_at_most_half() {
     let backoff = Backoff::constant(secs(10)).with_jitter();
     let waits = |backoff: Backoff| (0..200).map(|n| backoff.delay(n)).collect::<Vec<_>>();
     assert!(waits(backoff).iter().all(|wait| (secs(5)..=secs(10)).contains(wait)));
-    assert_eq!(waits(backoff.with_seed(1)), waits(backoff.with_seed(1)));
-    assert_ne!(waits(backoff.with_seed(1)), waits(backoff.with_seed(2)));
+    assert_ne!(waits(backoff), waits(backoff));
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod limits;
+mod plain_data;
 mod request;
 mod turns;
 mod types;

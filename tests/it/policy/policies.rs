@@ -258,7 +258,10 @@ async fn callers_given_the_same_wait_do_not_wake_together() {
 
 #[tokio::test(start_paused = true)]
 async fn patience_is_bounded_by_time_and_not_by_count() {
-    let (patient, start) = (|| Model::new().patient(secs(3600)), Instant::now());
+    let (patient, start) = (
+        || Model::new().max_wait(secs(3600)).max_retries(5).policy(policy::patient(secs(3600))),
+        Instant::now(),
+    );
     let (reply, sent) = ask(patient(), chat(), [Turn::status(529)]).await;
     assert!(reply.is_err() && sent > 60 && (3540..=3600).contains(&start.elapsed().as_secs()));
     assert!(

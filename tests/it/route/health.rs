@@ -287,10 +287,12 @@ async fn a_pools_key_does_not_follow_a_request_that_an_edit_built_anew_at_its_fa
         *request = ModelRequest::post(other, &json_of(request.body())).unwrap();
     };
     let layer = Model::new().max_retries(0).policy(policy::fallback(targets));
-    let layer = layer.decide(move |a| match a.number() {
-        3 => Retry::because("rebuilt").edit(anew).into(),
-        _ => Verdict::Pass,
-    });
+    let layer = layer
+        .decide(move |a| match a.number() {
+            3 => Retry::because("rebuilt").edit(anew).into(),
+            _ => Verdict::Pass,
+        })
+        .times(1);
     let down = || Turn::status(402);
     let provider = Provider::new([down(), down(), healthy(), healthy(), down()]);
     let model = layer.layer(provider.clone());

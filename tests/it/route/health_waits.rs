@@ -140,15 +140,45 @@ async fn waiting_under_a_ceiling_is_no_attempt_and_no_stall() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_keeps_its_place_under_max_concurrency_until_it_ends_or_is_dropped() {
-    let model = Model::new().max_concurrency(1).call_timeout(secs(500));
+    let model = Model::new().max_concurrency(1);
     let model = model.layer(Provider::new([Turn::answer(TEXT).pace(ms(10))]));
     let open = model.clone().oneshot(chat()).await.unwrap();
-    let late = one(&model, chat()).await.unwrap_err();
+    let late = one(&model, chat().with_extension(Config::new().call_timeout(secs(100))))
+        .await
+        .unwrap_err();
     assert!(late.to_string().contains("`max_concurrency` is reached"), "{late}");
     assert_eq!((late.kind(), late.history().attempts()), (ErrorKind::CallTimeout, 0));
     drop(open);
     let times = many(&model, 3, ms(0)).await;
     assert_eq!(times, [times[0], times[0] * 2, times[0] * 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_takes_the_place_of_a_stream_that_nobody_reads_or_that_is_out_of_time() {
+    let layer = Model::new().max_concurrency(2).max_wait(secs(30));
+    let model = layer.layer(Provider::new([Turn::answer(TEXT).pace(ms(10))]));
+    let start = Instant::now();
+    let opened = futures::future::try_join_all([(); 3].map(|()| model.clone().oneshot(chat())))
+        .await
+        .unwrap();
+    assert!((30..=31).contains(&start.elapsed().as_secs()));
+    for response in opened {
+        assert_eq!(response.into_reply().await.unwrap().text(), TEXT);
+    }
+
+    let brief =
+        || model.clone().oneshot(chat().with_extension(Config::new().call_timeout(secs(5))));
+    let _unread = [brief().await.unwrap(), brief().await.unwrap()];
+    assert!((5..=6).contains(&many(&model, 1, ms(0)).await[0].as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_for_a_silent_provider_keeps_its_place() {
+    for slow in [Turn::answer("Slow").delay(secs(80)), Turn::answer("Slow").pace(secs(80))] {
+        let model = Model::new().max_concurrency(1).max_wait(secs(10)).layer(Provider::new([slow]));
+        let times = many(&model, 2, ms(0)).await;
+        assert_eq!(Vec::from_iter(times.iter().map(|time| time.as_secs())), [80, 160]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

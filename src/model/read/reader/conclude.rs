@@ -266,7 +266,7 @@ impl Reader {
     /// Goes on with the response to that request.
     pub(in crate::model::read) fn rejoin(&mut self, mut source: Source) {
         source.exchange.request = self.source.exchange.request.clone();
-        source.allow(source.exchange.stretch(source.exchange.settings.no_output));
+        source.allow(source.exchange.stretch.of(source.exchange.settings.no_output));
         self.source = source;
         self.parser.rejoin(self.unsent.ready_bytes + self.unsent.held_bytes);
     }

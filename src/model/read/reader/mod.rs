@@ -98,7 +98,7 @@ impl Reader {
         let offers_tools = request.profile().offers_tools;
         let transcript = exchange.plan.needs_turn.then(Vec::new);
         let watchers = exchange.plan.watchers.iter().map(|make| make()).collect();
-        source.allow(exchange.stretch(exchange.settings.no_output));
+        source.allow(exchange.stretch.of(exchange.settings.no_output));
         let holds_after_the_id =
             delivery == Delivery::Complete && source.exchange.starts_a_lone_job();
         Box::new(Self {
@@ -459,14 +459,14 @@ impl Clocks {
             self.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
             if self.trickled.is_none() {
                 self.trickled = Some(0);
-                let minute = exchange.stretch(Duration::from_secs(60).min(settings.no_output));
+                let minute = exchange.stretch.of(Duration::from_secs(60).min(settings.no_output));
                 source.allow_on(Clock::Throughput, minute);
             }
         } else if marks.progress || self.closing != was_closing {
             let limit = if self.closing {
                 settings.closing()
             } else {
-                exchange.stretch(settings.no_output)
+                exchange.stretch.of(settings.no_output)
             };
             self.trickled = None;
             source.allow(limit);
