@@ -6,7 +6,7 @@ use async_openai::config::OpenAIConfig;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tower_retry_hook::{
-    ModelRetryLayer,
+    Config, ModelRetryLayer,
     testing::{Provider, Server, Turn},
 };
 
@@ -32,7 +32,11 @@ fn judged<B>() -> ModelRetryLayer<B> {
 }
 
 fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().build().unwrap()
+    reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .build()
+        .unwrap()
 }
 
 #[track_caller]
@@ -78,6 +82,34 @@ async fn async_openai_says_why_a_stream_broke() {
             openai(&server, layer()).chat().create_stream(Default::default()).await.unwrap();
         assert_says(chunks.try_collect::<Vec<_>>().await.unwrap_err(), why);
     }
+}
+
+#[tokio::test]
+async fn async_openai_builds_a_multipart_request_again_for_each_attempt() {
+    use async_openai::types::files::{CreateFileRequest, FileInput, FilePurpose};
+
+    let provider = Provider::new([Turn::status(429), Turn::status(500), Turn::status(401)]);
+    let server = provider.serve().await.unwrap();
+    let file = FileInput::from_vec_u8("a.txt".into(), b"The file".into());
+    let upload = CreateFileRequest { file, purpose: FilePurpose::Batch, expires_after: None };
+    openai(&server, layer()).files().create(upload).await.unwrap_err();
+    assert_eq!(provider.requests().len(), 3);
+    for sent in provider.requests() {
+        let boundary = sent.headers()["content-type"].to_str().unwrap().rsplit('=').next().unwrap();
+        let body = String::from_utf8_lossy(sent.body());
+        assert!(body.contains("The file") && body.contains(boundary), "{body}");
+    }
+}
+
+#[tokio::test]
+async fn reqwest_middleware_obeys_a_requests_config_and_says_that_it_timed_out() {
+    let provider = Provider::new([Turn::silence()]);
+    let server = provider.serve().await.unwrap();
+    let request =
+        layer().for_reqwest_middleware(http()).post(format!("{}/chat/completions", server.url()));
+    let request = request.body("{}").with_extension(Config::new().max_retries(1));
+    let error = request.timeout(Duration::from_millis(200)).send().await.unwrap_err();
+    assert_eq!((error.is_timeout(), provider.requests().len()), (true, 2));
 }
 
 #[tokio::test]
