@@ -54,6 +54,8 @@ async fn the_short_examples_run() {
         ("extract", "Acme owes 1250 cents"),
         ("local_model", "attempt 3: accepted\n[2, 3, 5]"),
         ("plain_layers", "Hello from a stack built by hand"),
+        ("server", r#""type":"restart""#),
+        ("server", r#"tokens: {"paid": 8}"#),
         ("with_hyper", "Hello from hyper"),
         #[cfg(feature = "reqwest")]
         ("with_reqwest", "Hello from reqwest"),
