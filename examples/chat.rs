@@ -7,11 +7,9 @@
 //!
 //! Without `--base-url` it talks to a flaky provider of its own, which fails in four ways.
 
-#[path = "../src/bin/gateway/settings.rs"]
-mod settings;
-
 use std::{
     io::{self, IsTerminal, Write},
+    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
@@ -41,21 +39,28 @@ struct Args {
     /// The variable that holds the server's key, if it needs one
     #[arg(long, value_name = "NAME", default_value = "OPENAI_API_KEY")]
     api_key_env: String,
-    #[command(flatten)]
-    retry: settings::RetryArgs,
+    /// A file of settings, such as examples/retry.toml; the `RETRY_` variables outrank it
+    #[arg(long, value_name = "FILE.toml")]
+    config: Option<PathBuf>,
+    /// Apply the table [agents.NAME] of that file too
+    #[arg(long, value_name = "NAME", requires = "config")]
+    agent: Option<String>,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    settings::report(run(Args::parse()).await)
+    let ran = run(Args::parse()).await.inspect_err(|error| eprintln!("error: {error}"));
+    ran.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 async fn run(args: Args) -> Result<(), BoxError> {
-    let base = if args.base_url.is_some() { Config::new() } else { demo_config() };
-    let config = args.retry.over(base.merge(&args.retry.read_file(|_| Ok(()))?))?;
-    if args.retry.print_config {
-        return settings::print_config(config);
+    let mut config = if args.base_url.is_some() { Config::new() } else { demo_config() };
+    if let Some(path) = &args.config {
+        let file: Config = toml::from_str(&std::fs::read_to_string(path)?)?;
+        config =
+            config.merge(&args.agent.map_or(Ok(file.clone()), |agent| file.for_agent(&agent))?);
     }
+    let config = config.merge(&Config::from_env()?);
     let demo;
     let (base_url, key) = match &args.base_url {
         Some(url) => (url.trim_end_matches('/'), std::env::var(&args.api_key_env).ok()),

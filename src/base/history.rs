@@ -195,6 +195,8 @@ pub enum StopReason {
     Silence,
     /// The `patience` is spent.
     Patience,
+    /// The wait would have passed the timeout that the client states, as OpenAI's SDKs do.
+    ClientTimeout,
     /// The edit for the next attempt returned an error.
     EditFailed,
 }
@@ -214,6 +216,7 @@ impl fmt::Display for StopReason {
             Self::NotReady => "the inner service failed to get ready",
             Self::MayHaveActed => "the request may have taken effect (see `repeat_if`)",
             Self::Patience => "the `patience` is spent",
+            Self::ClientTimeout => "the wait would pass the client's own timeout",
             Self::EditFailed => "a policy's edit failed",
             Self::Silence => "the call has been silent for 30 minutes in all",
         })

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Call, live};
 use crate::{
     base::{
-        duration::{self, NEVER, SECOND, after},
+        duration::{NEVER, SECOND, after},
         history::History,
     },
     model::{
@@ -36,18 +36,15 @@ pub(super) fn interval(request: &ModelRequest, configured: Duration) -> Duration
     if !request.profile().stream || configured == NEVER {
         return NEVER;
     }
-    let stated =
-        ["x-stainless-read-timeout", "x-stainless-timeout"].into_iter().filter_map(|name| {
-            let seconds = request.headers().get(name)?.to_str().ok()?;
-            duration::parse_number(seconds, SECOND).filter(|timeout| !timeout.is_zero())
-        });
-    stated.map(|timeout| (timeout / 2).max(SECOND / 10)).fold(configured, Duration::min)
+    request
+        .clients_timeout()
+        .map_or(configured, |timeout| configured.min((timeout / 2).max(SECOND / 10)))
 }
 
 /// Runs a call up to its release, or until `keep_alive` has passed and some attempt has had a head.
 pub(super) async fn run(mut call: Box<Call>, started: Instant, allowed: Allowed) -> Released {
     let first_head = Arc::new(FirstHead::new());
-    call.first_head = Arc::downgrade(&first_head);
+    call.first_head = Some(Arc::downgrade(&first_head));
     let mut running = live::start(call).boxed();
     let mut due = pin!(sleep_until(after(started, allowed.keep_alive)));
     let first = poll_fn(|cx| {

@@ -9,7 +9,7 @@ use crate::{
     config::Resolved,
     hook::{RetryState, Verdict, Vote},
     model::{Candidate, ModelError, ModelRequest},
-    route::{Route, Step, Wanted},
+    route::{Patience, Route, Step, Wanted},
 };
 
 pub(super) type State = RetryState<ModelRequest, Candidate, ModelError>;
@@ -24,6 +24,7 @@ pub(super) fn next_attempt(
     vote: &mut Vote<ModelRequest>,
     failure: Option<&ModelError>,
     obstacle: Option<StopReason>,
+    clients_time: Duration,
 ) -> Result<(Duration, Option<Step>), StopReason> {
     let schedule = &route.schedule;
     let elapsed = state.started.elapsed();
@@ -40,7 +41,9 @@ pub(super) fn next_attempt(
     // The route is not asked if a policy has stopped the call, or has an edit to try first.
     let wanted = match (&vote.tally.verdict, voted) {
         (Verdict::Stop, _) => None,
-        (_, Ok(wait)) if wait > state.chain.limits.longest_wait(elapsed) => Some(Wanted::Spent),
+        (_, Ok(wait)) if wait > state.chain.limits.longest_wait(elapsed).min(clients_time) => {
+            Some(Wanted::Spent)
+        }
         (Verdict::Retry(retry), Ok(_)) if retry.edit.is_some() => None,
         (_, Ok(wait)) => Some(Wanted::RetryAfter(wait)),
         (_, Err(StopReason::NotRetryable)) => Some(Wanted::Nothing),
@@ -51,23 +54,34 @@ pub(super) fn next_attempt(
     let may_go = |to| route.aimed_at(to, request).is_some();
     let now = Instant::now();
     let moved = wanted.and_then(|to| schedule.leave(to, now, route.places(), may_go));
-    let patience = resolved.values.patience;
     // A final error at a fallback only takes that fallback off the route.
     let is_spent =
         wanted == Some(Wanted::Spent) || wanted == Some(Wanted::Nothing) && !schedule.is_at_home();
-    let is_patient = moved.is_none() && is_spent && !request.is_a_clients_retry();
-    let left = patience.saturating_sub(elapsed);
-    let step = moved.or_else(|| is_patient.then(|| schedule.wait_out(left, now, may_go))?);
+    let is_patient = moved.is_none() && is_spent;
+    // Each of a client's earlier tries is taken to have lasted for its timeout.
+    let earlier =
+        request.clients_timeout().unwrap_or_default().saturating_mul(request.earlier_tries());
+    let patience = Patience {
+        limit: resolved.values.patience,
+        spent: earlier.saturating_add(elapsed),
+        clients_time,
+    };
+    let step = moved.or_else(|| is_patient.then(|| schedule.wait_out(patience, now, may_go))?);
     let wait = match (step, voted) {
         (Some(step), _) => step.wait,
         (None, Ok(wait)) => wait,
-        (None, Err(_)) if is_patient && schedule.is_patient() && left.is_zero() => {
+        (None, Err(_)) if is_patient && schedule.has_spent(patience) => {
             return Err(StopReason::Patience);
+        }
+        (None, Err(_)) if is_patient && clients_time.is_zero() => {
+            return Err(StopReason::ClientTimeout);
         }
         (None, Err(StopReason::NotRetryable)) if is_spent => return Err(StopReason::Exhausted),
         (None, Err(stop)) => return Err(stop),
     };
-    if obstacle == Some(StopReason::Vetoed) {
+    if wait > clients_time {
+        return Err(StopReason::ClientTimeout);
+    } else if obstacle == Some(StopReason::Vetoed) {
         vote.record.setting = Some("stop_after_tokens");
     }
     obstacle.map_or_else(|| state.allow(wait, is_patient && step.is_some()), Err)?;

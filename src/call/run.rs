@@ -65,7 +65,8 @@ pub(super) struct Call {
     pub(super) waits_for: Option<&'static str>,
     /// `Health` has made it wait.
     pub(super) was_delayed: bool,
-    pub(super) first_head: Weak<FirstHead>,
+    /// Present under keep-alive, which drops it once it has sent that head.
+    pub(super) first_head: Option<Weak<FirstHead>>,
     pub(super) span: Span,
 }
 
@@ -136,7 +137,7 @@ impl Call {
             waited: Duration::ZERO,
             waits_for: None,
             was_delayed: false,
-            first_head: Weak::new(),
+            first_head: None,
             span,
         })
     }
@@ -252,9 +253,10 @@ impl Call {
             return Err(last);
         }
         let obstacle = self.obstacle(digest, job, recovery);
+        let clients_time = self.clients_time_left(recovery);
         let Self { state, route, resolved, .. } = &*self;
-        let (wait, step) = match next_attempt(state, route, resolved, &mut vote, failure, obstacle)
-        {
+        let next = next_attempt(state, route, resolved, &mut vote, failure, obstacle, clients_time);
+        let (wait, step) = match next {
             Ok(next) => next,
             Err(stop) => {
                 // A refusal is the provider's own word that it did nothing.
@@ -314,6 +316,19 @@ impl Call {
     pub(super) fn is_out_of_tokens(&self, last: &Digest) -> bool {
         let spent = || self.state.history().usage() + last.usage.unwrap_or_default();
         self.plan.max_tokens.is_some_and(|limit| spent().total_tokens() >= limit)
+    }
+
+    /// How much longer the response may be kept back from a client that states its timeout. A tenth of
+    /// that is left for the last attempt. A client that has had a head is not waiting for one.
+    pub(super) fn clients_time_left(&self, recovery: &Recovery) -> Duration {
+        let is_offered =
+            |head: &Weak<FirstHead>| head.upgrade().is_none_or(|head| head.get().is_some());
+        let has_a_head =
+            recovery.follows_output() || self.first_head.as_ref().is_some_and(is_offered);
+        let timeout = self.state.request.clients_timeout().filter(|_| !has_a_head);
+        timeout.map_or(NEVER, |timeout| {
+            (timeout / 10 * 9).saturating_sub(self.state.started.elapsed())
+        })
     }
 
     /// Whether sending `request` twice has no effect beyond a second bill.

@@ -41,7 +41,7 @@ impl Call {
         recovery: &Recovery,
         job: Option<Box<Reader>>,
     ) -> Result<Progress, ModelError> {
-        let permit = self.admit(wait).await;
+        let permit = self.admit(wait, self.clients_time_left(recovery)).await;
         let ready = poll_fn(|cx| self.client.poll_ready(cx)).await;
         ready.map_err(|error| self.resolved.reading.not_ready(error, Some(&self.route.aimed)))?;
         let sent = self.send(permit, recovery, job);
@@ -105,7 +105,7 @@ impl Call {
             continuing: matches!(recovery, Recovery::Resume(_)),
             on_output,
             facts: (ticket.sent, facts.clone()),
-            first_head: self.first_head.clone(),
+            first_head: self.first_head.clone().unwrap_or_default(),
             status: None,
             reported: None,
         };
@@ -140,7 +140,7 @@ impl Call {
     }
 
     /// Waits out `backoff`, and then for a target that admits the call. It moves there.
-    async fn admit(&mut self, backoff: Duration) -> Option<Permit> {
+    async fn admit(&mut self, backoff: Duration, clients_time: Duration) -> Option<Permit> {
         let resolved = self.resolved.clone();
         let Some((health, rules)) = &resolved.health else {
             self.state.announce_retry(backoff);
@@ -156,16 +156,10 @@ impl Call {
         let now = Instant::now();
         let not_before = after(now, backoff);
         let owed = places.iter().map(|place| self.route.schedule.ready_at(*place).unwrap_or(now));
-        let mut allowed = max_wait.saturating_sub(self.waited);
         // Half of the time that the call has left is kept for its attempts.
-        allowed = allowed.min(
-            resolved
-                .chain
-                .limits
-                .time_left(self.state.started.elapsed())
-                .saturating_sub(not_before - now)
-                / 2,
-        );
+        let time_left = resolved.chain.limits.time_left(self.state.started.elapsed());
+        let half = |time: Duration| time.saturating_sub(backoff) / 2;
+        let allowed = max_wait.saturating_sub(self.waited).min(half(time_left));
         let admission = Admission {
             rules,
             call: self.queue_order,
@@ -173,6 +167,7 @@ impl Call {
             targets: [health.target(&self.route.aimed)].into_iter().chain(others).collect(),
             not_before: [not_before].into_iter().chain(owed).collect(),
             not_after: after(not_before, allowed),
+            latest: after(not_before, half(clients_time)),
             max_wait,
             woken: Arc::default(),
         };

@@ -35,7 +35,7 @@ pub fn hyper_client() -> HttpClient {
 pub fn hyper_client_with_tls(tls: ClientConfig) -> HttpClient {
     let for_upgrades = connector(tls.clone(), false);
     let connector = connector(tls, true);
-    let pool = Pool { client: builder().build(connector.clone()), signs_of_life: 0 };
+    let pool = Pool::new(&connector, usize::MAX, 0);
     HttpClient { connector, for_upgrades, pool: Arc::new(Mutex::new(pool)) }
 }
 
@@ -60,6 +60,14 @@ struct Pool {
     client: Client<Connector, Full<Bytes>>,
     /// Rises with each response, and each time that the pool is replaced.
     signs_of_life: u64,
+    max_idle: usize,
+}
+
+impl Pool {
+    fn new(connector: &Connector, max_idle: usize, signs_of_life: u64) -> Self {
+        let client = builder().pool_max_idle_per_host(max_idle).build(connector.clone());
+        Self { client, signs_of_life, max_idle }
+    }
 }
 
 impl HttpClient {
@@ -87,6 +95,11 @@ impl HttpClient {
             (1.., 0) => Ok(hyper_client_with_tls(trusting(roots))),
             _ => Err(invalid()),
         }
+    }
+
+    /// The same client with a pool of its own, which keeps at most this many idle connections to a host.
+    pub fn with_max_idle(self, connections: usize) -> Self {
+        Self { pool: Arc::new(Mutex::new(Pool::new(&self.connector, connections, 0))), ..self }
     }
 
     /// Sends a request whose body streams, such as an upload that is too large to keep for a retry.
@@ -146,8 +159,7 @@ impl Drop for Unanswered {
         let mut pool = lock(&self.client.pool);
         // If others were answered meanwhile, the pool has live connections, and tries those first.
         if pool.signs_of_life == self.signs_of_life {
-            pool.client = builder().build(self.client.connector.clone());
-            pool.signs_of_life += 1;
+            *pool = Pool::new(&self.client.connector, pool.max_idle, pool.signs_of_life + 1);
         }
     }
 }

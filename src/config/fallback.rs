@@ -141,9 +141,11 @@ fn is_a_variables_name(text: &str) -> bool {
         word.len() <= 16
             && word.len() - letters.len() <= 4
             && letters.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
-            || word.len() <= 12 && word.bytes().all(|byte| byte.is_ascii_lowercase())
+            || word.len() <= 12
+                && letters.bytes().all(|byte| byte.is_ascii_alphabetic())
+                && text.contains('_')
     };
-    text.len() <= 64 && text.contains('_') && text.split('_').all(is_word)
+    text.len() <= 64 && text.split('_').all(is_word)
 }
 
 impl<'de> Deserialize<'de> for Fallback {

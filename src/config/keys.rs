@@ -182,7 +182,8 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// The default is 10 s. With no limit, it first spends its retries.
         fallback_after: Duration, TIME_LIMIT = secs(10);
         /// A call whose retries and fallbacks are spent on failures that cost nothing goes round its
-        /// targets again, until this long after it began. Zero, the default, is not at all.
+        /// targets again, until this long after it began, or a fifth of that after a 500. Zero, the
+        /// default, is not at all.
         patience: Duration, DELAY = Duration::ZERO;
         /// The wait for the head and first chunk of a stream. The default is 300 s. Zero is no limit.
         first_response_timeout: Duration, TIMEOUT = given.stall_timeout.unwrap_or(secs(300));

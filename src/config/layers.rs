@@ -115,5 +115,7 @@ impl Config {
 pub(super) fn unknown_key(key: &str) -> ConfigError {
     let key = text::printable(key);
     let known = KEYS.join(", ");
-    ConfigError::new(format!("unknown key `{key}`: expected one of {known}, fallbacks, rules"))
+    ConfigError::new(format!(
+        "unknown key `{key}`: expected one of {known}, fallbacks, rules, agents"
+    ))
 }

@@ -36,7 +36,7 @@ pub fn transient() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Cl
         Some(failure) if failure.0.was_given_up => {
             Verdict::Exhausted(format!("a layer below has given up: {failure}").into())
         }
-        Some(failure) if attempt.retries() > 0 && attempt.request().is_a_clients_retry() => {
+        Some(failure) if attempt.retries() > 0 && attempt.request().earlier_tries() > 0 => {
             Verdict::Exhausted(failure.to_string().into())
         }
         Some(failure) => Retry::because(failure.to_string()).into(),

@@ -32,6 +32,8 @@ pub(crate) struct Admission<'a> {
     /// When the call stops waiting and is sent anyway. That is put off while its queue keeps
     /// moving.
     pub(crate) not_after: Instant,
+    /// It is never put off past this, for the sake of the client's own timeout.
+    pub(crate) latest: Instant,
     pub(crate) max_wait: Duration,
     pub(crate) woken: Arc<Notify>,
 }
@@ -121,9 +123,12 @@ impl Admission<'_> {
     }
 
     fn overdue_at(&self, blocked: &Blocked, now: Instant) -> Instant {
-        let Obstacle::Pace(moved) = blocked.obstacle else { return self.not_after };
-        let overdue =
-            moved.map_or(self.not_after, |at| after(at, self.max_wait).max(self.not_after));
+        let Obstacle::Pace(moved) = blocked.obstacle else {
+            return self.not_after.min(self.latest);
+        };
+        let overdue = moved
+            .map_or(self.not_after, |at| after(at, self.max_wait).max(self.not_after))
+            .min(self.latest);
         // A call does not begin a wait that would end after its limit.
         if blocked.until > Some(overdue) { now } else { overdue }
     }

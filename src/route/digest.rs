@@ -29,6 +29,7 @@ pub(crate) struct Digest {
     pub(crate) will_pass: bool,
     /// The failure is transient, and nothing was billed.
     pub(crate) is_free: bool,
+    pub(crate) is_a_500: bool,
     /// Another target may well serve what this one cannot.
     pub(crate) blames_the_target: bool,
     /// The wait that the server asked for.
@@ -85,6 +86,7 @@ impl Digest {
             stalled: error.downcast_ref::<Stalled>().is_some(),
             will_pass,
             is_free: will_pass && !was_silent && is_unbilled(error),
+            is_a_500: error.status().is_some_and(|status| status == 500),
             blames_the_target: blames_the_target(error, request),
             named_wait: error.retry_after(),
             evidence: evidence(error, request),

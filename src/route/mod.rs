@@ -14,6 +14,6 @@ pub(crate) use self::{
     digest::{Digest, Evidence, SILENT},
     health::{Claim, Permit, QueueOrder, Rules},
     moves::Route,
-    schedule::{Schedule, Step, Wanted},
+    schedule::{Patience, Schedule, Step, Wanted},
     stored::StoredAnswers,
 };

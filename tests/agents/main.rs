@@ -132,6 +132,17 @@ async fn after_a_cut_an_sdk_raises_the_class_that_it_raises_alone() {
 
 #[tokio::test]
 #[ignore = "needs tests/agents/run"]
+async fn an_sdk_sits_out_a_wait_that_is_longer_than_its_timeout_as_it_does_alone() {
+    let turns = [Turn::status(429).header("retry-after", "40"), Turn::answer(TEXT)];
+    let script = r#"python "$HERE/timeout.py""#;
+    let alone = format!("OPENAI_BASE_URL=$PROVIDER/v1 {script}");
+    let (through, alone) = tokio::join!(run("", script, &turns), run("", &alone, &turns));
+    println!("through the gateway: {through:?}, alone: {alone:?}");
+    assert!(through.unwrap().contains(TEXT) && alone.unwrap().contains(TEXT));
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
 async fn anthropics_node_sdk_gets_its_ending_if_that_is_late_or_never_comes() {
     let request = testing::request(Dialect::Anthropic, true);
     let response = Provider::new([Turn::answer(TEXT)])

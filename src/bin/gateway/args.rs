@@ -62,7 +62,7 @@ pub struct Options {
     /// Trust these root certificates, beside the system's
     #[arg(long, value_name = "FILE.pem")]
     pub root_certificate: Option<PathBuf>,
-    /// The most that is kept of all requests and responses together. Past it, the newest calls get a 503
+    /// The most that is kept of all requests and responses together. Past it, the largest calls get a 503
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     pub max_buffered: ByteSize,
     /// Serve requests whose Origin or Host has this name, though the gateway holds keys; may be repeated

@@ -29,10 +29,8 @@ impl Base {
         let mut bases = Vec::new();
         for vendor in VENDORS {
             let other = variable(vendor.other_variable);
-            // If we set our variable, it would override these and send the program's calls to the
-            // wrong provider.
-            let is_named_elsewhere = vendor.name == "openai" && other.is_some()
-                || vendor.name == "anthropic" && variable("ANTHROPIC_PROFILE").is_some();
+            let is_named_elsewhere =
+                vendor.name == "openai" && other.is_some() || overridden(vendor).is_some();
             match variable(vendor.variable).or_else(|| in_file(vendor.name)) {
                 Some(url) => bases.push(Self::parse(vendor, vendor.variable, &url)?),
                 None if is_named_elsewhere => {}
@@ -84,6 +82,26 @@ impl Base {
     pub fn through(&self, gateway: SocketAddr) -> String {
         format!("http://{}{gateway}{}", self.user, self.rest)
     }
+}
+
+/// A variable that names another server for the vendor's SDK, and that our base URL would override.
+fn overridden(vendor: &Vendor) -> Option<&'static str> {
+    let name = match vendor.name {
+        "openai" => "AZURE_OPENAI_ENDPOINT",
+        "anthropic" => "ANTHROPIC_PROFILE",
+        _ => return None,
+    };
+    variable(name).and(variable(vendor.variable).is_none().then_some(name))
+}
+
+/// Why some base URLs are not set.
+pub fn bypassed() -> Vec<String> {
+    VENDORS
+        .iter()
+        .filter_map(|vendor| {
+            Some(format!("${} would lose to a ${}", overridden(vendor)?, vendor.variable))
+        })
+        .collect()
 }
 
 /// Blank counts as unset.

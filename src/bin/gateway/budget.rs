@@ -1,7 +1,8 @@
 //! One limit on what all calls hold: their requests, edited copies of those, and responses.
 //!
-//! A request that does not fit is refused. When a call grows past the limit, the newest calls are
-//! told to end until the rest fit. Nothing waits for room, so nothing can deadlock.
+//! The call that holds most may pass the limit, and is not counted against the rest, so that one always
+//! finishes. When the rest pass it, the largest of them are told to end. Nothing waits for room, so
+//! nothing can deadlock.
 
 use std::{
     collections::BTreeMap,
@@ -16,6 +17,9 @@ use futures::task::AtomicWaker;
 use tower_retry_hook::{ErrorKind, ModelError, model::MemoryMeter};
 
 use super::lock;
+
+/// Ending a call that holds less would free next to nothing.
+const SMALL: usize = 32 << 10;
 
 pub struct Budget {
     pub limit: usize,
@@ -35,6 +39,8 @@ struct State {
 #[derive(Default)]
 struct Holder {
     bytes: usize,
+    /// The length that its request announces, which takes no room until it has come.
+    announced: usize,
     /// Its answer is whole, and only waits for its client.
     is_finished: bool,
     signal: Arc<Signal>,
@@ -62,6 +68,12 @@ impl Budget {
         lock(&self.state).used
     }
 
+    fn change(&self, id: u64, bytes: isize) {
+        let mut state = lock(&self.state);
+        state.add(id, bytes);
+        state.make_room(self.limit);
+    }
+
     pub fn share(self: &Arc<Self>) -> Arc<Share> {
         let mut state = lock(&self.state);
         state.last_id += 1;
@@ -81,43 +93,56 @@ impl State {
         }
     }
 
-    /// The oldest call is never told to end, so that one always finishes.
-    fn end_the_newest(&mut self, limit: usize) {
-        let can_end = |call: &&Holder| !call.is_finished && !call.signal.must_end.load(Relaxed);
-        let mut calls = self.calls.values().filter(can_end);
-        calls.next();
-        while self.used - self.ending > limit
-            && let Some(newest) = calls.next_back()
+    fn make_room(&mut self, limit: usize) {
+        if self.used - self.ending <= limit {
+            return;
+        }
+        let mut staying: Vec<_> =
+            self.calls.values().filter(|call| !call.signal.must_end.load(Relaxed)).collect();
+        let most = (0..staying.len()).rev().max_by_key(|at| staying[*at].bytes);
+        let exempt = most.map_or(0, |at| staying.remove(at).bytes);
+        staying.retain(|call| !call.is_finished && call.bytes >= SMALL.min(limit / 100).max(1));
+        // Of calls of about the same size the newest goes first, or else they would keep ending each other.
+        staying.sort_by_key(|call| call.bytes.max(call.announced).ilog2());
+        while self.used - self.ending - exempt > limit
+            && let Some(largest) = staying.pop()
         {
-            self.ending += newest.bytes;
-            newest.signal.must_end.store(true, Relaxed);
-            newest.signal.waker.wake();
+            self.ending += largest.bytes;
+            largest.signal.must_end.store(true, Relaxed);
+            largest.signal.waker.wake();
         }
     }
 }
 
 impl Share {
-    /// Makes `buffer` hold this many bytes, unless the budget has no room for them.
-    pub fn grow(&self, buffer: &mut Vec<u8>, capacity: usize) -> Result<(), ModelError> {
-        let more = capacity.saturating_sub(buffer.capacity());
-        let mut state = lock(&self.budget.state);
-        if state.used.saturating_add(more) > self.budget.limit {
-            return Err(no_room());
+    pub fn announce(&self, bytes: usize) {
+        lock(&self.budget.state).calls.entry(self.id).or_default().announced = bytes;
+    }
+
+    /// Appends `chunk`, unless the budget has no room for it. The buffer will not pass `most` bytes.
+    pub fn append(
+        &self,
+        buffer: &mut Vec<u8>,
+        chunk: &[u8],
+        most: usize,
+    ) -> Result<(), ModelError> {
+        let needed = buffer.len() + chunk.len();
+        if needed > buffer.capacity() {
+            let capacity = needed.saturating_mul(2).min(most).max(needed);
+            self.budget.change(self.id, (capacity - buffer.capacity()) as isize);
+            if self.must_end() || buffer.try_reserve_exact(capacity - buffer.len()).is_err() {
+                return Err(no_room());
+            }
         }
-        state.add(self.id, more as isize);
-        drop(state);
-        buffer.try_reserve_exact(capacity.saturating_sub(buffer.len())).map_err(|_| no_room())
+        buffer.extend_from_slice(chunk);
+        Ok(())
     }
 
     /// A meter through which the library reports the call's other memory.
     pub fn meter(&self) -> MemoryMeter {
         let budget = self.budget.clone();
         let id = self.id;
-        MemoryMeter::new(move |change| {
-            let mut state = lock(&budget.state);
-            state.add(id, change);
-            state.end_the_newest(budget.limit);
-        })
+        MemoryMeter::new(move |change| budget.change(id, change))
     }
 
     pub fn finish(&self) {
@@ -154,23 +179,26 @@ pub fn no_room() -> ModelError {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_newest_calls_end_until_the_rest_fit_and_the_oldest_never_does() {
-        let budget = Budget::new(100);
-        let shares = [(); 4].map(|()| budget.share());
-        let grow = |place: usize, bytes| {
-            let mut state = lock(&budget.state);
-            state.add(shares[place].id, bytes);
-            state.end_the_newest(100);
-            shares.each_ref().map(|share| share.must_end())
-        };
-        (0..4).for_each(|place| _ = grow(place, 25));
-        assert_eq!(grow(1, 10), [false, false, false, true]);
-        assert_eq!(grow(1, 10), [false, false, false, true]);
-        shares[2].finish();
-        assert_eq!(grow(0, 500), [false, true, false, true]);
-        assert!(budget.share().grow(&mut Vec::new(), 1).is_err());
+    /// Gives each call its bytes in turn, and says which must end.
+    fn ended<const N: usize>(sizes: [isize; N]) -> [bool; N] {
+        let budget = Budget::new(1000);
+        let shares = sizes.map(|_| budget.share());
+        shares.iter().zip(sizes).for_each(|(share, bytes)| budget.change(share.id, bytes));
+        let ended = shares.each_ref().map(|share| share.must_end());
         drop(shares);
         assert_eq!((budget.used(), lock(&budget.state).ending), (0, 0));
+        ended
+    }
+
+    #[test]
+    fn one_call_may_pass_the_limit_and_of_the_rest_the_largest_and_newest_goes_first() {
+        assert_eq!(ended([5000, 500, 500]), [false; 3]);
+        assert_eq!(ended([20, 5000, 990, 20]), [false, false, true, false]);
+        assert_eq!(ended([400, 400, 400, 390]), [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_call_that_holds_next_to_nothing_is_never_ended() {
+        assert_eq!(ended([5; 300]), [false; 300]);
     }
 }

@@ -19,7 +19,7 @@ use tower::BoxError;
 use super::{
     agents::{self, Launch},
     args::Options,
-    bases::Base,
+    bases::{self, Base},
     lock,
     log::Log,
     machine,
@@ -32,16 +32,22 @@ use super::{
 };
 
 pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, BoxError> {
-    let (file, mut tables) = upstreams::read(&options.retry)?;
-    let bases = Base::all(|vendor| tables.get(vendor)?.url.clone())?;
+    let mut file = options.retry.read_file()?;
+    let bases = Base::all(|vendor| file.upstreams.get(vendor)?.url.clone())?;
     for vendor in VENDORS {
         let origin =
             bases.iter().find(|base| base.vendor.name == vendor.name).map(|base| &*base.origin);
-        tables.entry(vendor.name.into()).or_default().url =
+        file.upstreams.entry(vendor.name.into()).or_default().url =
             Some(origin.unwrap_or(vendor.usual_url).into());
     }
-    let shared = start::defaults().health(true).patience(Duration::from_secs(600)).merge(&file);
-    let upstreams = upstreams::resolve(&options.retry, &shared, None, tables)?;
+    let has_its_own_fallback = agents::has_its_own_fallback(command);
+    let usual = match has_its_own_fallback {
+        // It must see the refusals to count them.
+        true => start::defaults().max_retries(0),
+        false => start::defaults().health(true).patience(Duration::from_secs(600)),
+    };
+    let shared = usual.merge(&file.config);
+    let upstreams = upstreams::resolve(&options.retry, &shared, None, file)?;
     let summary = Arc::new(Mutex::new(Summary::default()));
     let counted = summary.clone();
     let gateway = Gateway::new(options, move |event| lock(&counted).count(event))?;
@@ -85,7 +91,16 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
         }
         servers.push(serving);
     }
-    agents::adapt(Path::new(program), &mut launch)?.iter().for_each(|why| say(why));
+    upstreams::warn(&upstreams);
+    if has_its_own_fallback {
+        say(
+            "Claude Code has a fallback of its own, so by default the gateway leaves refusals to it",
+        );
+    }
+    for why in bases::bypassed().into_iter().chain(agents::adapt(Path::new(program), &mut launch)?)
+    {
+        say(&format!("{why}, so those calls do not go through the gateway"));
+    }
     let mut child = Command::new(find(program));
     child.args(launch.arguments).envs(launch.variables).envs(without_a_proxy());
     let child = match child.spawn() {

@@ -3,12 +3,12 @@
 use std::{io::Read, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, header, request::Parts};
+use http::{HeaderValue, Method, Request, Uri, header, request::Parts};
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
-use tower_retry_hook::{ErrorKind, ModelError, ModelRequest};
+use tower_retry_hook::{Dialect, ErrorKind, ModelError, ModelRequest};
 
 use super::budget::{Share, no_room};
 
@@ -48,19 +48,16 @@ impl Upload {
     /// Reads the body, unless it turns out to be over `limit`.
     pub async fn read(&mut self, limit: usize, share: &Share) -> Result<Kept, ModelError> {
         let mut bytes = Vec::new();
-        let length = self.length().unwrap_or_default();
-        if length > limit as u64 {
+        let length = self.length().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+        if length > Some(limit) {
             return Ok(Kept::Start(Vec::new()));
         }
-        share.grow(&mut bytes, length as usize)?;
+        share.announce(length.unwrap_or_default());
         while let Some(chunk) = self.next().await? {
-            let needed = bytes.len() + chunk.len();
-            if needed > limit {
+            if bytes.len() + chunk.len() > limit {
                 return Ok(Kept::Start(vec![bytes.into(), chunk]));
-            } else if needed > bytes.capacity() {
-                share.grow(&mut bytes, (needed + needed / 2).min(limit))?;
             }
-            bytes.extend_from_slice(&chunk);
+            share.append(&mut bytes, &chunk, length.unwrap_or(limit))?;
         }
         Ok(Kept::Whole(bytes.into()))
     }
@@ -87,8 +84,12 @@ pub fn too_large(limit: usize) -> ModelError {
 
 /// Whether a request asks a model for an answer, going by its head alone.
 pub fn is_model_call(head: &Parts) -> bool {
-    let least = http::Request::from_parts(head.clone(), r#"{"model":"any","messages":[]}"#);
-    ModelRequest::from(least).dialect().is_some()
+    head.method == Method::POST && dialect_at(&head.uri).is_some()
+}
+
+pub fn dialect_at(url: &Uri) -> Option<Dialect> {
+    let least = Request::post(url).body(r#"{"model":"any","messages":[]}"#);
+    ModelRequest::from(least.ok()?).dialect()
 }
 
 /// The compressed body as the client sent it, kept in the request's extensions.
@@ -141,15 +142,11 @@ fn decode(
     let mut bytes = Vec::new();
     let mut chunk = vec![0; 32 << 10];
     while let length @ 1.. = decoder.read(&mut chunk).ok()? {
-        let needed = bytes.len() + length;
-        if needed > limit {
+        if bytes.len() + length > limit {
             return Some(Err(too_large(limit)));
-        } else if needed > bytes.capacity()
-            && let Err(error) = share.grow(&mut bytes, (needed + needed / 2).min(limit))
-        {
+        } else if let Err(error) = share.append(&mut bytes, &chunk[..length], limit) {
             return Some(Err(error));
         }
-        bytes.extend_from_slice(&chunk[..length]);
     }
     Some(Ok(bytes.into()))
 }

@@ -2,6 +2,8 @@
 
 use std::{env, future::pending, io, thread};
 
+#[cfg(unix)]
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 
 /// More would only split the upstream connections further.
@@ -26,26 +28,28 @@ pub fn worker() -> io::Result<Handle> {
     Ok(handle)
 }
 
-/// Raises the limit on open files, and says for how many clients that is enough. Each needs one to
-/// its provider too, and one for a hedge or a fallback.
-pub fn max_connections() -> usize {
-    (raise_open_files().saturating_sub(SPARE_DESCRIPTORS) / 3)
-        .max(1)
-        .try_into()
-        .unwrap_or(usize::MAX)
+/// How many files the connections may have open together, once the limit is raised.
+pub fn descriptors() -> usize {
+    most_open_files().saturating_sub(SPARE_DESCRIPTORS).clamp(3, 1 << 30) as usize
 }
 
 #[cfg(unix)]
-fn raise_open_files() -> u64 {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    // macOS refuses anything near its hard limit.
-    let mut wanted = [maximum, Some(10_240)].into_iter().filter(|wanted| *wanted > current);
-    wanted.any(|current| setrlimit(Resource::Nofile, Rlimit { current, maximum }).is_ok());
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+fn most_open_files() -> u64 {
+    // macOS has no hard limit, and refuses more than this.
+    getrlimit(Resource::Nofile).maximum.unwrap_or(10_240)
 }
 
 #[cfg(not(unix))]
-fn raise_open_files() -> u64 {
+fn most_open_files() -> u64 {
     u64::MAX
+}
+
+pub fn raise_open_files() {
+    #[cfg(unix)]
+    {
+        let raised = Rlimit { current: Some(most_open_files()), ..getrlimit(Resource::Nofile) };
+        if let Err(error) = setrlimit(Resource::Nofile, raised) {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
+    }
 }

@@ -9,6 +9,8 @@ mod budget;
 mod callers;
 mod calls;
 mod command;
+mod file;
+mod flags;
 mod incoming;
 mod lock;
 mod log;
@@ -62,9 +64,9 @@ pub async fn main() -> ExitCode {
 
 async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result<(), BoxError> {
     let log = Log::start(&options, options.log_file.as_deref())?;
-    let (file, named) = upstreams::read(&options.retry)?;
-    let shared = start::defaults().merge(&file);
-    let upstreams = upstreams::resolve(&options.retry, &shared, upstream.as_deref(), named)?;
+    let file = options.retry.read_file()?;
+    let shared = start::defaults().merge(&file.config);
+    let upstreams = upstreams::resolve(&options.retry, &shared, upstream.as_deref(), file)?;
     let gateway = Gateway::new(&options, |_| {})?;
     gateway.check(&upstreams)?;
     if options.retry.print_config {
@@ -72,6 +74,7 @@ async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result
     } else if upstreams.is_empty() {
         return Err("name a provider, with --upstream or an `[upstreams.NAME]` in the file".into());
     }
+    upstreams::warn(&upstreams);
     // Before it listens, so that a signal is never missed.
     let stops = signals::stops()?;
     let workers =

@@ -19,6 +19,7 @@ use super::{
     open_call::OpenCall,
     outgoing,
     provider::Provider,
+    settings::user_and_host,
     shutdown::Shutdown,
     websocket,
 };
@@ -43,7 +44,7 @@ impl Proxy {
         let upload = Upload::new(body, self.client_timeout);
         let response = match self.admit(&head) {
             Ok((provider, url)) => {
-                let is_proxied = mem::replace(&mut head.uri, url).host().is_some();
+                let is_proxied = mem::replace(&mut head.uri, url.clone()).host().is_some();
                 let is_a_websocket = websocket::is_asked_for(&head.headers);
                 head.version = Version::default();
                 drop_hop_by_hop(&mut head.headers);
@@ -56,8 +57,8 @@ impl Proxy {
                     websocket::add_upgrade(response.headers_mut());
                 }
                 let location = response.headers().get(header::LOCATION).filter(|_| !is_proxied);
-                if let Some(path) = location.and_then(|location| provider.path_for(location)) {
-                    response.headers_mut().insert(header::LOCATION, path);
+                if let Some(location) = location.and_then(|to| self.redirect(provider, &url, to)) {
+                    response.headers_mut().insert(header::LOCATION, location);
                 }
                 *response.version_mut() = Version::default();
                 describe(&mut response, lock(&call.state).attempts);
@@ -88,8 +89,7 @@ impl Proxy {
     }
 
     fn choose(&self, head: &Parts) -> Result<(&Provider, Uri), Refusal> {
-        if websocket::is_asked_for(&head.headers) && head.uri.path().ends_with("/responses") {
-            // This status sends Codex to HTTP at once.
+        if websocket::is_asked_for(&head.headers) && websocket::can_do_without(head) {
             let why = "use HTTP for Responses, so that the gateway can retry";
             return Err((StatusCode::UPGRADE_REQUIRED, why.into()));
         }
@@ -107,24 +107,44 @@ impl Proxy {
             url.path_and_query = head.uri.path_and_query().cloned();
             return Ok((provider, Uri::from_parts(url).map_err(|_| no_path())?));
         }
-        for provider in &self.providers {
-            let rest = target.strip_prefix(&provider.prefix);
-            if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
-            {
-                let with_version =
-                    provider.upstream.base.as_ref().and_then(|base| base.with_version(rest));
-                let rest = with_version.as_deref().unwrap_or(rest);
-                return Ok((
-                    provider,
-                    format!("{}{rest}", provider.upstream.url).parse().map_err(|_| no_path())?,
-                ));
-            }
+        if let Some((provider, rest)) = self.by_prefix(target) {
+            return Ok((provider, provider.url_for(rest).parse().map_err(|_| no_path())?));
         }
         let known: Vec<_> = self.providers.iter().map(|provider| &*provider.prefix).collect();
         Err((
             StatusCode::NOT_FOUND,
             format!("the path must begin with one of {}", known.join(", ")),
         ))
+    }
+
+    fn by_prefix<'a>(&self, target: &'a str) -> Option<(&Provider, &'a str)> {
+        self.providers.iter().find_map(|provider| Some((provider, provider.rest_of(target)?)))
+    }
+
+    /// A `location` in the response `from` a URL, as the client must see it. If it can, it leads back through
+    /// the gateway to the same upstream, since an SDK drops its key at another origin. Otherwise it names
+    /// its own origin, so that the key is not taken to another upstream of ours.
+    fn redirect(
+        &self,
+        provider: &Provider,
+        from: &Uri,
+        location: &HeaderValue,
+    ) -> Option<HeaderValue> {
+        let location = String::from_utf8_lossy(location.as_bytes());
+        let (scheme, host, path) = (from.scheme_str()?, user_and_host(from).1, from.path());
+        let has_a_scheme =
+            location.split(['/', '?', '#']).next().is_some_and(|first| first.contains(':'));
+        let url = match location.as_bytes() {
+            _ if has_a_scheme => location.to_string(),
+            [b'/', b'/', ..] => format!("{scheme}:{location}"),
+            [b'/', ..] => format!("{scheme}://{host}{location}"),
+            [] | [b'?' | b'#', ..] => format!("{scheme}://{host}{path}{location}"),
+            _ => format!("{scheme}://{host}{}{location}", &path[..=path.rfind('/')?]),
+        };
+        let leads_back = |target: &String| {
+            self.by_prefix(target).is_some_and(|(chosen, _)| chosen.prefix == provider.prefix)
+        };
+        HeaderValue::try_from(provider.target_for(&url).filter(leads_back).unwrap_or(url)).ok()
     }
 
     async fn forward_until_stopped(
@@ -190,7 +210,7 @@ fn describe(response: &mut Answer, attempts: u32) {
     // `patience`.
     let may_pass = response.extensions().get().is_some_and(ModelError::is_transient);
     let is_final = match response.extensions().get().and_then(History::stop_reason) {
-        None | Some(StopReason::MaxWait) => false,
+        None | Some(StopReason::MaxWait | StopReason::ClientTimeout) => false,
         Some(StopReason::Patience | StopReason::Silence) => true,
         Some(_) => !may_pass,
     };

@@ -23,9 +23,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_io_timeout::TimeoutWriter;
+use tower_retry_hook::{ErrorKind, ModelError};
 
 use super::{
-    answer::Answer,
+    answer::{self, Answer},
     lock,
     shutdown::{Phase, Shutdown},
     websocket,
@@ -36,9 +37,49 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 /// A connection keeps the largest buffer that it has used. This also limits a request's head.
 const BUFFER: usize = 128 << 10;
 
+/// A client needs a descriptor, one to its provider, and one for a hedge or in an idle pool.
+pub const DESCRIPTORS_OF_A_CLIENT: u32 = 3;
+
+/// The file descriptors that connections may take.
+pub struct Places {
+    free: Arc<Semaphore>,
+    all: usize,
+}
+
+impl Places {
+    pub fn new(all: usize) -> Arc<Self> {
+        Arc::new(Self { free: Arc::new(Semaphore::new(all)), all })
+    }
+
+    async fn take(&self) -> OwnedSemaphorePermit {
+        let mut place = pin!(self.free.clone().acquire_many_owned(DESCRIPTORS_OF_A_CLIENT));
+        loop {
+            match timeout(Duration::from_secs(5), &mut place).await {
+                Ok(place) => return place.expect("it is never closed"),
+                Err(_) => tracing::warn!(
+                    "new clients must wait, since the limit on open files is reached (see `ulimit -n`)"
+                ),
+            }
+        }
+    }
+
+    /// An idle connection must not keep out one that waits to be accepted, and those that may last for
+    /// ever must leave room for calls.
+    fn spare(&self, answer: &mut Answer) {
+        let free = self.free.available_permits();
+        if answer.status() == StatusCode::SWITCHING_PROTOCOLS && free < self.all / 4 {
+            let why = "the gateway has too few file descriptors left for this (see `ulimit -n`)";
+            tracing::warn!("{why}");
+            *answer = answer::failure(ModelError::new(ErrorKind::Overload, why));
+        } else if free < DESCRIPTORS_OF_A_CLIENT as usize {
+            answer.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+    }
+}
+
 pub struct Server {
     pub listener: TcpListener,
-    pub max_connections: usize,
+    pub places: Arc<Places>,
     pub client_timeout: Duration,
     pub drain: Duration,
     pub shutdown: Arc<Shutdown>,
@@ -55,11 +96,10 @@ impl Server {
         F: Fn(Request<Incoming>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Answer> + Send + 'static,
     {
-        let places = Arc::new(Semaphore::new(self.max_connections.min(Semaphore::MAX_PERMITS)));
         for (runtime, respond) in workers.iter().cycle() {
             let connection = tokio::select! {
                 _ = stops.next() => break,
-                connection = self.accept(&places) => connection,
+                connection = self.accept() => connection,
             };
             runtime.spawn(connection.serve(respond.clone()));
         }
@@ -80,8 +120,8 @@ impl Server {
         let _or_they_do_not_read = timeout(LAST_WORDS, shutdown.changes.closed()).await;
     }
 
-    async fn accept(&self, places: &Arc<Semaphore>) -> Connection {
-        let place = places.clone().acquire_owned().await.expect("it is never closed");
+    async fn accept(&self) -> Connection {
+        let place = self.places.take().await;
         loop {
             match self.listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
                 Ok(socket) => {
@@ -90,6 +130,7 @@ impl Server {
                     return Connection {
                         socket,
                         place,
+                        places: self.places.clone(),
                         timeout: self.client_timeout,
                         shutdown,
                         changes,
@@ -108,6 +149,7 @@ impl Server {
 struct Connection {
     socket: std::net::TcpStream,
     place: OwnedSemaphorePermit,
+    places: Arc<Places>,
     timeout: Duration,
     shutdown: Arc<Shutdown>,
     changes: watch::Receiver<()>,
@@ -116,24 +158,19 @@ struct Connection {
 impl Connection {
     /// hyper drops the response's future or its body when the client leaves, and that ends the call.
     async fn serve<Fut: Future<Output = Answer>>(self, respond: impl Fn(Request<Incoming>) -> Fut) {
-        let Self { socket, place, timeout, shutdown, mut changes } = self;
+        let Self { socket, mut place, places, timeout, shutdown, mut changes } = self;
         let Ok(mut socket) = TcpStream::from_std(socket) else { return };
         // Tokens are small writes, and should not wait for each other.
         let _ = socket.set_nodelay(true);
         let is_old = AtomicBool::new(false);
-        let places = place.semaphore();
         let upgrade = Mutex::new(None::<OnUpgrade>);
         let ended = {
             let service = service_fn(|request: Request<Incoming>| {
                 is_old.store(request.version() == Version::HTTP_10, Relaxed);
                 respond(request).map(|mut answer| {
+                    places.spare(&mut answer);
                     if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
                         *lock(&upgrade) = answer.extensions_mut().remove();
-                    } else if places.available_permits() == 0 {
-                        // An idle connection must not keep out one that waits to be accepted.
-                        answer
-                            .headers_mut()
-                            .insert(header::CONNECTION, HeaderValue::from_static("close"));
                     }
                     Ok::<_, Infallible>(answer)
                 })
@@ -163,6 +200,7 @@ impl Connection {
         let provider = lock(&upgrade).take();
         let error = match (ended, provider) {
             (Ok(early), Some(provider)) => {
+                drop(place.split(1));
                 // A shutdown treats a WebSocket as an open call: it waits for it, and then cuts it.
                 let relayed = Box::pin(websocket::relay(&mut socket, &early, provider)).await;
                 return tracing::debug!(?relayed, "a WebSocket ended");

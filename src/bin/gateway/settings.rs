@@ -1,20 +1,19 @@
-//! The configuration flags that the gateway shares with the `chat` example.
-
-#[path = "flags.rs"]
-mod flags;
+//! The settings of retries, from the file, the environment and the flags.
 
 use std::{
-    fs,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
 use http::Uri;
-use serde::Deserialize;
-use toml::de::DeTable;
 use tower::BoxError;
-use tower_retry_hook::{Config, ModelRequest, ModelRetryLayer};
+use tower_retry_hook::{Config, Delivery, ModelRequest, ModelRetryLayer};
+
+use super::{file::File, flags};
+
+pub const NO_RESTART: &str =
+    "does nothing here, since bytes cannot say that they start over: use `complete` or `resume`";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Retries")]
@@ -36,28 +35,10 @@ pub struct RetryArgs {
 }
 
 impl RetryArgs {
-    /// The file's settings and its agent's. First, `take` may remove tables that are not settings.
-    pub fn read_file(
-        &self,
-        take: impl FnOnce(&mut DeTable<'_>) -> Result<(), toml::de::Error>,
-    ) -> Result<Config, BoxError> {
-        let Some(path) = &self.config else { return Ok(Config::new()) };
-        let text =
-            fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
-        let file = DeTable::parse(&text).and_then(|mut table| {
-            take(table.get_mut())?;
-            Config::deserialize(toml::Deserializer::from(table))
-        });
-        // toml's own report quotes the line, in which a key may have been pasted.
-        let file = file.map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            format!("{}, line {line}: {}", path.display(), error.message())
-        })?;
-        Ok(match &self.agent {
-            Some(agent) => file.for_agent(agent)?,
-            None => file,
-        })
+    pub fn read_file(&self) -> Result<File, BoxError> {
+        self.config
+            .as_deref()
+            .map_or(Ok(File::default()), |path| File::read(path, self.agent.as_deref()))
     }
 
     /// `config`, with the environment over it, and the flags over that.
@@ -65,6 +46,9 @@ impl RetryArgs {
         let mut config = config.merge(&Config::from_env()?);
         for (flag, value) in &self.flags.0 {
             config.set(flag, value)?;
+            if flag == "--delivery" && config.values().delivery == Some(Delivery::Restart) {
+                return Err(format!("--delivery restart {NO_RESTART}").into());
+            }
         }
         config.set("fallbacks", &self.fallback_model.join(","))?;
         Ok(config)

@@ -16,8 +16,17 @@ use tower_retry_hook::{
 };
 
 use super::{
-    admin::Admin, args::Options, budget::Budget, callers::Callers, log::Log, machine,
-    provider::Provider, proxy::Proxy, server::Server, shutdown::Shutdown, upstreams::Upstream,
+    admin::Admin,
+    args::Options,
+    budget::Budget,
+    callers::Callers,
+    log::Log,
+    machine,
+    provider::Provider,
+    proxy::Proxy,
+    server::{DESCRIPTORS_OF_A_CLIENT, Places, Server},
+    shutdown::Shutdown,
+    upstreams::Upstream,
 };
 
 const ADMIN_CONNECTIONS: usize = 32;
@@ -35,6 +44,7 @@ pub struct Gateway<'a> {
     layer: ModelRetryLayer<Bytes>,
     admin: Admin,
     shutdown: Arc<Shutdown>,
+    places: Arc<Places>,
 }
 
 impl<'a> Gateway<'a> {
@@ -57,7 +67,13 @@ impl<'a> Gateway<'a> {
                 metrics.iter().for_each(|metrics| metrics.count(event));
                 observer(event);
             });
-        Ok(Self { options, layer, admin, shutdown: Arc::default() })
+        Ok(Self {
+            options,
+            layer,
+            admin,
+            shutdown: Arc::default(),
+            places: Places::new(machine::descriptors()),
+        })
     }
 
     /// Fails as `listen` would on a setting that cannot be used.
@@ -81,9 +97,14 @@ impl<'a> Gateway<'a> {
         let layers = layers.collect::<Result<Vec<_>, _>>()?;
         let callers = self.callers(upstreams)?;
         let client_timeout = self.options.client_timeout();
+        let fallbacks =
+            upstreams.iter().flat_map(|upstream| upstream.config.values().fallbacks).flatten();
+        let hosts = upstreams.len() + fallbacks.filter(|entry| entry.url().is_some()).count();
+        let max_idle =
+            machine::descriptors() / DESCRIPTORS_OF_A_CLIENT as usize / (workers.len() * hosts);
         // Each worker has its own connections to the providers.
         let worker = |runtime: &Handle| {
-            let client = client(self.options)?;
+            let client = client(self.options)?.with_max_idle(max_idle);
             let provider =
                 |(layer, upstream)| Provider::new(Clone::clone(layer), client.clone(), upstream);
             let proxy = Arc::new(Proxy {
@@ -97,12 +118,12 @@ impl<'a> Gateway<'a> {
             Ok((runtime.clone(), move |request| proxy.clone().respond(request)))
         };
         let workers = workers.iter().map(worker).collect::<Result<_, BoxError>>()?;
-        let shutdown = self.shutdown.clone();
+        let (shutdown, places) = (self.shutdown.clone(), self.places.clone());
         // The limit on open files is raised only when this future runs, so a command that was
         // started earlier does not inherit the higher limit.
         Ok((address, async move {
-            let max_connections = machine::max_connections();
-            Server { listener, max_connections, client_timeout, drain, shutdown }
+            machine::raise_open_files();
+            Server { listener, places, client_timeout, drain, shutdown }
                 .serve(workers, stops)
                 .await;
         }))
@@ -113,7 +134,7 @@ impl<'a> Gateway<'a> {
         let Some(address) = self.options.admin else { return Ok(()) };
         let server = Server {
             listener: bind(address)?,
-            max_connections: ADMIN_CONNECTIONS,
+            places: Places::new(ADMIN_CONNECTIONS * DESCRIPTORS_OF_A_CLIENT as usize),
             client_timeout: self.options.client_timeout(),
             drain: Duration::ZERO,
             shutdown: Arc::default(),
@@ -136,7 +157,8 @@ impl<'a> Gateway<'a> {
     fn layer_for(&self, upstream: &Upstream) -> Result<ModelRetryLayer<Bytes>, BoxError> {
         let options = self.options;
         // The settings say whether health is on.
-        let mut layer = self.layer.clone().health(options.redis).config(&upstream.config)?;
+        let layer = self.layer.clone().health(options.redis).config(&upstream.config);
+        let mut layer = layer.map_err(|error| format!("{}: {error}", upstream.title()))?;
         if let Some(cap) = options.raise_max_tokens {
             layer = layer.policy(policy::raise_token_limit(cap));
         }

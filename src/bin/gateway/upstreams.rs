@@ -1,19 +1,19 @@
 //! The providers behind the gateway, each with its own settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Uri;
-use serde::{Deserialize, de::Error};
-use toml::{
-    Table,
-    de::{DeTable, DeValue, ValueDeserializer},
-};
+use toml::Table;
 use tower::BoxError;
-use tower_retry_hook::{Config, config::Fallback};
+use tower_retry_hook::{Config, Delivery, config::Fallback};
 
 use super::{
     bases::Base,
-    settings::{self, RetryArgs},
+    file::{File, UpstreamTable},
+    incoming,
+    notice::say,
+    settings::{self, NO_RESTART, RetryArgs},
+    vendors::{VENDORS, Vendor},
 };
 
 #[derive(Clone)]
@@ -27,50 +27,19 @@ pub struct Upstream {
     pub base: Option<Base>,
 }
 
-/// A table `[upstreams.NAME]` of the file.
-#[derive(Default)]
-pub struct UpstreamTable {
-    pub url: Option<String>,
-    config: Config,
-}
-
-/// The file's top-level settings, and its upstreams.
-pub fn read(args: &RetryArgs) -> Result<(Config, BTreeMap<String, UpstreamTable>), BoxError> {
-    let mut named = BTreeMap::new();
-    let config = args.read_file(|file| take_upstreams(file, &mut named))?;
-    Ok((config, named))
-}
-
-fn take_upstreams(
-    file: &mut DeTable<'_>,
-    named: &mut BTreeMap<String, UpstreamTable>,
-) -> Result<(), toml::de::Error> {
-    let Some(upstreams) = file.remove("upstreams") else { return Ok(()) };
-    let DeValue::Table(upstreams) = upstreams.into_inner() else {
-        return Err(Error::custom("write each upstream as a table, `[upstreams.NAME]`"));
-    };
-    for (name, mut table) in upstreams {
-        let url = match table.get_mut() {
-            DeValue::Table(table) => table.remove("url"),
-            _ => None,
-        };
-        let url = url.map(|url| String::deserialize(ValueDeserializer::from(url))).transpose()?;
-        let config = Config::deserialize(ValueDeserializer::from(table))?;
-        named.insert(name.into_inner().into_owned(), UpstreamTable { url, config });
-    }
-    Ok(())
-}
-
 /// Stacks each upstream's settings: `shared`, its own table, the environment, the flags.
 ///
 /// Top-level fallbacks belong to the `default` upstream. Named upstreams inherit them only if there
-/// is no default.
+/// is no default. Those of an agent, a variable or a flag come after a table's own.
 pub fn resolve(
     args: &RetryArgs,
     shared: &Config,
     default: Option<&str>,
-    named: BTreeMap<String, UpstreamTable>,
+    file: File,
 ) -> Result<Vec<Upstream>, BoxError> {
+    let named = file.upstreams;
+    let mut added = args.over(file.agents_fallbacks)?.values().fallbacks.unwrap_or_default();
+    added.retain(|entry| !is_of_a_pool(entry) || named.len() == 1 && default.is_none());
     let common = args.over(shared.clone())?;
     let count = named.len();
     let mut upstreams = Vec::new();
@@ -83,8 +52,12 @@ pub fn resolve(
         }
         let url = base_url(&url.unwrap_or_default(), &format!("`url` in `[upstreams.{name}]`"))?;
         let chosen = match own.values().fallbacks {
-            Some(own) => own,
-            None if default.is_some() => Vec::new(),
+            Some(own) => own
+                .iter()
+                .chain(added.iter().filter(|entry| !own.contains(entry)))
+                .cloned()
+                .collect(),
+            None if default.is_some() => added.clone(),
             None => inherited_fallbacks(&common, count)?,
         };
         let config = args.over(shared.clone().merge(&own))?.fallbacks(chosen);
@@ -101,10 +74,14 @@ pub fn resolve(
     Ok(upstreams)
 }
 
+/// Whether its key goes to whichever upstream it serves.
+fn is_of_a_pool(entry: &Fallback) -> bool {
+    entry.api_key_env().is_some() && entry.url().is_none()
+}
+
 fn inherited_fallbacks(common: &Config, upstreams: usize) -> Result<Vec<Fallback>, BoxError> {
     let fallbacks = common.values().fallbacks.unwrap_or_default();
-    let goes_to_each = |entry: &Fallback| entry.api_key_env().is_some() && entry.url().is_none();
-    if upstreams > 1 && fallbacks.iter().any(goes_to_each) {
+    if upstreams > 1 && fallbacks.iter().any(is_of_a_pool) {
         let fix = "move `fallbacks` into its provider's `[upstreams.NAME]`";
         return Err(format!("a fallback's key would be sent to every upstream: {fix}").into());
     }
@@ -122,6 +99,39 @@ fn base_url(url: &str, setting: &str) -> Result<String, String> {
 }
 
 impl Upstream {
+    /// How the user named it.
+    pub fn title(&self) -> String {
+        match self.base.as_ref().map_or(&*self.name, |base| base.vendor.name) {
+            "" => "--upstream".into(),
+            name => format!("`[upstreams.{name}]`"),
+        }
+    }
+
+    /// The settings that will do nothing.
+    pub fn warnings(&self) -> Vec<String> {
+        let values = self.config.values();
+        let mut warnings = Vec::new();
+        if values.delivery == Some(Delivery::Restart) {
+            warnings.push(format!("the delivery `restart` {NO_RESTART}"));
+        }
+        warnings.extend(self.unusable_fallback());
+        warnings
+    }
+
+    /// Says so if a fallback's URL is in a dialect that this vendor's clients do not speak.
+    fn unusable_fallback(&self) -> Option<String> {
+        let vendor =
+            Vendor::at(&self.url).or(VENDORS.iter().find(|vendor| vendor.name == self.name))?;
+        let fallbacks = self.config.values().fallbacks?;
+        let mut dialects =
+            fallbacks.iter().filter_map(|entry| incoming::dialect_at(&entry.url()?.parse().ok()?));
+        let other = dialects.find(|dialect| !vendor.dialects.contains(dialect))?;
+        let (title, usual) = (self.title(), vendor.dialects[0]);
+        Some(format!(
+            "{title} has a fallback in the dialect {other:?}, which a call in {usual:?} will skip: the gateway does not translate"
+        ))
+    }
+
     /// Whether a fallback has a key of the gateway's, in a variable or perhaps in its URL.
     pub fn has_keys(&self) -> bool {
         let has_a_key = |entry: &Fallback| {
@@ -131,7 +141,14 @@ impl Upstream {
     }
 }
 
-/// Prints the `common` settings, and then each named upstream's.
+/// Says once what will do nothing.
+pub fn warn(upstreams: &[Upstream]) {
+    BTreeSet::from_iter(upstreams.iter().flat_map(Upstream::warnings))
+        .iter()
+        .for_each(|why| say(why));
+}
+
+/// Prints the `common` settings, and then each named upstream's. It fails on a fallback that looks unusable.
 pub fn print(common: Config, upstreams: &[Upstream]) -> Result<(), BoxError> {
     settings::print_config(common)?;
     for Upstream { name, url, config, .. } in
@@ -143,5 +160,5 @@ pub fn print(common: Config, upstreams: &[Upstream]) -> Result<(), BoxError> {
         let file = BTreeMap::from([("upstreams", BTreeMap::from([(name, table)]))]);
         settings::print_toml(&format!("\n{}", toml::to_string(&file)?))?;
     }
-    Ok(())
+    upstreams.iter().find_map(Upstream::unusable_fallback).map_or(Ok(()), |why| Err(why.into()))
 }

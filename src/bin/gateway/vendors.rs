@@ -1,6 +1,7 @@
 //! The providers that `run` stands in for.
 
-use http::request::Parts;
+use http::{Uri, request::Parts};
+use tower_retry_hook::Dialect;
 
 pub struct Vendor {
     /// The `NAME` of its table `[upstreams.NAME]`.
@@ -11,6 +12,8 @@ pub struct Vendor {
     pub other_variable: &'static str,
     /// What its SDKs use if nothing is set.
     pub usual_url: &'static str,
+    /// What its own clients speak, the usual one first.
+    pub dialects: &'static [Dialect],
     key_prefixes: &'static [&'static str],
 }
 
@@ -20,6 +23,7 @@ pub const VENDORS: &[Vendor] = &[
         variable: "OPENAI_BASE_URL",
         other_variable: "OPENAI_API_BASE",
         usual_url: "https://api.openai.com/v1",
+        dialects: &[Dialect::Chat, Dialect::Responses],
         key_prefixes: &["sk-proj-", "sk-svcacct-", "sk-admin-"],
     },
     Vendor {
@@ -27,6 +31,7 @@ pub const VENDORS: &[Vendor] = &[
         variable: "ANTHROPIC_BASE_URL",
         other_variable: "ANTHROPIC_API_BASE",
         usual_url: "https://api.anthropic.com",
+        dialects: &[Dialect::Anthropic],
         key_prefixes: &["sk-ant-"],
     },
     Vendor {
@@ -34,11 +39,20 @@ pub const VENDORS: &[Vendor] = &[
         variable: "GOOGLE_GEMINI_BASE_URL",
         other_variable: "GEMINI_API_BASE",
         usual_url: "https://generativelanguage.googleapis.com",
+        dialects: &[Dialect::Gemini, Dialect::Interactions],
         key_prefixes: &["AIza", "AQ.", "ya29."],
     },
 ];
 
 impl Vendor {
+    /// The vendor whose own origin `url` is at.
+    pub fn at(url: &str) -> Option<&'static Self> {
+        let origin = |url: &str| {
+            url.parse::<Uri>().ok().map(|url| (url.scheme().cloned(), url.authority().cloned()))
+        };
+        VENDORS.iter().find(|vendor| origin(vendor.usual_url) == origin(url))
+    }
+
     /// Checks that a request to a guessed upstream has this vendor's key. The program may have
     /// meant another provider, named in a `.env` that our variable overrides. We do not read that
     /// file, since an untrusted checkout could then send a real key anywhere.

@@ -1,14 +1,15 @@
 //! Passes a WebSocket through, unread and with no retries.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use bytes::Bytes;
+use futures::{FutureExt, future::select};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncWriteExt, copy_bidirectional},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, split},
     net::TcpStream,
     time::timeout,
 };
@@ -18,10 +19,20 @@ use tower_retry_hook::{ErrorKind, client::HttpClient};
 use super::answer::{self, Answer};
 
 const HANDSHAKE: Duration = Duration::from_secs(60);
+/// For the other side to answer a close.
+const HALF_CLOSED: Duration = Duration::from_secs(2);
 const LARGEST_REFUSAL: usize = 64 << 10;
 
 pub fn is_asked_for(headers: &HeaderMap) -> bool {
     headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+/// Codex goes on over HTTP after a 426, and its calls can then be retried. Other clients would fail.
+pub fn can_do_without(head: &Parts) -> bool {
+    let says_codex =
+        |name| head.headers.get(name).is_some_and(|value| value.as_bytes().starts_with(b"codex"));
+    head.uri.path().ends_with("/responses")
+        && (says_codex("originator") || says_codex("user-agent"))
 }
 
 pub fn add_upgrade(headers: &mut HeaderMap) {
@@ -46,7 +57,7 @@ pub async fn open(client: &HttpClient, mut head: Parts) -> Answer {
     })
 }
 
-/// Copies bytes both ways until both sides have closed. The `client` has sent `early` already.
+/// Copies bytes both ways until one side has closed, and a little longer. The `client` has sent `early` already.
 pub async fn relay(
     client: &mut TcpStream,
     early: &[u8],
@@ -54,6 +65,16 @@ pub async fn relay(
 ) -> Result<(), BoxError> {
     let mut provider = TokioIo::new(provider.await?);
     provider.write_all(early).await?;
-    copy_bidirectional(client, &mut provider).await?;
-    Ok(())
+    let ((from_client, to_client), (from_provider, to_provider)) =
+        (client.split(), split(provider));
+    let both =
+        select(pass(from_client, to_provider).boxed(), pass(from_provider, to_client).boxed());
+    let (first, other) = both.await.factor_first();
+    first?;
+    Ok(timeout(HALF_CLOSED, other).await??)
+}
+
+async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    copy(&mut from, &mut to).await?;
+    to.shutdown().await
 }

@@ -5,6 +5,7 @@ use std::{
     fmt,
     hash::Hash,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use serde::Serialize;
 
 use super::{Delivery, ModelError, Target};
 use crate::{
-    base::{authority, history::AttemptFacts, text},
+    base::{authority, duration, history::AttemptFacts, text},
     wire::{Dialect, ErrorKind, Event, Message, OwnEvents, repair::Repairs, request::Profile},
 };
 
@@ -326,13 +327,24 @@ impl ModelRequest {
         self.memory().target.as_ref().is_some_and(|target| target.has_key())
     }
 
-    /// Whether an SDK says that it has sent this request before.
-    pub(crate) fn is_a_clients_retry(&self) -> bool {
-        let header = |name| self.headers().get(name).and_then(|value| value.to_str().ok());
-        let retries = header("x-stainless-retry-count").and_then(|count| count.parse::<u32>().ok());
-        let mut fields = header("amz-sdk-request").unwrap_or_default().split(';');
+    /// How often an SDK says that it has sent this request before.
+    pub(crate) fn earlier_tries(&self) -> u32 {
+        let mut fields = self.header("amz-sdk-request").unwrap_or_default().split(';');
         let attempt = fields.find_map(|field| field.trim().strip_prefix("attempt=")?.parse().ok());
-        retries > Some(0) || attempt > Some(1)
+        let retries = self.header("x-stainless-retry-count").and_then(|count| count.parse().ok());
+        retries.or(attempt.map(|attempt: u32| attempt.saturating_sub(1))).unwrap_or(0)
+    }
+
+    /// How long an SDK says that it waits for a response.
+    pub(crate) fn clients_timeout(&self) -> Option<Duration> {
+        let stated = ["x-stainless-read-timeout", "x-stainless-timeout"].into_iter();
+        let stated =
+            stated.filter_map(|name| duration::parse_number(self.header(name)?, duration::SECOND));
+        stated.filter(|timeout| !timeout.is_zero()).min()
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers().get(name)?.to_str().ok()
     }
 
     /// A model at a URL. With an account, it is a target.

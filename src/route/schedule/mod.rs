@@ -12,7 +12,7 @@ use super::Digest;
 use crate::{
     base::{
         backoff::Backoff,
-        duration::{NEVER, after, scale},
+        duration::{NEVER, SECOND, after, scale},
     },
     stall::Stretch,
     wire::ErrorKind,
@@ -20,6 +20,8 @@ use crate::{
 
 /// What the official SDKs allow: three attempts of ten minutes.
 const MAX_SILENCE: Duration = Duration::from_secs(30 * 60);
+/// So that rounds are never a flood, whatever the backoff.
+const SHORTEST_ROUNDS: Backoff = Backoff::exponential(Duration::from_millis(50)).up_to(SECOND);
 const LONGEST_ROUND: Duration = Duration::from_secs(15);
 
 /// What the policies want at the current target.
@@ -30,6 +32,22 @@ pub(crate) enum Wanted {
     Spent,
     /// No retry, since the failure will not pass.
     Nothing,
+}
+
+/// How long a call may go round its targets.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub(crate) limit: Duration,
+    pub(crate) spent: Duration,
+    /// The client's own timeout leaves this much.
+    pub(crate) clients_time: Duration,
+}
+
+impl Patience {
+    /// A 500 is often about one request, so it gets a fifth.
+    fn left(self, after_a_500: bool) -> Duration {
+        (self.limit / if after_a_500 { 5 } else { 1 }).saturating_sub(self.spent)
+    }
 }
 
 /// The next attempt.
@@ -62,6 +80,7 @@ enum State {
     /// Only patience tries it again.
     Spent {
         named_its_wait: bool,
+        was_a_500: bool,
     },
     Closed,
 }
@@ -134,9 +153,9 @@ impl Schedule {
         }
     }
 
-    /// Whether patience has made an attempt.
-    pub(crate) fn is_patient(&self) -> bool {
-        self.is_patient
+    /// Whether patience has made an attempt, and has no time for another.
+    pub(crate) fn has_spent(&self, patience: Patience) -> bool {
+        self.is_patient && patience.left(self.last.is_a_500).is_zero()
     }
 
     pub(crate) fn ready_at(&self, place: usize) -> Option<Instant> {
@@ -209,23 +228,24 @@ impl Schedule {
         Some(Step { to, wait: self.at(to).wait(now), left })
     }
 
-    /// Picks the next attempt for a call that has only `patience` left: the target that is ready
+    /// Picks the next attempt for a call that has only its `patience` left: the target that is ready
     /// first, of those whose failure was not billed.
     pub(crate) fn wait_out(
         &self,
-        patience: Duration,
+        patience: Patience,
         now: Instant,
         may_go: impl Fn(usize) -> bool,
     ) -> Option<Step> {
-        if patience.is_zero() || self.home_found_it_too_long || self.silence_left().is_zero() {
+        if self.home_found_it_too_long || self.silence_left().is_zero() {
             return None;
         }
         let left = self.after(Wanted::Spent, now);
         let waits = (0..self.standings.len().max(self.current + 1)).filter_map(|place| {
             let target = if place == self.current { left } else { self.at(place) };
-            let State::Spent { named_its_wait } = target.state else { return None };
-            let wait = target.wait(now);
-            (wait < patience || !named_its_wait).then_some((wait.min(patience), place))
+            let State::Spent { named_its_wait, was_a_500 } = target.state else { return None };
+            let (wait, time) =
+                (target.wait(now), patience.left(was_a_500).min(patience.clients_time));
+            (!time.is_zero() && (wait < time || !named_its_wait)).then_some((wait.min(time), place))
         });
         let mut waits: Vec<_> = waits.collect();
         waits.sort_unstable();
@@ -268,9 +288,13 @@ impl Schedule {
         }
         // Callers who were told the same must not all come back together.
         let named = self.last.named_wait.map(|wait| scale(wait, 1.0 + fastrand::f64() / 5.0));
-        let own = self.rounds.delay(here.failures.saturating_sub(1));
+        let earlier = here.failures.saturating_sub(1);
+        let own = self.rounds.delay(earlier).max(SHORTEST_ROUNDS.delay(earlier));
         Standing {
-            state: State::Spent { named_its_wait: named > Some(own) },
+            state: State::Spent {
+                named_its_wait: named > Some(own),
+                was_a_500: self.last.is_a_500,
+            },
             ready_at: Some(after(now, own.max(named.unwrap_or_default()))),
             ..here
         }

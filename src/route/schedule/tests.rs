@@ -37,7 +37,7 @@ fn play(
     for &(digest, wanted) in failures {
         now += digest.lost;
         schedule.note(digest);
-        let patience = secs(patience).saturating_sub(now - start);
+        let patience = Patience { limit: secs(patience), spent: now - start, clients_time: NEVER };
         let (step, wait) = match (schedule.leave(wanted, now, 0..3, |_| true), wanted) {
             (Some(step), _) => (Some(step), step.wait),
             (None, RetryAfter(wait)) => (None, wait),

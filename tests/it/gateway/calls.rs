@@ -177,7 +177,7 @@ async fn printed_settings_and_errors_show_no_credentials() {
             true,
             "@h.example/v1?",
         ),
-        ("fallbacks = [{ model = 'm', api_key_env = 'SECRET' }]", false, "not set"),
+        ("fallbacks = [{ model = 'm', api_key_env = 'sk-SECRET' }]", false, "not set"),
         ("fallbacks = [{ url = 'SECRET' }]", false, "absolute"),
         ("\napi_key = 'SECRET'", false, "api_key"),
         ("\nfallbacks = [{ api_key_env = SECRET }]", false, "line 2"),

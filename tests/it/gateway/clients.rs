@@ -3,6 +3,7 @@
 use std::{io::Write, process::Stdio};
 
 use flate2::write::GzEncoder;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::support::{gateway::*, *};
 
@@ -57,13 +58,14 @@ async fn a_call_that_unpacks_to_too_much_is_refused_and_a_broken_one_is_the_prov
 }
 
 #[tokio::test]
-async fn a_websocket_for_responses_gets_a_426_and_goes_no_further() {
+async fn codexs_websocket_for_responses_gets_a_426_and_goes_no_further() {
     let provider = Provider::new([Turn::status(405)]);
     let server = provider.serve().await.unwrap();
     let gateway = Gateway::start(server.url(), "").await;
     let handshake = http::Request::get("/v1/responses")
         .header("connection", "upgrade")
-        .header("upgrade", "WebSocket");
+        .header("upgrade", "WebSocket")
+        .header("originator", "codex_exec");
     assert_eq!(gateway.send(handshake.body("").unwrap().into()).await.status(), 426);
     assert!(provider.requests().is_empty());
 }
@@ -116,6 +118,10 @@ async fn a_redirect_to_the_upstream_leads_back_through_the_gateway_and_many_head
     for (given, expected) in [
         (&*format!("{upstream}/api/v2?a=b"), "/one/v2?a=b"),
         ("/api/v2", "/one/v2"),
+        ("v2", "/one/v2"),
+        ("/other/v2", &format!("{upstream}/other/v2")),
+        ("/api/../v2", &format!("{upstream}/api/../v2")),
+        ("../v2", &format!("{upstream}/api/../v2")),
         ("https://other.example/api/v2", "https://other.example/api/v2"),
     ] {
         let request = http::Request::get(format!("http://{}/one/v1", gateway.address));
@@ -124,6 +130,11 @@ async fn a_redirect_to_the_upstream_leads_back_through_the_gateway_and_many_head
         assert_eq!(response.headers()["location"], expected);
         assert_eq!(response.headers()["x-119"], "119");
     }
+    // At the gateway, that path is another upstream's.
+    let request =
+        http::Request::get(format!("http://{}/v1", gateway.address)).header("x-to", "/one/v2");
+    let response = client.request(request.body("".into()).unwrap()).await.unwrap();
+    assert_eq!(response.headers()["location"], format!("{upstream}/one/v2"));
 }
 
 #[tokio::test]
@@ -188,6 +199,15 @@ async fn a_mistake_in_an_upstreams_table_is_named() {
         ("[upstreams.'a/b']\nurl = 'http://127.0.0.1:1'", "only letters"),
         ("[[upstreams]]\nurl = 'http://127.0.0.1:1'", "[upstreams.NAME]"),
         ("max_retries = 1", "--upstream"),
+        ("fallbacks = [\n'a',\n{ modle = 'b' },\n]", "line 3"),
+        ("version = 1\n[agents.a]\nbackoff = '1s'\nmax_retries = 'many'", "line 4"),
+        ("version = 1\n[upstreams.a]\nfallbacks = [\n7]", "line 4"),
+        ("upstream = 1", "agents, upstreams"),
+        ("[upstreams.a]\nuri = 'http://127.0.0.1:1'", "agents, url"),
+        (
+            "[upstreams.a]\nurl = 'http://127.0.0.1:1'\nfallbacks = [{ api_key_env = 'KEY2' }]",
+            "`[upstreams.a]`: `api_key_env` of the fallback to the original target names `KEY2`",
+        ),
         (&format!("fallbacks = [{{ api_key_env = 'KEY' }}]\n{two}"), "every upstream"),
     ] {
         let output = program("--config").arg(file("mistake.toml", content)).output().await.unwrap();
@@ -220,4 +240,54 @@ async fn every_setting_is_a_flag_with_the_files_units() {
         flags.push(format!("--{}={}", key.replace('_', "-"), value.to_string().trim_matches('"')));
     }
     assert_eq!(printed(flags).await, wanted);
+}
+
+async fn printed(flags: &str, content: &str) -> (bool, String) {
+    let config = file(&format!("printed-{}.toml", fastrand::u64(..)), content);
+    let mut command = program(&format!("--print-config --config {config} {flags}"));
+    let output = command.env("KEY", "second").stdout(Stdio::piped()).output().await.unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[tokio::test]
+async fn the_fallbacks_of_a_flag_or_an_agent_come_after_a_tables_own() {
+    let content = "fallbacks = ['top']\n[agents.a]\nfallbacks = ['late']\n[agents.b]\n\
+        [upstreams.u]\nurl = 'http://127.0.0.1:1'\nfallbacks = [{ api_key_env = 'KEY' }]";
+    for (flags, expected) in
+        [("--fallback-model late", 2), ("--agent a", 2), ("--agent b", 1), ("", 1)]
+    {
+        let all: toml::Table = printed(flags, content).await.1.parse().unwrap();
+        let fallbacks = all["upstreams"]["u"]["fallbacks"].as_array().unwrap();
+        assert!(
+            fallbacks.len() == expected && fallbacks[0].get("api_key_env").is_some(),
+            "{flags}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_setting_that_would_do_nothing_is_refused_or_warned_of() {
+    let (is_taken, said) = printed("--delivery restart", "").await;
+    assert!(!is_taken && said.contains("`complete` or `resume`"), "{said}");
+    let foreign = "fallbacks = [{ url = 'https://other.example/v1/messages' }]";
+    let (is_taken, said) = printed("--upstream https://api.openai.com", foreign).await;
+    assert!(!is_taken && said.contains("dialect Anthropic"), "{said}");
+    assert!(printed("--upstream https://api.anthropic.com", foreign).await.0);
+
+    let shared = file("restart.toml", "delivery = 'restart'");
+    let mut command =
+        program(&format!("--config {shared} --upstream http://127.0.0.1:1 --listen 127.0.0.1:0"));
+    let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
+    let log = Some(BufReader::new(process.stderr.take().unwrap()).lines());
+    let mut gateway = Gateway { process, log, address: String::new() };
+    assert!(gateway.line_with("").await.contains("`restart` does nothing"));
+    gateway.line_with("listening").await;
+}
+
+#[tokio::test]
+async fn a_version_that_the_upstream_and_the_request_both_have_stands_once() {
+    let provider = Provider::new([Turn::answer(TEXT)]);
+    let server = provider.serve().await.unwrap();
+    Gateway::start(&format!("{}/api/v1", server.url()), "").await.send(chat()).await;
+    assert_eq!(provider.requests()[0].uri(), "/api/v1/chat/completions");
 }

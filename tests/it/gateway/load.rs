@@ -41,7 +41,8 @@ async fn next_call(gateway: &mut Gateway) -> Value {
 
 #[tokio::test]
 async fn past_the_budget_a_new_call_gets_a_503_and_the_others_go_on() {
-    let server = Provider::new([busy_for("4"), Turn::answer(TEXT)]).serve().await.unwrap();
+    let server =
+        Provider::new([busy_for("5"), busy_for("5"), Turn::answer(TEXT)]).serve().await.unwrap();
     let mut gateway = Gateway::start(server.url(), "--max-buffered 30MiB").await;
     let address = gateway.address.clone();
     let send = async |is_chunked| {
@@ -49,16 +50,22 @@ async fn past_the_budget_a_new_call_gets_a_503_and_the_others_go_on() {
     };
     let refused = async {
         gateway.line_with("retrying").await;
+        gateway.line_with("retrying").await;
         [send(false).await, send(true).await]
     };
-    let (first, refused) = tokio::join!(send(false), refused);
+    // One may pass the budget, and one fits in it.
+    let (first, second, refused) = tokio::join!(send(false), send(false), refused);
     for response in refused {
         assert!(
             response.starts_with("HTTP/1.1 503") && response.contains("retry-after: 1"),
             "{response}"
         );
     }
-    assert!(first.contains("[DONE]") && send(true).await.contains("[DONE]"));
+    assert!(
+        first.contains("[DONE]")
+            && second.contains("[DONE]")
+            && send(true).await.contains("[DONE]")
+    );
 }
 
 #[tokio::test]
@@ -240,8 +247,8 @@ async fn a_call_that_may_have_acted_gets_a_424_at_the_end_of_a_drain_and_when_it
 {
     let tools = serde_json::json!({"tools": [{"type": "mcp"}]});
     let acting = || with_fields(request(Dialect::Responses, false), tools.clone());
-    let large = Turn::answer("x".repeat(4 << 20));
-    let provider = Provider::new([Turn::silence(), large]);
+    let large = |megabytes: usize| Turn::answer("x".repeat(megabytes << 20));
+    let provider = Provider::new([large(20).stall_after(1), large(4).delay(secs(2))]);
     let server = provider.serve().await.unwrap();
     let gateway = Gateway::start(server.url(), "--drain-ms 50 --max-buffered 1MiB").await;
     let others = async {
@@ -256,4 +263,71 @@ async fn a_call_that_may_have_acted_gets_a_424_at_the_end_of_a_drain_and_when_it
     for response in [drained, for_room] {
         assert!(response.status() == 424 && !response.headers().contains_key("retry-after"));
     }
+}
+
+#[tokio::test]
+async fn uploads_that_only_announce_their_size_leave_room_for_a_call() {
+    let server = Provider::new([Turn::answer(TEXT)]).serve().await.unwrap();
+    let gateway = Gateway::start(server.url(), "--max-buffered 8MiB").await;
+    let mut uploads = Vec::new();
+    for _ in 0..17 {
+        let mut upload = TcpStream::connect(&gateway.address).await.unwrap();
+        let head = "POST /v1/files HTTP/1.1\r\ncontent-length: 8000000\r\n\r\n";
+        upload.write_all(&[head.as_bytes(), &[b'x'; 8192]].concat()).await.unwrap();
+        uploads.push(upload);
+    }
+    let response =
+        write_then_read(&gateway.address, "/v1/chat/completions", &chat_of(2), false).await;
+    assert!(response.contains("[DONE]"));
+}
+
+/// A provider that takes any WebSocket and never closes it, and answers anything else with a 404.
+async fn holds_websockets() -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        let mut open = Vec::new();
+        loop {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            let mut head = [0; 4096];
+            let length = socket.read(&mut head).await.unwrap();
+            let answer = match head[..length].starts_with(b"GET") {
+                true => "101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: websocket",
+                false => "404 Not Found\r\nconnection: close\r\ncontent-length: 0",
+            };
+            socket.write_all(format!("HTTP/1.1 {answer}\r\n\r\n").as_bytes()).await.unwrap();
+            open.push(socket);
+        }
+    });
+    url
+}
+
+async fn websocket(gateway: &Gateway) -> (TcpStream, bool) {
+    let mut socket = TcpStream::connect(&gateway.address).await.unwrap();
+    let head = "GET /v1/responses HTTP/1.1\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
+    socket.write_all(head.as_bytes()).await.unwrap();
+    let mut answer = [0; 4096];
+    assert!(timeout(LONG_ENOUGH, socket.read(&mut answer)).await.unwrap().unwrap() > 0);
+    (socket, answer.starts_with(b"HTTP/1.1 101"))
+}
+
+#[tokio::test]
+async fn idle_websockets_leave_descriptors_for_calls_and_the_log_says_when_one_is_refused() {
+    let mut gateway =
+        Gateway::run(&mut program_after("ulimit -n 256", ""), &holds_websockets().await).await;
+    let mut open = Vec::new();
+    while let (socket, true) = websocket(&gateway).await {
+        open.push(socket);
+    }
+    assert!(open.len() >= 58, "{}", open.len());
+    gateway.line_with("ulimit -n").await;
+    assert_eq!(gateway.send(chat()).await.status(), 404);
+}
+
+#[tokio::test]
+async fn a_websocket_that_is_half_closed_is_not_kept() {
+    let gateway = Gateway::start(&holds_websockets().await, "").await;
+    let (mut socket, is_open) = websocket(&gateway).await;
+    socket.shutdown().await.unwrap();
+    assert!(is_open && timeout(LONG_ENOUGH, socket.read(&mut [0])).await.unwrap().unwrap() == 0);
 }

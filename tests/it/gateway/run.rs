@@ -97,10 +97,13 @@ async fn post(base: &str) -> http::StatusCode {
 }
 
 #[tokio::test]
-async fn an_upstream_that_has_never_answered_gets_no_patience() {
-    let mut process = run("echo $OPENAI_BASE_URL; read _", "http://127.0.0.1:1").spawn().unwrap();
-    let base = first_line(&mut process).await;
-    assert_eq!(timeout(LONG_ENOUGH, post(&base)).await.unwrap(), 502);
+async fn an_upstream_that_was_never_reached_gets_one_attempt() {
+    let mut command = run("echo $OPENAI_BASE_URL; read _", "http://127.0.0.1:1");
+    let mut process = command.spawn().unwrap();
+    let call = http::Request::post(format!("{}/chat/completions", first_line(&mut process).await));
+    let response =
+        client().request(call.body(Full::new(chat().body().clone())).unwrap()).await.unwrap();
+    assert!(response.status() == 502 && response.headers()["x-retry-attempts"] == "1");
 }
 
 #[tokio::test]
@@ -129,9 +132,9 @@ async fn an_agent_gets_what_it_needs_unless_its_user_has_chosen_otherwise() {
     let google = r#"{"security": {"auth": {"selectedType": "oauth-personal"}}} // mine"#;
     // What the agent's arguments, variables and extension must hold, and what they must not.
     for (agent, variable, (path, content), has, lacks) in [
-        ("codex", key, none, "-c openai_base_url=\"http://127.0.0.1", "do not go"),
-        ("codex", key, (".codex/config.toml", "model_provider = 'own'"), "do not go", "-c "),
-        ("codex", None, (".codex/auth.json", r#"{"tokens": {}}"#), "ChatGPT", "-c "),
+        ("codex exec", key, none, "-c openai_base_url=\"http://127.0.0.1", "do not go"),
+        ("codex exec", key, (".codex/config.toml", "model_provider = 'own'"), "do not go", "-c "),
+        ("codex exec", None, (".codex/auth.json", r#"{"tokens": {}}"#), "ChatGPT", "-c "),
         ("pi", None, none, "registerProvider(\"openai\"", "do not go"),
         ("pi", None, (".pi/agent/models.json", own_pi), "(\"anthropic\"", "(\"openai\""),
         ("gemini", Some("GEMINI_API_KEY"), none, "OVERRIDE=gemini-api-key", "do not go"),
@@ -142,9 +145,42 @@ async fn an_agent_gets_what_it_needs_unless_its_user_has_chosen_otherwise() {
             "do not go",
             "GEMINI_BASE",
         ),
+        (
+            "codex exec -p own",
+            key,
+            (".codex/own.config.toml", "openai_base_url = 'x'"),
+            "do not go",
+            "openai_base_url",
+        ),
+        (
+            "codex exec -p other",
+            key,
+            (".codex/own.config.toml", "openai_base_url = 'x'"),
+            "-c ",
+            "do not go",
+        ),
+        (
+            "codex exec -p own",
+            key,
+            (".codex/config.toml", "profiles.own.model_provider = 'x'"),
+            "do not go",
+            "OPENAI_BASE_URL",
+        ),
+        ("codex exec", key, (".codex/config.toml", "not TOML"), "do not go", "-c "),
+        ("pi --agent-dir d list", None, none, "--agent-dir d list", "registerProvider"),
+        (
+            "claude",
+            None,
+            (".claude/settings.json", r#"{"env": {"ANTHROPIC_BASE_URL": "x"}}"#),
+            "do not go",
+            "ANTHROPIC_BASE_URL=",
+        ),
+        ("claude --fallback-model sonnet", None, none, "leaves refusals to it", "do not go"),
+        ("node", Some("AZURE_OPENAI_ENDPOINT"), none, "do not go", "OPENAI_BASE_URL="),
         ("claude", None, none, "ENABLE_TOOL_SEARCH=true", "do not go"),
         ("claude", Some("ENABLE_TOOL_SEARCH"), none, "ENABLE_TOOL_SEARCH=own", "do not go"),
     ] {
+        let (agent, arguments) = agent.split_once(' ').unwrap_or((agent, ""));
         let home = tempfile::tempdir().unwrap();
         fs::create_dir_all(home.path().join(path).parent().unwrap()).unwrap();
         fs::write(home.path().join(path), content).unwrap();
@@ -154,7 +190,11 @@ async fn an_agent_gets_what_it_needs_unless_its_user_has_chosen_otherwise() {
         )
         .unwrap();
         let mut command = program("run --");
-        command.arg(home.path().join(agent)).arg("exec").env_clear().env("PATH", "/usr/bin:/bin");
+        command
+            .arg(home.path().join(agent))
+            .args(arguments.split_whitespace())
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin");
         command.envs([("HOME", home.path()), ("TMPDIR", home.path())]);
         let output = command.envs(variable.map(|name| (name, "own"))).output().await.unwrap();
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

@@ -1,7 +1,8 @@
 //! The setting `patience`.
 
+use http_body_util::BodyExt;
 use tokio::time::Instant;
-use tower::Layer;
+use tower::{Layer, ServiceExt};
 
 use crate::support::{fleet::*, *};
 
@@ -13,7 +14,7 @@ fn patient() -> Model {
 async fn it_outlasts_an_outage_that_the_retries_do_not() {
     for health in [false, true] {
         let fleet =
-            || Fleet::new(|seen| if seen.at < secs(400) { Turn::status(500) } else { healthy() });
+            || Fleet::new(|seen| if seen.at < secs(400) { Turn::status(503) } else { healthy() });
         assert!(one(&Model::new().health(health).layer(fleet()), chat()).await.is_err());
         let start = Instant::now();
         one(&patient().health(health).layer(fleet()), chat()).await.unwrap();
@@ -89,4 +90,62 @@ async fn its_rounds_are_at_most_fifteen_seconds_apart() {
     let fleet = Fleet::new(|_| Turn::status(429));
     one(&patient().layer(fleet.clone()), chat()).await.unwrap_err();
     assert!(fleet.at_primary()[5..].windows(2).all(|pair| pair[1] - pair[0] <= secs(15)));
+}
+
+/// How long the call lasted, and why it gave up.
+async fn end_of(layer: Model, request: ModelRequest, turn: Turn) -> (u64, StopReason) {
+    let start = Instant::now();
+    let error = ask(layer, request, [turn]).await.0.unwrap_err();
+    (start.elapsed().as_secs(), error.history().stop_reason().unwrap())
+}
+
+fn from_an_sdk(timeout: &str, retries: &str) -> ModelRequest {
+    chat()
+        .with_header("x-stainless-read-timeout", timeout)
+        .with_header("x-stainless-retry-count", retries)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_500_gets_a_fifth_of_it() {
+    assert_eq!(end_of(patient(), chat(), Turn::status(500)).await, (120, StopReason::Patience));
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_rounds_are_no_flood_whatever_the_backoff() {
+    let layer = Model::new().patience(secs(60)).backoff(secs(0)).max_backoff(secs(0));
+    assert!((60..70).contains(&ask(layer, chat(), [Turn::status(503)]).await.1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_own_retry_has_what_its_earlier_tries_have_left_of_it() {
+    let down = || Turn::status(503);
+    assert_eq!(
+        end_of(patient(), from_an_sdk("250", "1"), down()).await,
+        (225, StopReason::ClientTimeout)
+    );
+    assert_eq!(
+        end_of(patient(), from_an_sdk("250", "2"), down()).await,
+        (100, StopReason::Patience)
+    );
+    assert_eq!(ask(patient(), from_an_sdk("600", "1"), [down()]).await.1, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_wait_passes_the_clients_timeout_unless_it_has_had_a_head() {
+    let later = || Turn::status(429).header("retry-after", "40");
+    let layers: [fn() -> Model; 3] = [Model::new, patient, || patient().health(true)];
+    for layer in layers {
+        assert_eq!(end_of(layer(), from_an_sdk("10", "0"), later()).await.0, 0);
+        assert!(end_of(layer(), from_an_sdk("10", "0"), Turn::status(503)).await.0 < 10);
+
+        let moved = layer().fallback_after(secs(100)).policy(policy::fallback(["backup"]));
+        let (_, provider) = call(moved, from_an_sdk("10", "0"), [later(), healthy()]).await;
+        assert_eq!(models(&provider), ["test-model", "backup"]);
+
+        let provider = Provider::new([Turn::answer(TEXT).end_after(0), later(), healthy()]);
+        let request = http::Request::from(from_an_sdk("10", "0")).map(http_body_util::Full::new);
+        let response =
+            layer().keep_alive(secs(15)).for_http().layer(provider).oneshot(request).await;
+        assert!(response.unwrap().into_body().collect().await.is_ok());
+    }
 }
