@@ -9,6 +9,7 @@ mod limits;
 mod repair;
 mod soak;
 mod streams;
+mod tunnel;
 
 use std::{alloc::System, process::ExitCode};
 
@@ -35,9 +36,11 @@ fn main() -> ExitCode {
             limits::report();
             repair::report();
             runtime().block_on(gateway::report());
+            tunnel::report();
             report_soak();
         }
         [only] if only == "gateway" => runtime().block_on(gateway::report()),
+        [only] if only == "tunnel" => tunnel::report(),
         [only] if only == "streams" => streams::report(),
         [only] if only == "repair" => repair::report(),
         [work, shape] if work == "repair" => runtime().block_on(repair::measure(shape)),

@@ -50,7 +50,13 @@ impl<S: Service<Request<B>>, B: From<Bytes>> Service<ModelRequest> for Transport
     fn call(&mut self, request: ModelRequest) -> S::Future {
         let is_read = request.dialect().is_some();
         let (mut head, body) = Request::<Bytes>::from(request).into_parts();
-        if is_read || !head.headers.contains_key(header::ACCEPT_ENCODING) {
+        let is_signed = |authorization: &HeaderValue| {
+            authorization.to_str().is_ok_and(|value| value.contains("accept-encoding;"))
+        };
+        // An AWS signature lists the headers that it covers, and a change would break it.
+        let is_kept = head.headers.contains_key(header::ACCEPT_ENCODING)
+            && (!is_read || head.headers.get(header::AUTHORIZATION).is_some_and(is_signed));
+        if !is_kept {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         // However the body first came, it is now whole, and perhaps edited.

@@ -4,7 +4,7 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 
-use super::settings::RetryArgs;
+use super::{hosts, settings::RetryArgs};
 
 const EXAMPLES: &str = "Examples:
   retry-gateway run -- python agent.py
@@ -34,11 +34,15 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
-    /// Run a command with its calls to OpenAI, Anthropic and Gemini going through a gateway
+    /// Run a command with its model calls going through a gateway
     Run {
         /// The command, after `--`
         #[arg(last = true, required_unless_present = "print_config")]
         command: Vec<OsString>,
+        /// Be the command's HTTPS proxy, in place of setting base URLs. It decrypts the calls to known providers and to each HOST
+        #[arg(long, value_name = "HOST", num_args = 0.., require_equals = true)]
+        #[arg(value_delimiter = ',', value_parser = hosts::parse)]
+        intercept: Option<Vec<String>>,
         #[command(flatten)]
         options: Options,
     },

@@ -8,11 +8,12 @@ use std::{
     net::Ipv4Addr,
     path::Path,
     process::ExitCode,
+    slice,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures::{future::join_all, stream::pending};
+use futures::{FutureExt, future::join_all, stream::pending};
 use tokio::process::Command;
 use tower::BoxError;
 
@@ -20,6 +21,8 @@ use super::{
     agents::{self, Launch},
     args::Options,
     bases::{self, Base},
+    hosts,
+    intercept::Interceptor,
     lock,
     log::Log,
     machine,
@@ -31,7 +34,12 @@ use super::{
     vendors::VENDORS,
 };
 
-pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, BoxError> {
+/// `intercept` has the hosts that the flag names, if it was given.
+pub async fn run(
+    options: Arc<Options>,
+    intercept: Option<&[String]>,
+    command: &[OsString],
+) -> Result<ExitCode, BoxError> {
     let mut file = options.retry.read_file()?;
     let bases = Base::all(|vendor| file.upstreams.get(vendor)?.url.clone())?;
     for vendor in VENDORS {
@@ -50,7 +58,8 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
     let upstreams = upstreams::resolve(&options.retry, &shared, None, file)?;
     let summary = Arc::new(Mutex::new(Summary::default()));
     let counted = summary.clone();
-    let gateway = Gateway::new(options, move |event| lock(&counted).count(event))?;
+    let gateway =
+        Arc::new(Gateway::new(options.clone(), move |event| lock(&counted).count(event))?);
     gateway.check(&upstreams)?;
     let Some((program, arguments)) = command.split_first().filter(|_| !options.retry.print_config)
     else {
@@ -64,32 +73,54 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
             tempfile::Builder::new().prefix("retry-gateway-").suffix(".log").tempfile()?.keep()?.1
         }
     };
-    let log = Log::start(options, Some(&log_file))?;
+    let log = Log::start(&options, Some(&log_file))?;
     gateway.serve_admin(&log)?;
     let folder = tempfile::tempdir()?;
     let mut launch =
         Launch { arguments: arguments.to_vec(), variables: BTreeMap::new(), folder: folder.path() };
-    let workers = [machine::worker()?];
+    let worker = machine::worker()?;
     let mut servers = Vec::new();
-    // Each has a port of its own, since some clients keep only the origin of their base URL.
-    for base in &bases {
-        let address = (Ipv4Addr::LOCALHOST, 0).into();
-        let (address, serving) = gateway.listen(
-            address,
-            &behind(base, &upstreams),
-            &workers,
-            pending(),
-            Duration::ZERO,
-        )?;
-        log.announce(&format!("listening on http://{address} for ${}", base.variable));
-        launch.variables.insert(base.variable, base.through(address).into());
-        // Claude Code turns off its search of MCP tools behind any base URL, in case the server
-        // lacks it.
-        if base.variable == "ANTHROPIC_BASE_URL" && base.is_the_vendors_own() {
-            let chosen = env::var_os("ENABLE_TOOL_SEARCH");
-            launch.variables.insert("ENABLE_TOOL_SEARCH", chosen.unwrap_or("true".into()));
+    let mut interceptor = None;
+    if let Some(hosts) = intercept {
+        let common = options.retry.over(shared)?;
+        let proxy = Interceptor::new(hosts, gateway.clone(), upstreams.clone(), common)?;
+        let listener = start::bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let url = format!("http://{}", listener.local_addr()?);
+        log.announce(&format!("listening on {url} for $HTTPS_PROXY"));
+        let variables =
+            [("HTTPS_PROXY", &*url), ("https_proxy", &url), ("NODE_USE_ENV_PROXY", "1")];
+        launch.variables.extend(variables.map(|(name, value)| (name, value.into())));
+        let bundles = proxy.root.bundles(folder.path())?;
+        launch.variables.extend(bundles.into_iter().map(|(name, file)| (name, file.into())));
+        interceptor = Some(proxy.clone());
+        let workers = vec![(worker, move |connection| proxy.clone().serve(connection))];
+        servers.push(gateway.server(listener, Duration::ZERO).serve(workers, pending()).boxed());
+        hosts::bypassed().iter().for_each(|why| say(why));
+    } else {
+        // Each has a port of its own, since some clients keep only the origin of their base URL.
+        for base in &bases {
+            let (address, behind) = ((Ipv4Addr::LOCALHOST, 0).into(), behind(base, &upstreams));
+            let (address, serving) = gateway.listen(
+                address,
+                &behind,
+                slice::from_ref(&worker),
+                pending(),
+                Duration::ZERO,
+            )?;
+            log.announce(&format!("listening on http://{address} for ${}", base.variable));
+            launch.variables.insert(base.variable, base.through(address).into());
+            // Claude Code turns off its search of MCP tools behind any base URL, in case the server
+            // lacks it.
+            if base.variable == "ANTHROPIC_BASE_URL" && base.is_the_vendors_own() {
+                let chosen = env::var_os("ENABLE_TOOL_SEARCH");
+                launch.variables.insert("ENABLE_TOOL_SEARCH", chosen.unwrap_or("true".into()));
+            }
+            servers.push(serving.boxed());
         }
-        servers.push(serving);
+        let adapted = agents::adapt(Path::new(program), &mut launch)?;
+        for why in bases::bypassed().into_iter().chain(adapted) {
+            say(&format!("{why}, so those calls do not go through the gateway: try --intercept"));
+        }
     }
     upstreams::warn(&upstreams);
     if has_its_own_fallback {
@@ -97,12 +128,8 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
             "Claude Code has a fallback of its own, so by default the gateway leaves refusals to it",
         );
     }
-    for why in bases::bypassed().into_iter().chain(agents::adapt(Path::new(program), &mut launch)?)
-    {
-        say(&format!("{why}, so those calls do not go through the gateway"));
-    }
     let mut child = Command::new(find(program));
-    child.args(launch.arguments).envs(launch.variables).envs(without_a_proxy());
+    child.args(launch.arguments).envs(launch.variables).envs(without_a_proxy(intercept.is_some()));
     let child = match child.spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -121,7 +148,13 @@ pub async fn run(options: &Options, command: &[OsString]) -> Result<ExitCode, Bo
     let notices = Notices::start(move || lock(&watched).longest_wait(Duration::from_secs(4)));
     let status = signals::wait_for(child).await?;
     drop((notices, log, folder));
-    let summary = lock(&summary).to_string();
+    let summary = match (lock(&summary), interceptor) {
+        (summary, _) if !summary.is_empty() => summary.to_string(),
+        (_, Some(interceptor)) => format!("no call came through, and {}", interceptor.hint()),
+        _ => {
+            "no call came through: if the command has a base URL of its own, add --intercept".into()
+        }
+    };
     say(&format!("{summary}. The log is in {}", log_file.display()));
     Ok(signals::exit_as(status))
 }
@@ -139,16 +172,18 @@ fn find(program: &OsString) -> OsString {
 fn behind(base: &Base, upstreams: &[Upstream]) -> Vec<Upstream> {
     let own = upstreams.iter().filter(|upstream| upstream.name == base.vendor.name);
     own.map(|own| Upstream {
-        name: String::new(),
         url: base.origin.clone(),
         config: own.config.clone(),
         base: Some(base.clone()),
+        ..Upstream::default()
     })
     .collect()
 }
 
 /// Keeps the command from sending its calls to the gateway through a proxy, which cannot reach it.
-fn without_a_proxy() -> Vec<(&'static str, String)> {
+/// When the gateway is the proxy, this keeps loopback away from it.
+fn without_a_proxy(intercepts: bool) -> Vec<(&'static str, String)> {
+    let local = if intercepts { "127.0.0.1,localhost,::1" } else { "127.0.0.1" };
     const NAMES: [&str; 2] = ["no_proxy", "NO_PROXY"];
     let is_a_proxy = |name: OsString| {
         ["http_proxy", "https_proxy", "all_proxy"].iter().any(|p| name.eq_ignore_ascii_case(p))
@@ -156,11 +191,11 @@ fn without_a_proxy() -> Vec<(&'static str, String)> {
     let exempt = |name| {
         let list = env::var(name).ok().or(NAMES.iter().find_map(|other| env::var(other).ok()));
         match list.as_deref().map(str::trim) {
-            None | Some("") => (name, Ipv4Addr::LOCALHOST.to_string()),
+            None | Some("") => (name, local.into()),
             Some("*") => (name, "*".into()),
-            Some(list) => (name, format!("{list},{}", Ipv4Addr::LOCALHOST)),
+            Some(list) => (name, format!("{list},{local}")),
         }
     };
-    let has_a_proxy = env::vars_os().any(|(name, _)| is_a_proxy(name));
+    let has_a_proxy = intercepts || env::vars_os().any(|(name, _)| is_a_proxy(name));
     NAMES.into_iter().filter(|_| has_a_proxy).map(exempt).collect()
 }

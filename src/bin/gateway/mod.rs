@@ -11,7 +11,9 @@ mod calls;
 mod command;
 mod file;
 mod flags;
+mod hosts;
 mod incoming;
+mod intercept;
 mod lock;
 mod log;
 mod machine;
@@ -21,6 +23,7 @@ mod open_call;
 mod outgoing;
 mod provider;
 mod proxy;
+mod root;
 mod server;
 mod settings;
 mod shutdown;
@@ -31,7 +34,7 @@ mod upstreams;
 mod vendors;
 mod websocket;
 
-use std::{net::SocketAddr, process::ExitCode, time::Duration};
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
 use tower::BoxError;
@@ -53,8 +56,8 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
     match Args::parse() {
-        Args { run: Some(Subcommand::Run { command, options }), .. } => {
-            command::run(&options, &command)
+        Args { run: Some(Subcommand::Run { command, intercept, options }), .. } => {
+            command::run(options.into(), intercept.as_deref(), &command)
                 .await
                 .unwrap_or_else(|error| settings::report(Err(error)))
         }
@@ -63,11 +66,12 @@ pub async fn main() -> ExitCode {
 }
 
 async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result<(), BoxError> {
+    let options = Arc::new(options);
     let log = Log::start(&options, options.log_file.as_deref())?;
     let file = options.retry.read_file()?;
     let shared = start::defaults().merge(&file.config);
     let upstreams = upstreams::resolve(&options.retry, &shared, upstream.as_deref(), file)?;
-    let gateway = Gateway::new(&options, |_| {})?;
+    let gateway = Gateway::new(options.clone(), |_| {})?;
     gateway.check(&upstreams)?;
     if options.retry.print_config {
         return upstreams::print(options.retry.over(shared)?, &upstreams);
@@ -110,12 +114,10 @@ mod tests {
             ("127.0.0.1:8787", pool, false),
             ("[::1]:8787", keyed, false),
         ] {
-            let name = String::new();
-            let url = String::new();
             let config = toml::from_str(file).unwrap();
             let found = exposes_keys(
                 listen.parse().unwrap(),
-                &[Upstream { name, url, config, base: None }],
+                &[Upstream { config, ..Upstream::default() }],
             );
             assert_eq!(found, is_exposed, "{listen}, {file}");
         }

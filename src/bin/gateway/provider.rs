@@ -98,15 +98,17 @@ impl Provider {
     pub fn gives_up_on(&self, call: &OpenCall) -> Option<ModelError> {
         let is_unreached =
             self.reach.was_missed.load(Relaxed) && !self.reach.was_reached.load(Relaxed);
-        let base = self.upstream.base.as_ref().filter(|_| is_unreached)?;
+        let Upstream { url, base, is_intercepted, .. } = &self.upstream;
+        let suspect = base.as_ref().map(|base| base.variable);
+        let suspect =
+            suspect.or(is_intercepted.then_some("the address")).filter(|_| is_unreached)?;
         let state = lock(&call.state);
         let is_long = match &state.step {
             Step::Retry { .. } => state.attempts >= self.attempts_unreached,
             Step::Health(_) => state.attempts > 0,
             _ => false,
         };
-        let message =
-            format!("{} has never answered: check the network and {}", base.origin, base.variable);
+        let message = format!("{url} has never answered: check the network and {suspect}");
         is_long.then(|| ModelError::new(ErrorKind::Network, message))
     }
 

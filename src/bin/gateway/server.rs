@@ -4,6 +4,7 @@
 use std::{
     convert::Infallible,
     future::poll_fn,
+    io, mem,
     pin::{Pin, pin},
     sync::{
         Arc, Mutex,
@@ -12,22 +13,25 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt};
-use http::{HeaderValue, Request, StatusCode, Version, header};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
+use http::{Extensions, HeaderValue, Method, Request, StatusCode, Version, header};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::{sleep, timeout},
 };
 use tokio_io_timeout::TimeoutWriter;
+use tower::BoxError;
 use tower_retry_hook::{ErrorKind, ModelError};
 
 use super::{
     answer::{self, Answer},
-    lock,
+    lock, machine,
     shutdown::{Phase, Shutdown},
     websocket,
 };
@@ -65,9 +69,9 @@ impl Places {
 
     /// An idle connection must not keep out one that waits to be accepted, and those that may last for
     /// ever must leave room for calls.
-    fn spare(&self, answer: &mut Answer) {
+    fn spare(&self, answer: &mut Answer, is_an_upgrade: bool) {
         let free = self.free.available_permits();
-        if answer.status() == StatusCode::SWITCHING_PROTOCOLS && free < self.all / 4 {
+        if is_an_upgrade && free < self.all / 4 {
             let why = "the gateway has too few file descriptors left for this (see `ulimit -n`)";
             tracing::warn!("{why}");
             *answer = answer::failure(ModelError::new(ErrorKind::Overload, why));
@@ -93,15 +97,17 @@ impl Server {
         workers: Vec<(Handle, F)>,
         mut stops: impl Stream<Item = ()> + Unpin,
     ) where
-        F: Fn(Request<Incoming>) -> Fut + Clone + Send + Sync + 'static,
-        Fut: Future<Output = Answer> + Send + 'static,
+        F: Fn(Connection) -> Fut,
+        Fut: Future<Output: Send> + Send + 'static,
     {
-        for (runtime, respond) in workers.iter().cycle() {
+        // Only now, so that a command that was started earlier does not inherit the higher limit.
+        machine::raise_open_files();
+        for (runtime, serve) in workers.iter().cycle() {
             let connection = tokio::select! {
                 _ = stops.next() => break,
                 connection = self.accept() => connection,
             };
-            runtime.spawn(connection.serve(respond.clone()));
+            runtime.spawn(serve(connection));
         }
         let Self { listener, shutdown, drain, .. } = self;
         drop(listener);
@@ -125,16 +131,15 @@ impl Server {
         loop {
             match self.listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
                 Ok(socket) => {
-                    let shutdown = self.shutdown.clone();
-                    let changes = self.shutdown.changes.subscribe();
-                    return Connection {
-                        socket,
+                    let session = Session {
                         place,
                         places: self.places.clone(),
                         timeout: self.client_timeout,
-                        shutdown,
-                        changes,
+                        shutdown: self.shutdown.clone(),
+                        changes: self.shutdown.changes.subscribe(),
+                        is_old: AtomicBool::new(false),
                     };
+                    return Connection { socket, session };
                 }
                 // The errors here, such as too many open files, are temporary.
                 Err(error) => {
@@ -146,74 +151,108 @@ impl Server {
     }
 }
 
-struct Connection {
+pub struct Connection {
     socket: std::net::TcpStream,
+    session: Session,
+}
+
+/// What a connection has beside its socket.
+pub struct Session {
     place: OwnedSemaphorePermit,
     places: Arc<Places>,
     timeout: Duration,
     shutdown: Arc<Shutdown>,
     changes: watch::Receiver<()>,
+    /// The client speaks HTTP/1.0.
+    is_old: AtomicBool,
 }
 
 impl Connection {
-    /// hyper drops the response's future or its body when the client leaves, and that ends the call.
-    async fn serve<Fut: Future<Output = Answer>>(self, respond: impl Fn(Request<Incoming>) -> Fut) {
-        let Self { socket, mut place, places, timeout, shutdown, mut changes } = self;
-        let Ok(mut socket) = TcpStream::from_std(socket) else { return };
+    /// Binds the socket to the current worker.
+    pub fn open(self) -> io::Result<(TcpStream, Session)> {
+        let socket = TcpStream::from_std(self.socket)?;
         // Tokens are small writes, and should not wait for each other.
-        let _ = socket.set_nodelay(true);
-        let is_old = AtomicBool::new(false);
-        let upgrade = Mutex::new(None::<OnUpgrade>);
-        let ended = {
-            let service = service_fn(|request: Request<Incoming>| {
-                is_old.store(request.version() == Version::HTTP_10, Relaxed);
-                respond(request).map(|mut answer| {
-                    places.spare(&mut answer);
-                    if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
-                        *lock(&upgrade) = answer.extensions_mut().remove();
-                    }
-                    Ok::<_, Infallible>(answer)
-                })
-            });
-            let mut writer = TimeoutWriter::new(&mut socket);
-            writer.set_timeout(Some(timeout));
-            let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(BUFFER);
-            let mut connection = builder.serve_connection(TokioIo::new(Box::pin(writer)), service);
-            let mut changing = pin!(async { while changes.changed().await.is_ok() {} });
-            let mut is_listening = false;
-            let mut is_closing = false;
-            poll_fn(|cx| {
-                // Polled only once: the task's waker does not change, and polling for each event is
-                // costly.
-                if !std::mem::replace(&mut is_listening, true) || shutdown.has_begun() {
-                    let _never_ready = changing.poll_unpin(cx);
-                }
-                if shutdown.has_begun() && !std::mem::replace(&mut is_closing, true) {
-                    Pin::new(&mut connection).graceful_shutdown();
-                }
-                connection.poll_unpin(cx)
-            })
-            .await
-            .map(|()| connection.into_parts().read_buf)
-        };
-        let provider = lock(&upgrade).take();
-        let error = match (ended, provider) {
-            (Ok(early), Some(provider)) => {
-                drop(place.split(1));
-                // A shutdown treats a WebSocket as an open call: it waits for it, and then cuts it.
-                let relayed = Box::pin(websocket::relay(&mut socket, &early, provider)).await;
-                return tracing::debug!(?relayed, "a WebSocket ended");
-            }
-            (Ok(_), None) => return,
-            (Err(error), _) => error,
-        };
+        socket.set_nodelay(true)?;
+        Ok((socket, self.session))
+    }
+
+    pub async fn serve<Fut: Future<Output = Answer>>(
+        self,
+        respond: impl Fn(Request<Incoming>) -> Fut,
+    ) {
+        let Ok((mut socket, mut session)) = self.open() else { return };
+        let Err(error) = session.serve(&mut socket, respond).await else { return };
         tracing::debug!(?error, "a connection broke");
         // An HTTP/1.0 client takes a normal close for the end of the body, so a failure needs a
         // reset. That discards whatever the client has not read yet.
-        if is_old.load(Relaxed) {
+        if session.is_old.load(Relaxed) {
             sleep(Duration::from_millis(250)).await;
             let _ = socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO));
         }
+    }
+}
+
+impl Session {
+    /// Answers requests, and then relays a WebSocket if one was opened.
+    pub async fn serve<Fut: Future<Output = Answer>>(
+        &mut self,
+        io: &mut (impl AsyncRead + AsyncWrite + Unpin + Send),
+        respond: impl Fn(Request<Incoming>) -> Fut,
+    ) -> Result<(), BoxError> {
+        let Some((early, mut next)) = self.exchange(io, respond).await? else { return Ok(()) };
+        let provider = next.remove().ok_or("the provider's connection is gone")?;
+        drop(self.place.split(1));
+        // A shutdown treats a WebSocket as an open call: it waits for it, and then cuts it.
+        Box::pin(websocket::relay(io, &early, provider)).await
+    }
+
+    /// Answers requests until the connection ends, or leaves HTTP. In that case it returns what the
+    /// client has already sent, and the last answer's extensions.
+    ///
+    /// hyper drops the response's future or its body when the client leaves, and that ends the call.
+    pub async fn exchange<Fut: Future<Output = Answer>>(
+        &mut self,
+        io: &mut (impl AsyncRead + AsyncWrite + Unpin),
+        respond: impl Fn(Request<Incoming>) -> Fut,
+    ) -> hyper::Result<Option<(Bytes, Extensions)>> {
+        let Self { places, timeout, shutdown, changes, is_old, .. } = self;
+        let (places, upgrade) = (&*places, &Mutex::new(None));
+        let service = service_fn(|request: Request<Incoming>| {
+            is_old.store(request.version() == Version::HTTP_10, Relaxed);
+            let upgrading = match *request.method() {
+                Method::CONNECT => StatusCode::OK,
+                _ => StatusCode::SWITCHING_PROTOCOLS,
+            };
+            respond(request).map(move |mut answer| {
+                let is_an_upgrade = answer.status() == upgrading;
+                places.spare(&mut answer, is_an_upgrade);
+                if answer.status() == upgrading {
+                    *lock(upgrade) = Some(mem::take(answer.extensions_mut()));
+                }
+                Ok::<_, Infallible>(answer)
+            })
+        });
+        let mut writer = TimeoutWriter::new(io);
+        writer.set_timeout(Some(*timeout));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(*timeout).max_buf_size(BUFFER);
+        let mut connection = builder.serve_connection(TokioIo::new(Box::pin(writer)), service);
+        let mut changing = pin!(async { while changes.changed().await.is_ok() {} });
+        let mut is_listening = false;
+        let mut is_closing = false;
+        poll_fn(|cx| {
+            // Polled only once: the task's waker does not change, and polling for each event is
+            // costly.
+            if !mem::replace(&mut is_listening, true) || shutdown.has_begun() {
+                let _never_ready = changing.poll_unpin(cx);
+            }
+            if shutdown.has_begun() && !mem::replace(&mut is_closing, true) {
+                Pin::new(&mut connection).graceful_shutdown();
+            }
+            connection.poll_unpin(cx)
+        })
+        .await?;
+        let next = lock(upgrade).take();
+        Ok(next.map(|next| (connection.into_parts().read_buf, next)))
     }
 }

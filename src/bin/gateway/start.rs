@@ -24,7 +24,7 @@ use super::{
     machine,
     provider::Provider,
     proxy::Proxy,
-    server::{DESCRIPTORS_OF_A_CLIENT, Places, Server},
+    server::{Connection, DESCRIPTORS_OF_A_CLIENT, Places, Server},
     shutdown::Shutdown,
     upstreams::Upstream,
 };
@@ -39,17 +39,17 @@ pub fn defaults() -> Config {
 }
 
 /// What all listeners of one gateway share.
-pub struct Gateway<'a> {
-    options: &'a Options,
+pub struct Gateway {
+    options: Arc<Options>,
     layer: ModelRetryLayer<Bytes>,
     admin: Admin,
     shutdown: Arc<Shutdown>,
     places: Arc<Places>,
 }
 
-impl<'a> Gateway<'a> {
+impl Gateway {
     pub fn new(
-        options: &'a Options,
+        options: Arc<Options>,
         observer: impl Fn(&CallEvent<'_>) + Send + Sync + 'static,
     ) -> Result<Self, BoxError> {
         let admin = Admin {
@@ -78,7 +78,7 @@ impl<'a> Gateway<'a> {
 
     /// Fails as `listen` would on a setting that cannot be used.
     pub fn check(&self, upstreams: &[Upstream]) -> Result<(), BoxError> {
-        client(self.options)?;
+        client(&self.options)?;
         upstreams.iter().try_for_each(|upstream| self.layer_for(upstream).map(drop))
     }
 
@@ -93,39 +93,45 @@ impl<'a> Gateway<'a> {
     ) -> Result<(SocketAddr, impl Future<Output = ()> + use<S>), BoxError> {
         let listener = bind(address)?;
         let address = listener.local_addr()?;
-        let layers = upstreams.iter().map(|upstream| self.layer_for(upstream));
-        let layers = layers.collect::<Result<Vec<_>, _>>()?;
-        let callers = self.callers(upstreams)?;
-        let client_timeout = self.options.client_timeout();
+        // Each worker has its own connections to the providers.
+        let worker = |runtime: &Handle| {
+            let proxy = self.proxy(upstreams, address, workers.len())?;
+            Ok((runtime.clone(), move |connection: Connection| {
+                let proxy = proxy.clone();
+                connection.serve(move |request| proxy.clone().respond(request))
+            }))
+        };
+        let workers = workers.iter().map(worker).collect::<Result<_, BoxError>>()?;
+        Ok((address, self.server(listener, drain).serve(workers, stops)))
+    }
+
+    pub fn server(&self, listener: TcpListener, drain: Duration) -> Server {
+        let (shutdown, places) = (self.shutdown.clone(), self.places.clone());
+        Server { listener, places, client_timeout: self.options.client_timeout(), drain, shutdown }
+    }
+
+    /// What forwards requests to `upstreams`, for one of so many `workers`.
+    pub fn proxy(
+        &self,
+        upstreams: &[Upstream],
+        address: SocketAddr,
+        workers: usize,
+    ) -> Result<Arc<Proxy>, BoxError> {
         let fallbacks =
             upstreams.iter().flat_map(|upstream| upstream.config.values().fallbacks).flatten();
         let hosts = upstreams.len() + fallbacks.filter(|entry| entry.url().is_some()).count();
         let max_idle =
-            machine::descriptors() / DESCRIPTORS_OF_A_CLIENT as usize / (workers.len() * hosts);
-        // Each worker has its own connections to the providers.
-        let worker = |runtime: &Handle| {
-            let client = client(self.options)?.with_max_idle(max_idle);
-            let provider =
-                |(layer, upstream)| Provider::new(Clone::clone(layer), client.clone(), upstream);
-            let proxy = Arc::new(Proxy {
-                providers: layers.iter().zip(upstreams).map(provider).collect::<Result<_, _>>()?,
-                callers: callers.clone(),
-                address,
-                budget: self.admin.budget.clone(),
-                shutdown: self.shutdown.clone(),
-                client_timeout,
-            });
-            Ok((runtime.clone(), move |request| proxy.clone().respond(request)))
-        };
-        let workers = workers.iter().map(worker).collect::<Result<_, BoxError>>()?;
-        let (shutdown, places) = (self.shutdown.clone(), self.places.clone());
-        // The limit on open files is raised only when this future runs, so a command that was
-        // started earlier does not inherit the higher limit.
-        Ok((address, async move {
-            machine::raise_open_files();
-            Server { listener, places, client_timeout, drain, shutdown }
-                .serve(workers, stops)
-                .await;
+            machine::descriptors() / DESCRIPTORS_OF_A_CLIENT as usize / (workers * hosts);
+        let client = client(&self.options)?.with_max_idle(max_idle);
+        let provider =
+            |upstream| Provider::new(self.layer_for(upstream)?, client.clone(), upstream);
+        Ok(Arc::new(Proxy {
+            providers: upstreams.iter().map(provider).collect::<Result<_, _>>()?,
+            callers: self.callers(upstreams)?,
+            address,
+            budget: self.admin.budget.clone(),
+            shutdown: self.shutdown.clone(),
+            client_timeout: self.options.client_timeout(),
         }))
     }
 
@@ -141,8 +147,11 @@ impl<'a> Gateway<'a> {
         };
         log.announce(&format!("admin on http://{}", server.listener.local_addr()?));
         let admin = self.admin.clone();
-        let respond = move |request| std::future::ready(admin.respond(&request, address));
-        tokio::spawn(server.serve(vec![(Handle::current(), respond)], stream::pending()));
+        let serve = move |connection: Connection| {
+            let admin = admin.clone();
+            connection.serve(move |request| std::future::ready(admin.respond(&request, address)))
+        };
+        tokio::spawn(server.serve(vec![(Handle::current(), serve)], stream::pending()));
         Ok(())
     }
 
@@ -155,7 +164,7 @@ impl<'a> Gateway<'a> {
     }
 
     fn layer_for(&self, upstream: &Upstream) -> Result<ModelRetryLayer<Bytes>, BoxError> {
-        let options = self.options;
+        let options = &self.options;
         // The settings say whether health is on.
         let layer = self.layer.clone().health(options.redis).config(&upstream.config);
         let mut layer = layer.map_err(|error| format!("{}: {error}", upstream.title()))?;
@@ -173,7 +182,7 @@ impl<'a> Gateway<'a> {
 }
 
 /// `TcpListener::bind` has a short queue, and a burst of clients that overflows it is reset.
-fn bind(address: SocketAddr) -> Result<TcpListener, String> {
+pub fn bind(address: SocketAddr) -> Result<TcpListener, String> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(cfg!(unix))?;

@@ -72,6 +72,10 @@ impl Summary {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.calls == 0
+    }
+
     fn note_wait(&mut self, call: u64, why: String, delay: Duration) {
         let Some(open) = self.open.get_mut(&call) else { return };
         let since = open.wait.as_ref().map_or_else(Instant::now, |wait| wait.since);
@@ -94,10 +98,6 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.calls == 0 {
-            return f
-                .write_str("no call came through, so the command may have a base URL of its own");
-        }
         let plural = if self.calls == 1 { "" } else { "s" };
         let recovered = self.recovered.values().sum::<u64>();
         write!(f, "{} call{plural}, {recovered} recovered", self.calls)?;

@@ -16,7 +16,7 @@ use super::{
     vendors::{VENDORS, Vendor},
 };
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Upstream {
     /// Its path prefix, which is empty for `--upstream`.
     pub name: String,
@@ -25,6 +25,8 @@ pub struct Upstream {
     pub config: Config,
     /// Under `run`, the base URL variable that it serves.
     pub base: Option<Base>,
+    /// Under `run --intercept`, it is the host of a tunnel.
+    pub is_intercepted: bool,
 }
 
 /// Stacks each upstream's settings: `shared`, its own table, the environment, the flags.
@@ -61,15 +63,11 @@ pub fn resolve(
             None => inherited_fallbacks(&common, count)?,
         };
         let config = args.over(shared.clone().merge(&own))?.fallbacks(chosen);
-        upstreams.push(Upstream { name, url, config, base: None });
+        upstreams.push(Upstream { name, url, config, ..Upstream::default() });
     }
     if let Some(url) = default {
-        upstreams.push(Upstream {
-            name: String::new(),
-            url: base_url(url, "--upstream")?,
-            config: common,
-            base: None,
-        });
+        let url = base_url(url, "--upstream")?;
+        upstreams.push(Upstream { url, config: common, ..Upstream::default() });
     }
     Ok(upstreams)
 }
@@ -77,6 +75,12 @@ pub fn resolve(
 /// Whether its key goes to whichever upstream it serves.
 fn is_of_a_pool(entry: &Fallback) -> bool {
     entry.api_key_env().is_some() && entry.url().is_none()
+}
+
+/// `config` for a host that no key in it was meant for.
+pub fn without_pools(config: Config) -> Config {
+    let fallbacks = config.values().fallbacks.unwrap_or_default();
+    config.fallbacks(fallbacks.into_iter().filter(|entry| !is_of_a_pool(entry)))
 }
 
 fn inherited_fallbacks(common: &Config, upstreams: usize) -> Result<Vec<Fallback>, BoxError> {
@@ -99,6 +103,14 @@ fn base_url(url: &str, setting: &str) -> Result<String, String> {
 }
 
 impl Upstream {
+    pub fn is_at(&self, origin: &str) -> bool {
+        let parts = |url: &str| {
+            let url: Uri = url.parse().ok()?;
+            Some((url.scheme().cloned(), url.host()?.to_lowercase(), url.port_u16().unwrap_or(443)))
+        };
+        parts(&self.url) == parts(origin)
+    }
+
     /// How the user named it.
     pub fn title(&self) -> String {
         match self.base.as_ref().map_or(&*self.name, |base| base.vendor.name) {

@@ -10,7 +10,6 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, split},
-    net::TcpStream,
     time::timeout,
 };
 use tower::BoxError;
@@ -59,14 +58,13 @@ pub async fn open(client: &HttpClient, mut head: Parts) -> Answer {
 
 /// Copies bytes both ways until one side has closed, and a little longer. The `client` has sent `early` already.
 pub async fn relay(
-    client: &mut TcpStream,
+    client: impl AsyncRead + AsyncWrite + Send,
     early: &[u8],
     provider: OnUpgrade,
 ) -> Result<(), BoxError> {
     let mut provider = TokioIo::new(provider.await?);
     provider.write_all(early).await?;
-    let ((from_client, to_client), (from_provider, to_provider)) =
-        (client.split(), split(provider));
+    let ((from_client, to_client), (from_provider, to_provider)) = (split(client), split(provider));
     let both =
         select(pass(from_client, to_provider).boxed(), pass(from_provider, to_client).boxed());
     let (first, other) = both.await.factor_first();

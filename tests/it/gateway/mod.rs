@@ -4,6 +4,8 @@ mod calls;
 mod clients;
 mod guards;
 #[cfg(unix)]
+mod intercept;
+#[cfg(unix)]
 mod load;
 mod program;
 #[cfg(feature = "redis")]
