@@ -21,6 +21,11 @@ pub struct Fallback {
 }
 
 impl Fallback {
+    /// The model that it asks for, if not the request's own.
+    pub fn model(&self) -> Option<&str> {
+        self.text("model")
+    }
+
     /// Where it goes, if not to the request's own endpoint.
     pub fn url(&self) -> Option<&str> {
         self.text("url")

@@ -172,7 +172,7 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         backoff: Duration, DELAY = secs(1);
         /// Where that doubling ends. The default is 60 s, or `backoff` if that is longer.
         max_backoff: Duration, TIME_LIMIT = given.backoff.unwrap_or_default().max(secs(60));
-        /// A retry that would wait longer is not made, and no call waits longer for `Health` in all.
+        /// A retry that would wait longer is not made, and no call waits longer for `health` in all.
         /// The default is 120 s, or the longest backoff if that is longer.
         max_wait: Duration, TIME_LIMIT = longest_backoff(given).max(secs(120));
         /// No retry is made whose wait would end later than this after the call began. A client
@@ -203,9 +203,10 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// A stream whose text comes more slowly than this has stalled. Reasoning and tool calls
         /// do not count. Zero, the default, is no floor.
         min_bytes_per_minute: usize, SIZE = 0;
-        /// The whole call, with its waits, async policies and stream. It acts when the call is polled. Zero, the default, is no limit.
+        /// The whole call, with its waits and its stream, for as long as that is being read. Zero, the
+        /// default, is no limit.
         call_timeout: Duration, TIMEOUT = NEVER;
-        /// Lets the layer's calls learn from each other, to avoid outages and to pace for rate limits.
+        /// A circuit breaker and an adaptive rate limit, shared by all calls.
         /// Off by default, but a ceiling turns it on.
         health: bool, SWITCH = false;
         /// As a last repair, puts a note in place of attachments that are refused, but never of those in
@@ -219,7 +220,7 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         /// Starts a second attempt beside one that has no output after this long. The first to have
         /// output wins, and both may be billed. Zero, the default, is never.
         hedge_after: Duration, TIMEOUT = NEVER;
-        /// Under `for_http()`, the longest that a stream's client goes without a byte. It is off by
+        /// In a proxy, the longest that a stream's client goes without a byte. It is off by
         /// default, and 15 s in the gateway.
         keep_alive: Duration, TIMEOUT = NEVER;
         /// How resume asks the model to go on: `user-turn`, which is the default, `prefill` or
@@ -229,7 +230,7 @@ macro_rules! with_keys { ($callback:ident) => { $callback! {
         max_event_bytes: usize, SIZE = 32 << 20;
         /// The most that is held of one response. The default is 64 MiB.
         max_held_bytes: usize, SIZE = 64 << 20;
-        /// The largest request that `for_http()` keeps for retries. The default is 64 MiB.
+        /// The largest request that a proxy keeps for retries. The default is 64 MiB.
         max_request_bytes: usize, SIZE = 64 << 20;
     }
     without_default {

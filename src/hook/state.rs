@@ -201,7 +201,8 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         };
         let &Record { number: attempt, outcome, .. } = record;
         let (policy, reason) = record.policy().zip(record.reason()).unwrap_or_default();
-        tracing::warn!(attempt, policy, reason, ?delay, "retrying");
+        let request_id = record.request_id();
+        tracing::warn!(attempt, policy, reason, ?delay, request_id, "retrying");
         tell!(self.notifier(), RetryScheduled { attempt, outcome, policy, reason, delay });
     }
 

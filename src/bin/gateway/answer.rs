@@ -1,6 +1,7 @@
 //! What the gateway sends to a client.
 
 use std::{
+    io,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
@@ -9,16 +10,21 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{Either, Full};
+use http_body_util::{BodyExt, Either, Full, combinators::UnsyncBoxBody};
 use serde_json::json;
 use tower_retry_hook::{ErrorKind, ModelBody, ModelError};
 
 use super::{open_call::OpenCall, shutdown::Shutdown};
 
-pub type Answer = Response<Either<Full<Bytes>, Forwarded>>;
+pub type Boxed = UnsyncBoxBody<Bytes, io::Error>;
+pub type Answer = Response<Either<Boxed, Forwarded>>;
+
+pub fn whole(body: impl Into<Bytes>) -> Boxed {
+    Full::new(body.into()).map_err(io::Error::other).boxed_unsync()
+}
 
 pub fn page(status: StatusCode, kind: &'static str, body: String) -> Answer {
-    let mut response = Response::new(Either::Left(body.into()));
+    let mut response = Response::new(Either::Left(whole(body)));
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     response
@@ -64,16 +70,18 @@ impl Body for Forwarded {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, ModelError>>> {
-        let next = Pin::new(&mut self.body).poll_frame(cx);
+        let Self { body, call, shutdown } = &mut *self;
+        let _in_the_call = call.span.enter();
+        let next = Pin::new(&mut *body).poll_frame(cx);
         match &next {
-            Poll::Ready(Some(Ok(_))) => self.call.has_sent_bytes.store(true, Relaxed),
+            Poll::Ready(Some(Ok(_))) => call.has_sent_bytes.store(true, Relaxed),
             Poll::Ready(Some(Err(error))) => {
                 tracing::warn!(%error, "an answer failed after it had begun")
             }
             _ => {}
         }
-        if let Some(error) = self.shutdown.stops(&self.call) {
-            self.body.abort(error);
+        if let Some(error) = shutdown.stops(call) {
+            body.abort(error);
             cx.waker().wake_by_ref();
         }
         next

@@ -169,10 +169,8 @@ impl Drop for Share {
 }
 
 pub fn no_room() -> ModelError {
-    ModelError::new(
-        ErrorKind::Overload,
-        "the gateway has no room for this call (see --max-buffered)",
-    )
+    let why = "the gateway has no room for this call (see --max-buffered)";
+    ModelError::new(ErrorKind::Overload, why)
 }
 
 #[cfg(test)]

@@ -43,10 +43,9 @@ pub async fn run(
     let mut file = options.retry.read_file()?;
     let bases = Base::all(|vendor| file.upstreams.get(vendor)?.url.clone())?;
     for vendor in VENDORS {
-        let origin =
-            bases.iter().find(|base| base.vendor.name == vendor.name).map(|base| &*base.origin);
-        file.upstreams.entry(vendor.name.into()).or_default().url =
-            Some(origin.unwrap_or(vendor.usual_url).into());
+        let base = bases.iter().find(|base| base.vendor.name == vendor.name);
+        let url = base.map_or(vendor.usual_url, |base| &base.origin);
+        file.upstreams.entry(vendor.name.into()).or_default().url = Some(url.into());
     }
     let has_its_own_fallback = agents::has_its_own_fallback(command);
     let usual = match has_its_own_fallback {
@@ -124,9 +123,7 @@ pub async fn run(
     }
     upstreams::warn(&upstreams);
     if has_its_own_fallback {
-        say(
-            "Claude Code has a fallback of its own, so by default the gateway leaves refusals to it",
-        );
+        say("Claude Code has a fallback of its own, so by default refusals are left to it");
     }
     let mut child = Command::new(find(program));
     child.args(launch.arguments).envs(launch.variables).envs(without_a_proxy(intercept.is_some()));
@@ -136,11 +133,8 @@ pub async fn run(
             say(&format!("cannot run {}: {error}", program.display()));
             // The exit codes that a shell gives for a missing command, and for one that cannot be
             // run.
-            return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
-                127
-            } else {
-                126
-            }));
+            let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+            return Ok(ExitCode::from(code));
         }
     };
     tokio::spawn(join_all(servers));
@@ -149,13 +143,15 @@ pub async fn run(
     let status = signals::wait_for(child).await?;
     drop((notices, log, folder));
     let summary = match (lock(&summary), interceptor) {
+        _ if options.unprotected => "--unprotected, so nothing was recovered".into(),
         (summary, _) if !summary.is_empty() => summary.to_string(),
         (_, Some(interceptor)) => format!("no call came through, and {}", interceptor.hint()),
         _ => {
             "no call came through: if the command has a base URL of its own, add --intercept".into()
         }
     };
-    say(&format!("{summary}. The log is in {}", log_file.display()));
+    let faults = gateway.faults.as_ref().map(|faults| faults.report()).unwrap_or_default();
+    say(&format!("{summary}{faults}. The log is in {}", log_file.display()));
     Ok(signals::exit_as(status))
 }
 

@@ -2,16 +2,27 @@
 
 use std::{collections::BTreeMap, fs, ops::Range, path::Path};
 
+use clap::Parser;
 use serde::Deserialize;
 use toml::{
-    Spanned,
+    Spanned, Value,
     de::{DeTable, DeValue, Error, ValueDeserializer},
 };
 use tower::BoxError;
 use tower_retry_hook::Config;
 
+use super::args::Args;
+
+/// The gateway's own flags that may stand in the file. `--inject` and `--unprotected` may not, so
+/// that nobody leaves them on.
+const OPTIONS: &str = "listen, upstream, drain_ms, require_json, raise_max_tokens, repetition_guard, \
+    redis, root_certificate, max_buffered, allow_host, admin, client_timeout_ms, log_level, \
+    log_file, log_json";
+
 #[derive(Default)]
 pub struct File {
+    /// Each of the [`OPTIONS`] that it has, with the flag that says the same.
+    pub options: Vec<(&'static str, String)>,
     /// The top-level settings, with the chosen agent's over them.
     pub config: Config,
     /// The fallbacks of that agent's own table, and nothing else.
@@ -55,6 +66,10 @@ impl File {
 
     fn parse(text: &str) -> Result<Self, Mistake> {
         let mut top = DeTable::parse(text)?.into_inner();
+        let mut options = Vec::new();
+        for (key, value) in OPTIONS.split(", ").filter_map(|key| Some((key, top.remove(key)?))) {
+            options.extend(as_flags(key, value)?.into_iter().map(|flag| (key, flag)));
+        }
         let mut upstreams = BTreeMap::new();
         if let Some(tables) = top.remove("upstreams") {
             let misshapen = || {
@@ -75,8 +90,22 @@ impl File {
                 );
             }
         }
-        Ok(Self { config: settings(&top, "upstreams")?, upstreams, ..Self::default() })
+        let config = settings(&top, &format!("upstreams, {OPTIONS}"))?;
+        Ok(Self { options, config, upstreams, ..Self::default() })
     }
+}
+
+fn as_flags(key: &str, value: Spanned<DeValue<'_>>) -> Result<Vec<String>, Mistake> {
+    let (flag, span) = (format!("--{}", key.replace('_', "-")), value.span());
+    let with = |value: &Value| format!("{flag}={}", value.as_str().unwrap_or(&value.to_string()));
+    let flags = match Value::deserialize(ValueDeserializer::from(value))? {
+        Value::Boolean(is_on) => Vec::from_iter(is_on.then(|| flag.clone())),
+        Value::Array(values) => values.iter().map(with).collect(),
+        value => vec![with(&value)],
+    };
+    let words = ["", "--print-config"].into_iter().chain(flags.iter().map(String::as_str));
+    let why = format!("`{key}` has a value that {flag} does not take (see --help)");
+    Args::try_parse_from(words).map(|_| flags).map_err(|_| Mistake(why, Some(span)))
 }
 
 /// `others` names the keys that the table may have beside the library's.

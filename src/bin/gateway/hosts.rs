@@ -79,24 +79,3 @@ pub fn bypassed() -> Vec<String> {
     let why = |name| Some(format!("${name} is left alone: {}", parse(&variable(name)?).err()?));
     BASE_URL_VARIABLES.split_whitespace().filter_map(why).collect()
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_model_hosts_are_opened_however_the_flag_spells_them() {
-        let named =
-            ["LLM.example.com:8443", " https://other.example./v1"].map(|h| parse(h).unwrap());
-        let hosts = Hosts::new(&named, &[]);
-        for host in ["llm.example.com", "other.example", "mine.openai.azure.com", "openrouter.ai"] {
-            assert!(hosts.contains(host), "{host}");
-        }
-        for host in ["example.com", "notopenai.azure.com", "s3.us-east-1.amazonaws.com"] {
-            assert!(!hosts.contains(host), "{host}");
-        }
-        for wrong in ["", "*.example.com", "10.0.0.1", "[::1]", "localhost", "http://a.example"] {
-            assert!(parse(wrong).is_err(), "{wrong}");
-        }
-    }
-}

@@ -34,6 +34,7 @@ use super::{
     server::Connection,
     start::Gateway,
     upstreams::{self, Upstream},
+    vendors,
 };
 
 const HANDSHAKE: Duration = Duration::from_secs(30);
@@ -170,7 +171,8 @@ impl Interceptor {
         } else if all.len() >= MOST_OPENED {
             all.clear();
         }
-        let table = self.upstreams.iter().find(|upstream| upstream.is_at(origin));
+        let table =
+            self.upstreams.iter().find(|at| vendors::origin(&at.url) == vendors::origin(origin));
         let upstream = Upstream {
             url: origin.into(),
             config: table.map_or(&self.common, |table| &table.config).clone(),

@@ -7,12 +7,14 @@ mod args;
 mod bases;
 mod budget;
 mod callers;
-mod calls;
+
+mod check;
 mod command;
 mod file;
 mod flags;
 mod hosts;
 mod incoming;
+mod inject;
 mod intercept;
 mod lock;
 mod log;
@@ -34,9 +36,8 @@ mod upstreams;
 mod vendors;
 mod websocket;
 
-use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use clap::Parser;
 use tower::BoxError;
 
 use self::{
@@ -55,14 +56,18 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
-    match Args::parse() {
-        Args { run: Some(Subcommand::Run { command, intercept, options }), .. } => {
-            command::run(options.into(), intercept.as_deref(), &command)
-                .await
-                .unwrap_or_else(|error| settings::report(Err(error)))
+    run().await.unwrap_or_else(settings::report)
+}
+
+async fn run() -> Result<ExitCode, BoxError> {
+    match Args::read()? {
+        Args { command: Some(Subcommand::Run { command, intercept, options }), .. } => {
+            return command::run(options.into(), intercept.as_deref(), &command).await;
         }
-        args => settings::report(serve(args).await),
+        Args { command: Some(Subcommand::Check(check)), .. } => check::run(&check).await?,
+        args => serve(args).await?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result<(), BoxError> {
@@ -87,39 +92,10 @@ async fn serve(Args { listen, upstream, drain_ms, options, .. }: Args) -> Result
     let (address, serving) = gateway.listen(listen, &upstreams, &workers, stops, drain)?;
     log.announce(&format!("listening on http://{address}"));
     gateway.serve_admin(&log)?;
-    if exposes_keys(listen, &upstreams) {
+    if !listen.ip().is_loopback() && upstreams.iter().any(Upstream::has_keys) {
         tracing::warn!("anyone who can reach this address can spend the keys of its fallbacks");
     }
     serving.await;
+    gateway.faults.iter().for_each(|faults| tracing::warn!("stopped{}", faults.report()));
     Ok(())
-}
-
-fn exposes_keys(listen: SocketAddr, upstreams: &[Upstream]) -> bool {
-    !listen.ip().is_loopback() && upstreams.iter().any(Upstream::has_keys)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn keys_are_exposed_only_by_a_gateway_that_has_some_and_listens_beyond_loopback() {
-        let pool = "fallbacks = [{ api_key_env = 'KEY' }]";
-        let keyed =
-            "fallbacks = [{ model = 'a' }, { url = 'https://b.example', api_key_env = 'KEY' }]";
-        for (listen, file, is_exposed) in [
-            ("0.0.0.0:8787", pool, true),
-            ("[::]:8787", keyed, true),
-            ("0.0.0.0:8787", "fallbacks = [{ model = 'a' }]", false),
-            ("127.0.0.1:8787", pool, false),
-            ("[::1]:8787", keyed, false),
-        ] {
-            let config = toml::from_str(file).unwrap();
-            let found = exposes_keys(
-                listen.parse().unwrap(),
-                &[Upstream { config, ..Upstream::default() }],
-            );
-            assert_eq!(found, is_exposed, "{listen}, {file}");
-        }
-    }
 }

@@ -12,10 +12,19 @@ use http::{Method, Request, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tower_retry_hook::{CallEvent, History, ModelError, Record};
+use tracing::Span;
 
 use super::{budget::Share, lock};
 
+const CLIENTS_IDS: [&str; 4] =
+    ["x-request-id", "x-client-request-id", "x-ms-client-request-id", "amz-sdk-invocation-id"];
+
 pub struct OpenCall {
+    pub id: String,
+    /// It puts the id on each line about the call.
+    pub span: Span,
+    /// The id that the client gave its request.
+    clients_id: Option<String>,
     began: Instant,
     method: Method,
     /// Without the query, which may hold a key.
@@ -34,7 +43,8 @@ pub struct State {
     pub step: Step,
     /// Its latest attempt may have taken effect.
     may_have_acted: bool,
-    number: Option<u64>,
+    pub upstream: String,
+    home: Option<String>,
     target: Option<String>,
     history: History,
     was_dropped: bool,
@@ -78,12 +88,16 @@ impl Step {
 
 impl OpenCall {
     pub fn new<B>(request: &Request<B>, share: Arc<Share>) -> Self {
-        let method = request.method().clone();
-        let path = format!("{:.300}", request.uri().path());
+        let id = format!("{:016x}", fastrand::u64(..));
+        let clients_id =
+            CLIENTS_IDS.iter().find_map(|name| request.headers().get(*name)?.to_str().ok());
         Self {
+            span: tracing::error_span!("request", call = id),
+            id,
+            clients_id: clients_id.map(|id| format!("{id:.200}")),
             began: Instant::now(),
-            method,
-            path,
+            method: request.method().clone(),
+            path: format!("{:.300}", request.uri().path()),
             share,
             has_sent_bytes: Default::default(),
             state: Default::default(),
@@ -93,7 +107,7 @@ impl OpenCall {
     pub fn note(&self, event: &CallEvent<'_>) {
         let mut state = lock(&self.state);
         if state.target.as_deref() != Some(event.target()) {
-            state.number = Some(event.call());
+            state.home.get_or_insert_with(|| event.target().into());
             state.target = Some(event.target().into());
         }
         match *event {
@@ -120,6 +134,11 @@ impl OpenCall {
         }
     }
 
+    pub fn is_at_home(&self) -> bool {
+        let state = lock(&self.state);
+        state.target == state.home
+    }
+
     /// `error` as the gateway's own reason for ending the call, which must not invite its client to
     /// repeat what may have taken effect.
     pub fn ended_by(&self, error: ModelError) -> ModelError {
@@ -129,7 +148,7 @@ impl OpenCall {
     pub fn describe(&self) -> Value {
         let state = lock(&self.state);
         json!({
-            "call": state.number,
+            "call": self.id,
             "method": self.method.as_str(),
             "path": self.path,
             "age_seconds": self.began.elapsed().as_secs_f64(),
@@ -145,6 +164,18 @@ pub fn cause(outcome: &str) -> String {
     if outcome == "ok" { "bad answer".into() } else { outcome.replace('_', " ") }
 }
 
+/// The input and output tokens of all attempts but the last, and how many attempts reported none.
+pub fn discarded(history: &History) -> (u64, u64, u64) {
+    let (all, last) = (history.usage(), history.records().next_back().and_then(Record::usage));
+    let last = last.unwrap_or_default();
+    let unreported = history.records().filter(|record| record.usage().is_none()).count() as u64;
+    (
+        all.input_tokens() - last.input_tokens(),
+        all.output_tokens() - last.output_tokens(),
+        unreported,
+    )
+}
+
 /// Writes the request's line.
 impl Drop for OpenCall {
     fn drop(&mut self) {
@@ -155,10 +186,16 @@ impl Drop for OpenCall {
             true => Some(if state.was_stopped { "stopped" } else { "dropped" }),
             false => history.records().next_back().map(Record::outcome),
         };
+        let (discarded_input_tokens, discarded_output_tokens, unreported_attempts) =
+            discarded(history);
+        let repairs = history.records().filter(|record| record.policy() == Some("repair"));
+        let repairs = repairs.filter_map(Record::reason).collect::<Vec<_>>().join("; ");
         macro_rules! line {
             ($level:ident) => {
                 tracing::$level!(
-                    call = state.number,
+                    parent: None,
+                    call = self.id,
+                    clients_id = self.clients_id,
                     method = self.method.as_str(),
                     path = self.path,
                     status = state.status.map(|status| status.as_u16()),
@@ -170,6 +207,10 @@ impl Drop for OpenCall {
                     ms = self.began.elapsed().as_millis() as u64,
                     input_tokens = history.usage().input_tokens(),
                     output_tokens = history.usage().output_tokens(),
+                    discarded_input_tokens,
+                    discarded_output_tokens,
+                    unreported_attempts,
+                    repairs = (!repairs.is_empty()).then_some(repairs),
                     "call"
                 )
             };

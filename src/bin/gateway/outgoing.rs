@@ -10,16 +10,21 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use http::{Request, Response, header};
 use http_body::Frame;
-use http_body_util::{Full, StreamBody};
+use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Incoming;
 use tokio::{sync::Notify, time::timeout};
 use tower::{BoxError, Service};
 use tower_retry_hook::{Config, ErrorKind, ModelError, client::HttpClient};
 
 use super::{
+    answer::Boxed,
     incoming::{Packed, Upload},
     lock,
 };
+
+/// A provider's body, or one that `--inject` has made.
+pub type Body = Either<Boxed, Incoming>;
+pub type Sent = Response<Body>;
 
 /// How long a provider may neither take more of a large upload nor answer it.
 const UPLOAD_STALL: Duration = Duration::from_secs(600);
@@ -43,7 +48,7 @@ pub fn attach_large_body(extensions: &mut http::Extensions, start: Vec<Bytes>, r
 pub fn send(
     client: &mut HttpClient,
     request: Request<Bytes>,
-) -> impl Future<Output = Result<Response<Incoming>, BoxError>> + use<> {
+) -> impl Future<Output = Result<Sent, BoxError>> + use<> {
     let (mut head, mut body) = request.into_parts();
     if let Some(large) = head.extensions.remove().and_then(|Streamed(body)| lock(&body).take()) {
         return send_large(client.clone(), head, large).boxed().left_future();
@@ -57,14 +62,15 @@ pub fn send(
         head.headers.insert(header::CONTENT_LENGTH, packed.len().into());
         body = packed;
     }
-    client.call(Request::from_parts(head, Full::new(body))).err_into().right_future()
+    let sent = client.call(Request::from_parts(head, Full::new(body)));
+    sent.map_ok(|response| response.map(Either::Right)).err_into().right_future()
 }
 
 async fn send_large(
     client: HttpClient,
     mut head: http::request::Parts,
     LargeBody { start, rest }: LargeBody,
-) -> Result<Response<Incoming>, BoxError> {
+) -> Result<Sent, BoxError> {
     if let Some(length) = rest.length() {
         head.headers.insert(header::CONTENT_LENGTH, length.into());
     }
@@ -77,7 +83,7 @@ async fn send_large(
         pin!(client.send_streaming(Request::from_parts(head, StreamBody::new(frames.boxed()))));
     loop {
         tokio::select! {
-            response = &mut response => return Ok(response?),
+            response = &mut response => return Ok(response?.map(Either::Right)),
             taken = timeout(UPLOAD_STALL, taken.notified()) => {
                 taken.map_err(|_| ModelError::new(ErrorKind::Stall, "the provider stopped taking an upload"))?;
             }

@@ -1,26 +1,38 @@
 //! An upstream, ready to be called.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
-use futures::FutureExt;
-use http::Uri;
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use http::{Request, Uri};
+use http_body_util::{BodyExt, Either};
 use hyper_util::client::legacy;
-use tower::{BoxError, Layer, service_fn};
+use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
 use tower_retry_hook::{ErrorKind, HttpRetry, ModelError, ModelRetryLayer, client::HttpClient};
 
 use super::{
+    answer::Answer,
+    inject::Faults,
     lock,
     open_call::{OpenCall, Step},
     outgoing,
+    outgoing::Sent,
     upstreams::Upstream,
 };
 
+const MISSED: u8 = 1;
+const REACHED: u8 = 2;
+
 pub struct Provider {
     pub service: HttpRetry,
+    /// The same without the loop.
+    send: BoxCloneSyncService<Request<Bytes>, Sent, BoxError>,
     pub client: HttpClient,
     pub prefix: String,
     pub upstream: Upstream,
@@ -28,26 +40,8 @@ pub struct Provider {
     pub max_request_bytes: usize,
     /// How many attempts a call gets while nothing can be connected to.
     attempts_unreached: u32,
-    /// It, or one of its fallbacks, has taken a connection.
-    reach: Arc<Reach>,
-}
-
-#[derive(Default)]
-struct Reach {
-    was_reached: AtomicBool,
-    was_missed: AtomicBool,
-}
-
-impl Reach {
-    fn note<T>(&self, sent: &Result<T, BoxError>) {
-        let error = sent.as_ref().err().and_then(|error| error.downcast_ref::<legacy::Error>());
-        let flag = if error.is_some_and(legacy::Error::is_connect) {
-            &self.was_missed
-        } else {
-            &self.was_reached
-        };
-        flag.store(true, Relaxed);
-    }
+    /// The best that any attempt has done: [`MISSED`] or [`REACHED`]. A fallback's counts too.
+    reach: Arc<AtomicU8>,
 }
 
 impl Provider {
@@ -55,12 +49,21 @@ impl Provider {
         layer: ModelRetryLayer<Bytes>,
         client: HttpClient,
         upstream: &Upstream,
+        faults: Option<Arc<Faults>>,
     ) -> Result<Self, BoxError> {
-        let reach = Arc::new(Reach::default());
+        let reach = Arc::new(AtomicU8::new(0));
         let (mut sender, noted) = (client.clone(), reach.clone());
         let send = service_fn(move |request| {
             let noted = noted.clone();
-            outgoing::send(&mut sender, request).inspect(move |sent| noted.note(sent))
+            let sent = match faults.clone() {
+                Some(faults) => faults.send(sender.clone(), request).boxed().left_future(),
+                None => outgoing::send(&mut sender, request).right_future(),
+            };
+            sent.inspect(move |sent| {
+                let error = sent.as_ref().err().and_then(|error| error.downcast_ref());
+                let is_missed = error.is_some_and(legacy::Error::is_connect);
+                noted.fetch_max(if is_missed { MISSED } else { REACHED }, Relaxed);
+            })
         });
         let values = upstream.config.values();
         let fallbacks = values.fallbacks.map_or(0, |all| all.len() as u32);
@@ -71,6 +74,7 @@ impl Provider {
                 .saturating_add(1)
                 .saturating_mul(fallbacks)
                 .saturating_add(1),
+            send: BoxCloneSyncService::new(send.clone()),
             service: layer.for_http().with_error_events().pass_bad_samples().layer(send),
             client,
             prefix: format!("/{}", upstream.name).trim_end_matches('/').to_owned(),
@@ -79,6 +83,16 @@ impl Provider {
             max_request_bytes: values.max_request_bytes,
             reach,
         })
+    }
+
+    pub fn send_unprotected(
+        &self,
+        request: Request<Bytes>,
+    ) -> BoxFuture<'static, Result<Answer, ModelError>> {
+        let relay =
+            |body: outgoing::Body| Either::Left(body.map_err(io::Error::other).boxed_unsync());
+        let sent = self.send.clone().oneshot(request).map_ok(move |response| response.map(relay));
+        sent.map_err(|error| ModelError::new(ErrorKind::Network, error.to_string())).boxed()
     }
 
     /// A client that takes us for its proxy writes `http` for an upstream that has TLS.
@@ -96,8 +110,7 @@ impl Provider {
     /// Under `run`, the error that ends a `call` which is about to wait for an upstream that has
     /// never taken a connection. A wrong URL is more likely than an outage.
     pub fn gives_up_on(&self, call: &OpenCall) -> Option<ModelError> {
-        let is_unreached =
-            self.reach.was_missed.load(Relaxed) && !self.reach.was_reached.load(Relaxed);
+        let is_unreached = self.reach.load(Relaxed) == MISSED;
         let Upstream { url, base, is_intercepted, .. } = &self.upstream;
         let suspect = base.as_ref().map(|base| base.variable);
         let suspect =

@@ -33,7 +33,10 @@ pub struct Proxy {
     pub budget: Arc<Budget>,
     pub shutdown: Arc<Shutdown>,
     pub client_timeout: Duration,
+    pub is_unprotected: bool,
 }
+
+const CALL_ID: header::HeaderName = header::HeaderName::from_static("x-retry-call");
 
 type Refusal = (StatusCode, String);
 
@@ -42,8 +45,9 @@ impl Proxy {
         let call = Arc::new(OpenCall::new(&request, self.budget.share()));
         let (mut head, body) = request.into_parts();
         let upload = Upload::new(body, self.client_timeout);
-        let response = match self.admit(&head) {
+        let mut response = match self.admit(&head) {
             Ok((provider, url)) => {
+                lock(&call.state).upstream = provider.upstream.table().unwrap_or("default").into();
                 let is_proxied = mem::replace(&mut head.uri, url.clone()).host().is_some();
                 let is_a_websocket = websocket::is_asked_for(&head.headers);
                 head.version = Version::default();
@@ -69,6 +73,7 @@ impl Proxy {
                 answer::error(status, ErrorKind::InvalidRequest, &why)
             }
         };
+        response.headers_mut().extend(call.id.parse().map(|id| (CALL_ID, id)));
         lock(&call.state).status = Some(response.status());
         response
     }
@@ -111,10 +116,8 @@ impl Proxy {
             return Ok((provider, provider.url_for(rest).parse().map_err(|_| no_path())?));
         }
         let known: Vec<_> = self.providers.iter().map(|provider| &*provider.prefix).collect();
-        Err((
-            StatusCode::NOT_FOUND,
-            format!("the path must begin with one of {}", known.join(", ")),
-        ))
+        let why = format!("the path must begin with one of {}", known.join(", "));
+        Err((StatusCode::NOT_FOUND, why))
     }
 
     fn by_prefix<'a>(&self, target: &'a str) -> Option<(&Provider, &'a str)> {
@@ -157,7 +160,7 @@ impl Proxy {
         let mut forwarding = pin!(self.forward(provider, head, upload, call));
         let forwarded = poll_fn(|cx| {
             call.share.watch(cx);
-            match forwarding.poll_unpin(cx) {
+            match call.span.in_scope(|| forwarding.poll_unpin(cx)) {
                 Poll::Pending => {
                     let stop = self.shutdown.stops(call).or_else(|| provider.gives_up_on(call));
                     stop.map_or(Poll::Pending, |stop| Poll::Ready(Err(stop)))
@@ -194,6 +197,9 @@ impl Proxy {
         };
         head.extensions.insert(call.share.meter());
         head.extensions.insert(call.clone());
+        if self.is_unprotected {
+            return provider.send_unprotected(Request::from_parts(head, body)).await;
+        }
         let sent = provider.service.clone().oneshot(Request::from_parts(head, Full::new(body)));
         let response = sent.await?;
         let call = call.clone();

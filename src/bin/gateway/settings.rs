@@ -7,8 +7,9 @@ use std::{
 };
 
 use http::Uri;
+use toml::{Table, Value};
 use tower::BoxError;
-use tower_retry_hook::{Config, Delivery, ModelRequest, ModelRetryLayer};
+use tower_retry_hook::{Config, Delivery, ModelRequest};
 
 use super::{file::File, flags};
 
@@ -16,9 +17,8 @@ pub const NO_RESTART: &str =
     "does nothing here, since bytes cannot say that they start over: use `complete` or `resume`";
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Retries")]
 pub struct RetryArgs {
-    /// Settings for the project and its agents; see examples/retry.toml
+    /// Read settings and options from this file
     #[arg(long, value_name = "FILE.toml")]
     config: Option<PathBuf>,
     /// Apply the table [agents.NAME] of that file too
@@ -55,24 +55,26 @@ impl RetryArgs {
     }
 }
 
-/// Fails, as a start would, on a fallback that cannot be used.
-pub fn print_config(config: Config) -> Result<(), BoxError> {
-    ModelRetryLayer::<()>::new().config(&config)?;
-    print_toml(&toml::to_string(&config.with_defaults())?)
+/// Prints `table` without credentials, beginning with what differs from the library's defaults.
+pub fn print(heading: &str, table: Table) -> Result<(), BoxError> {
+    let usual = Table::try_from(Config::new().with_defaults())?;
+    let (mut changed, mut same) = (String::new(), String::new());
+    for (key, mut value) in table {
+        let lines = if usual.get(&key) == Some(&value) { &mut same } else { &mut changed };
+        hide_credentials(&key, &mut value);
+        *lines += &format!("{key} = {value}\n");
+    }
+    let text = format!("{heading}\n{changed}\n# The rest are the defaults.\n{same}");
+    Ok(io::stdout().write_all(without_keys(&text).as_bytes())?)
 }
 
-/// Prints it without credentials.
-pub fn print_toml(text: &str) -> Result<(), BoxError> {
-    let mut shown = String::new();
-    for line in text.lines() {
-        shown += &match line.strip_prefix("url = ") {
-            Some(url) => {
-                format!("url = \"{}\"\n", without_credentials(url.trim_matches(['"', '\''])))
-            }
-            None => format!("{line}\n"),
-        };
+fn hide_credentials(key: &str, value: &mut Value) {
+    match value {
+        Value::String(url) if key == "url" => *url = without_credentials(url),
+        Value::Array(all) => all.iter_mut().for_each(|value| hide_credentials(key, value)),
+        Value::Table(all) => all.iter_mut().for_each(|(key, value)| hide_credentials(key, value)),
+        _ => {}
     }
-    Ok(io::stdout().write_all(without_keys(&shown).as_bytes())?)
 }
 
 fn without_credentials(url: &str) -> String {
@@ -94,10 +96,7 @@ fn without_keys(text: &str) -> String {
 }
 
 /// Shows an error with `Display`, where returning it from `main` would use `Debug`.
-pub fn report(result: Result<(), BoxError>) -> ExitCode {
-    result
-        .inspect_err(|error| {
-            drop(writeln!(io::stderr(), "error: {}", without_keys(&error.to_string())))
-        })
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+pub fn report(error: BoxError) -> ExitCode {
+    let _or_nobody_reads = writeln!(io::stderr(), "error: {}", without_keys(&error.to_string()));
+    ExitCode::FAILURE
 }

@@ -42,14 +42,8 @@ mod platform {
 
     /// Waits for `child`, and passes on the signals that come meanwhile.
     pub async fn wait_for(mut child: Child) -> io::Result<ExitStatus> {
-        let mut signals = listen([
-            Signal::TERM,
-            Signal::INT,
-            Signal::HUP,
-            Signal::QUIT,
-            Signal::USR1,
-            Signal::USR2,
-        ])?;
+        let stops = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
+        let mut signals = listen(stops.into_iter().chain([Signal::USR1, Signal::USR2]))?;
         loop {
             let signal = tokio::select! {
                 status = child.wait() => return status,

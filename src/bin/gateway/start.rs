@@ -20,12 +20,14 @@ use super::{
     args::Options,
     budget::Budget,
     callers::Callers,
+    inject::Faults,
     log::Log,
     machine,
+    metrics::Metrics,
+    open_call::OpenCall,
     provider::Provider,
     proxy::Proxy,
     server::{Connection, DESCRIPTORS_OF_A_CLIENT, Places, Server},
-    shutdown::Shutdown,
     upstreams::Upstream,
 };
 
@@ -43,8 +45,8 @@ pub struct Gateway {
     options: Arc<Options>,
     layer: ModelRetryLayer<Bytes>,
     admin: Admin,
-    shutdown: Arc<Shutdown>,
     places: Arc<Places>,
+    pub faults: Option<Arc<Faults>>,
 }
 
 impl Gateway {
@@ -54,26 +56,22 @@ impl Gateway {
     ) -> Result<Self, BoxError> {
         let admin = Admin {
             health: if options.redis { shared_health()? } else { Health::new() },
-            metrics: Arc::default(),
+            metrics: Arc::new(Metrics::new()),
+            shutdown: Arc::default(),
             calls: Arc::default(),
             budget: Budget::new(options.max_buffered.as_u64().try_into()?),
             callers: Callers { allowed: options.allow_host.clone(), upstream_hosts: Vec::new() },
         };
-        let calls = admin.calls.clone();
-        let metrics = options.admin.map(|_| admin.metrics.clone());
+        let watching = options.admin.map(|_| admin.clone());
         let layer =
             ModelRetryLayer::new().with_health(admin.health.clone()).observe_all(move |event| {
-                calls.note(event);
-                metrics.iter().for_each(|metrics| metrics.count(event));
+                let Some(call) = event.extensions().get::<Arc<OpenCall>>() else { return };
+                call.note(event);
+                watching.iter().for_each(|admin| admin.note(event, call));
                 observer(event);
             });
-        Ok(Self {
-            options,
-            layer,
-            admin,
-            shutdown: Arc::default(),
-            places: Places::new(machine::descriptors()),
-        })
+        let (places, faults) = (Places::new(machine::descriptors()), Faults::new(&options.inject));
+        Ok(Self { options, layer, admin, places, faults })
     }
 
     /// Fails as `listen` would on a setting that cannot be used.
@@ -106,7 +104,7 @@ impl Gateway {
     }
 
     pub fn server(&self, listener: TcpListener, drain: Duration) -> Server {
-        let (shutdown, places) = (self.shutdown.clone(), self.places.clone());
+        let (shutdown, places) = (self.admin.shutdown.clone(), self.places.clone());
         Server { listener, places, client_timeout: self.options.client_timeout(), drain, shutdown }
     }
 
@@ -117,21 +115,25 @@ impl Gateway {
         address: SocketAddr,
         workers: usize,
     ) -> Result<Arc<Proxy>, BoxError> {
-        let fallbacks =
-            upstreams.iter().flat_map(|upstream| upstream.config.values().fallbacks).flatten();
-        let hosts = upstreams.len() + fallbacks.filter(|entry| entry.url().is_some()).count();
+        let mut hosts = upstreams.len();
+        for entry in upstreams.iter().flat_map(|at| at.config.values().fallbacks).flatten() {
+            hosts += usize::from(entry.url().is_some());
+            entry.model().into_iter().for_each(|model| self.admin.metrics.expect(model));
+        }
         let max_idle =
             machine::descriptors() / DESCRIPTORS_OF_A_CLIENT as usize / (workers * hosts);
         let client = client(&self.options)?.with_max_idle(max_idle);
-        let provider =
-            |upstream| Provider::new(self.layer_for(upstream)?, client.clone(), upstream);
+        let provider = |upstream| {
+            Provider::new(self.layer_for(upstream)?, client.clone(), upstream, self.faults.clone())
+        };
         Ok(Arc::new(Proxy {
             providers: upstreams.iter().map(provider).collect::<Result<_, _>>()?,
             callers: self.callers(upstreams)?,
             address,
             budget: self.admin.budget.clone(),
-            shutdown: self.shutdown.clone(),
+            shutdown: self.admin.shutdown.clone(),
             client_timeout: self.options.client_timeout(),
+            is_unprotected: self.options.unprotected,
         }))
     }
 
@@ -139,11 +141,9 @@ impl Gateway {
     pub fn serve_admin(&self, log: &Log) -> Result<(), BoxError> {
         let Some(address) = self.options.admin else { return Ok(()) };
         let server = Server {
-            listener: bind(address)?,
             places: Places::new(ADMIN_CONNECTIONS * DESCRIPTORS_OF_A_CLIENT as usize),
-            client_timeout: self.options.client_timeout(),
-            drain: Duration::ZERO,
             shutdown: Arc::default(),
+            ..self.server(bind(address)?, Duration::ZERO)
         };
         log.announce(&format!("admin on http://{}", server.listener.local_addr()?));
         let admin = self.admin.clone();
@@ -203,7 +203,7 @@ fn shared_health() -> Result<Health, BoxError> {
     Ok(Health::with_redis(&variable("RETRY_REDIS_URL")?, &variable("RETRY_REDIS_SECRET")?)?)
 }
 
-fn client(options: &Options) -> Result<HttpClient, BoxError> {
+pub fn client(options: &Options) -> Result<HttpClient, BoxError> {
     let Some(path) = &options.root_certificate else { return Ok(HttpClient::new()) };
     let within = |error: &dyn std::error::Error| format!("{}: {error}", path.display());
     let pem = std::fs::read(path).map_err(|error| within(&error))?;

@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tower_retry_hook::CallEvent;
+use tower_retry_hook::{CallEvent, StopReason};
 
-use super::open_call::cause;
+use super::open_call::{cause, discarded};
 
 #[derive(Default)]
 pub struct Summary {
@@ -18,6 +18,11 @@ pub struct Summary {
     /// The calls that each fallback answered.
     fallbacks: BTreeMap<String, u64>,
     failed: u64,
+    /// A failure in mid-answer has reached the command.
+    has_cut_one: bool,
+    discarded_tokens: u64,
+    /// Among the attempts of calls that had several.
+    unreported: u64,
     open: BTreeMap<u64, Open>,
 }
 
@@ -58,6 +63,13 @@ impl Summary {
             }
             CallEvent::Finished { history, .. } => {
                 let home = self.open.remove(&call).map(|open| open.home);
+                if history.attempts() > 1 {
+                    let (input, output, unreported) = discarded(history);
+                    self.discarded_tokens =
+                        self.discarded_tokens.saturating_add(input).saturating_add(output);
+                    self.unreported += unreported;
+                }
+                self.has_cut_one |= history.stop_reason() == Some(StopReason::Delivered);
                 if history.stop_reason().is_some() {
                     self.failed += 1;
                     return;
@@ -109,6 +121,13 @@ impl fmt::Display for Summary {
         write!(f, ", {} failed", self.failed + aborted as u64)?;
         if !self.fallbacks.is_empty() {
             write!(f, ". Fallbacks answered ({})", listed(&self.fallbacks))?;
+        }
+        let Self { discarded_tokens: tokens, unreported, .. } = *self;
+        if tokens > 0 || unreported > 0 {
+            write!(f, ". Discarded tokens: {tokens}; attempts that reported none: {unreported}")?;
+        }
+        if self.has_cut_one {
+            f.write_str(". An answer broke off, which --delivery complete would have retried")?;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! The providers behind the gateway, each with its own settings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use http::Uri;
 use toml::Table;
 use tower::BoxError;
-use tower_retry_hook::{Config, Delivery, config::Fallback};
+use tower_retry_hook::{Config, Delivery, ModelRetryLayer, config::Fallback};
 
 use super::{
     bases::Base,
@@ -13,7 +13,7 @@ use super::{
     incoming,
     notice::say,
     settings::{self, NO_RESTART, RetryArgs},
-    vendors::{VENDORS, Vendor},
+    vendors::Vendor,
 };
 
 #[derive(Clone, Default)]
@@ -103,20 +103,14 @@ fn base_url(url: &str, setting: &str) -> Result<String, String> {
 }
 
 impl Upstream {
-    pub fn is_at(&self, origin: &str) -> bool {
-        let parts = |url: &str| {
-            let url: Uri = url.parse().ok()?;
-            Some((url.scheme().cloned(), url.host()?.to_lowercase(), url.port_u16().unwrap_or(443)))
-        };
-        parts(&self.url) == parts(origin)
-    }
-
     /// How the user named it.
     pub fn title(&self) -> String {
-        match self.base.as_ref().map_or(&*self.name, |base| base.vendor.name) {
-            "" => "--upstream".into(),
-            name => format!("`[upstreams.{name}]`"),
-        }
+        self.table().map_or("--upstream".into(), |name| format!("`[upstreams.{name}]`"))
+    }
+
+    pub fn table(&self) -> Option<&str> {
+        let name = self.base.as_ref().map_or(&*self.name, |base| base.vendor.name);
+        (!name.is_empty()).then_some(name)
     }
 
     /// The settings that will do nothing.
@@ -132,8 +126,7 @@ impl Upstream {
 
     /// Says so if a fallback's URL is in a dialect that this vendor's clients do not speak.
     fn unusable_fallback(&self) -> Option<String> {
-        let vendor =
-            Vendor::at(&self.url).or(VENDORS.iter().find(|vendor| vendor.name == self.name))?;
+        let vendor = Vendor::at(&self.url).or(Vendor::named(&self.name))?;
         let fallbacks = self.config.values().fallbacks?;
         let mut dialects =
             fallbacks.iter().filter_map(|entry| incoming::dialect_at(&entry.url()?.parse().ok()?));
@@ -162,15 +155,15 @@ pub fn warn(upstreams: &[Upstream]) {
 
 /// Prints the `common` settings, and then each named upstream's. It fails on a fallback that looks unusable.
 pub fn print(common: Config, upstreams: &[Upstream]) -> Result<(), BoxError> {
-    settings::print_config(common)?;
+    ModelRetryLayer::<()>::new().config(&common)?;
+    settings::print("# The settings in force.", Table::try_from(common.with_defaults())?)?;
     for Upstream { name, url, config, .. } in
         upstreams.iter().filter(|upstream| !upstream.name.is_empty())
     {
         let mut table = Table::try_from(config.clone().with_defaults())?;
         table.retain(|key, _| key != "version" && key != "agents");
         table.insert("url".into(), url.as_str().into());
-        let file = BTreeMap::from([("upstreams", BTreeMap::from([(name, table)]))]);
-        settings::print_toml(&format!("\n{}", toml::to_string(&file)?))?;
+        settings::print(&format!("\n[upstreams.{name}]"), table)?;
     }
     upstreams.iter().find_map(Upstream::unusable_fallback).map_or(Ok(()), |why| Err(why.into()))
 }

@@ -1,6 +1,6 @@
 //! The providers that `run` stands in for.
 
-use http::{Uri, request::Parts};
+use http::{Uri, request::Parts, uri::Scheme};
 use tower_retry_hook::Dialect;
 
 pub struct Vendor {
@@ -10,6 +10,8 @@ pub struct Vendor {
     pub variable: &'static str,
     /// LiteLLM reads this one too.
     pub other_variable: &'static str,
+    /// Its SDKs read their key from this.
+    pub key_variable: &'static str,
     /// What its SDKs use if nothing is set.
     pub usual_url: &'static str,
     /// What its own clients speak, the usual one first.
@@ -22,6 +24,7 @@ pub const VENDORS: &[Vendor] = &[
         name: "openai",
         variable: "OPENAI_BASE_URL",
         other_variable: "OPENAI_API_BASE",
+        key_variable: "OPENAI_API_KEY",
         usual_url: "https://api.openai.com/v1",
         dialects: &[Dialect::Chat, Dialect::Responses],
         key_prefixes: &["sk-proj-", "sk-svcacct-", "sk-admin-"],
@@ -30,6 +33,7 @@ pub const VENDORS: &[Vendor] = &[
         name: "anthropic",
         variable: "ANTHROPIC_BASE_URL",
         other_variable: "ANTHROPIC_API_BASE",
+        key_variable: "ANTHROPIC_API_KEY",
         usual_url: "https://api.anthropic.com",
         dialects: &[Dialect::Anthropic],
         key_prefixes: &["sk-ant-"],
@@ -38,18 +42,26 @@ pub const VENDORS: &[Vendor] = &[
         name: "gemini",
         variable: "GOOGLE_GEMINI_BASE_URL",
         other_variable: "GEMINI_API_BASE",
+        key_variable: "GEMINI_API_KEY",
         usual_url: "https://generativelanguage.googleapis.com",
         dialects: &[Dialect::Gemini, Dialect::Interactions],
         key_prefixes: &["AIza", "AQ.", "ya29."],
     },
 ];
 
+/// What two URLs at the same origin have in common.
+pub fn origin(url: &str) -> Option<(Scheme, String, u16)> {
+    let url: Uri = url.parse().ok()?;
+    Some((url.scheme()?.clone(), url.host()?.to_lowercase(), url.port_u16().unwrap_or(443)))
+}
+
 impl Vendor {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        VENDORS.iter().find(|vendor| vendor.name == name)
+    }
+
     /// The vendor whose own origin `url` is at.
     pub fn at(url: &str) -> Option<&'static Self> {
-        let origin = |url: &str| {
-            url.parse::<Uri>().ok().map(|url| (url.scheme().cloned(), url.authority().cloned()))
-        };
         VENDORS.iter().find(|vendor| origin(vendor.usual_url) == origin(url))
     }
 

@@ -47,7 +47,7 @@ pub async fn open(client: &HttpClient, mut head: Parts) -> Answer {
         let response = client.send_streaming(Request::from_parts(head, Full::<Bytes>::default()));
         let (head, body) = response.await?.into_parts();
         let body = Limited::new(body, LARGEST_REFUSAL).collect().await?.to_bytes();
-        Ok::<_, BoxError>(Response::from_parts(head, Either::Left(body.into())))
+        Ok::<_, BoxError>(Response::from_parts(head, Either::Left(answer::whole(body))))
     };
     let answer = timeout(HANDSHAKE, handshake).await.unwrap_or_else(|late| Err(late.into()));
     answer.unwrap_or_else(|error| {

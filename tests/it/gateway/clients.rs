@@ -202,7 +202,7 @@ async fn a_mistake_in_an_upstreams_table_is_named() {
         ("fallbacks = [\n'a',\n{ modle = 'b' },\n]", "line 3"),
         ("version = 1\n[agents.a]\nbackoff = '1s'\nmax_retries = 'many'", "line 4"),
         ("version = 1\n[upstreams.a]\nfallbacks = [\n7]", "line 4"),
-        ("upstream = 1", "agents, upstreams"),
+        ("upstreem = 1", "agents, upstreams, listen"),
         ("[upstreams.a]\nuri = 'http://127.0.0.1:1'", "agents, url"),
         (
             "[upstreams.a]\nurl = 'http://127.0.0.1:1'\nfallbacks = [{ api_key_env = 'KEY2' }]",

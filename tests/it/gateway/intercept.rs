@@ -58,7 +58,8 @@ impl Intercepted {
         std::fs::write(folder.path().join("provider.pem"), key.cert.pem()).unwrap();
         std::fs::write(folder.path().join("retry.toml"), config).unwrap();
         let flags = "--backoff 1ms --config retry.toml -- /bin/sh -c";
-        let mut command = program(&format!("run --intercept={MODEL_HOST} {flags}"));
+        let mut command =
+            program(&format!("run --intercept=LLM.example:8443,https://third.example./v1 {flags}"));
         command.arg("echo $HTTPS_PROXY $NODE_EXTRA_CA_CERTS $OPENAI_BASE_URL; read line");
         command.current_dir(folder.path()).env("TMPDIR", folder.path());
         command.env("HTTPS_PROXY", format!("http://{address}")).env("NO_PROXY", "127.0.0.1");
@@ -206,4 +207,22 @@ async fn a_bad_connect_gets_a_status_and_a_socks_proxy_stops_the_start() {
     command.env("ALL_PROXY", "socks5://127.0.0.1:1").env("TMPDIR", run.folder.path());
     let output = command.output().await.unwrap();
     assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("SOCKS"));
+}
+
+#[tokio::test]
+async fn only_model_hosts_are_opened_and_the_flag_takes_only_whole_names() {
+    let run = Intercepted::start(&Provider::new([Turn::answer(TEXT)]), true, "").await;
+    for host in
+        ["third.example", "mine.openai.azure.com", "bedrock-runtime.us-east-1.amazonaws.com"]
+    {
+        assert!(run.tls(host, &run.our_root).await.is_ok(), "{host}");
+    }
+    for host in ["notopenai.azure.com", "s3.us-east-1.amazonaws.com"] {
+        assert!(run.tls(host, &run.our_root).await.is_err(), "{host}");
+    }
+    assert_eq!(run.connects.all().len(), 2);
+    for wrong in ["*.example.com", "10.0.0.1", "[::1]", "localhost", "http://a.example"] {
+        let output = program(&format!("run --intercept={wrong} -- /bin/true")).output().await;
+        assert_eq!(output.unwrap().status.code(), Some(2), "{wrong}");
+    }
 }

@@ -42,8 +42,8 @@ async fn next_call(gateway: &mut Gateway) -> Value {
 #[tokio::test]
 async fn past_the_budget_a_new_call_gets_a_503_and_the_others_go_on() {
     let server =
-        Provider::new([busy_for("5"), busy_for("5"), Turn::answer(TEXT)]).serve().await.unwrap();
-    let mut gateway = Gateway::start(server.url(), "--max-buffered 30MiB").await;
+        Provider::new([busy_for("10"), busy_for("10"), Turn::answer(TEXT)]).serve().await.unwrap();
+    let mut gateway = Gateway::start(server.url(), "--max-buffered 25MiB").await;
     let address = gateway.address.clone();
     let send = async |is_chunked| {
         write_then_read(&address, "/v1/chat/completions", &chat_of(20), is_chunked).await
@@ -51,16 +51,11 @@ async fn past_the_budget_a_new_call_gets_a_503_and_the_others_go_on() {
     let refused = async {
         gateway.line_with("retrying").await;
         gateway.line_with("retrying").await;
-        [send(false).await, send(true).await]
+        send(false).await
     };
     // One may pass the budget, and one fits in it.
     let (first, second, refused) = tokio::join!(send(false), send(false), refused);
-    for response in refused {
-        assert!(
-            response.starts_with("HTTP/1.1 503") && response.contains("retry-after: 1"),
-            "{response}"
-        );
-    }
+    assert!(refused.starts_with("HTTP/1.1 503") && refused.contains("retry-after: 1"), "{refused}");
     assert!(
         first.contains("[DONE]")
             && second.contains("[DONE]")

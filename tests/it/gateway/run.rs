@@ -47,7 +47,9 @@ async fn the_commands_calls_reach_its_earlier_addresses_with_patience_and_one_li
     let output = process.wait_with_output().await.unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
     let (summary, log) = said.trim().split_once(". The log is in ").unwrap();
-    assert_eq!(summary, "retry-gateway: 3 calls, 1 recovered (overload: 1), 0 failed");
+    let (calls, cost) = summary.split_once(". ").unwrap();
+    assert_eq!(calls, "retry-gateway: 3 calls, 1 recovered (overload: 1), 0 failed");
+    assert_eq!(cost, "Discarded tokens: 0; attempts that reported none: 8");
     assert!(std::fs::read_to_string(log).unwrap().contains("retrying"));
     assert_eq!(output.status.code(), Some(7));
 }
@@ -175,7 +177,7 @@ async fn an_agent_gets_what_it_needs_unless_its_user_has_chosen_otherwise() {
             "do not go",
             "ANTHROPIC_BASE_URL=",
         ),
-        ("claude --fallback-model sonnet", None, none, "leaves refusals to it", "do not go"),
+        ("claude --fallback-model sonnet", None, none, "refusals are left to it", "do not go"),
         ("node", Some("AZURE_OPENAI_ENDPOINT"), none, "do not go", "OPENAI_BASE_URL="),
         ("claude", None, none, "ENABLE_TOOL_SEARCH=true", "do not go"),
         ("claude", Some("ENABLE_TOOL_SEARCH"), none, "ENABLE_TOOL_SEARCH=own", "do not go"),
@@ -199,5 +201,21 @@ async fn an_agent_gets_what_it_needs_unless_its_user_has_chosen_otherwise() {
         let output = command.envs(variable.map(|name| (name, "own"))).output().await.unwrap();
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(said.contains(has) && !said.contains(lacks), "{agent} {path}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn the_last_line_says_what_was_injected_and_what_would_have_helped() {
+    let server = Provider::new([Turn::answer(TEXT)]).serve().await.unwrap();
+    let mut command = program("run --inject cut,stall -- /bin/sh -c");
+    command.arg("echo $OPENAI_BASE_URL; read line").env("TMPDIR", env!("CARGO_TARGET_TMPDIR"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut process = command.env("OPENAI_BASE_URL", server.url()).spawn().unwrap();
+    let call = http::Request::post(first_line(&mut process).await + "/chat/completions");
+    let call = call.body(Full::new(chat().body().clone())).unwrap();
+    assert!(!read(client().request(call).await.unwrap()).await.1);
+    let said = String::from_utf8(process.wait_with_output().await.unwrap().stderr).unwrap();
+    for words in ["1 failed", "--delivery complete", "Injected: cut. Never struck: stall."] {
+        assert!(said.contains(words), "{said}");
     }
 }

@@ -70,6 +70,10 @@ impl Gateway {
     pub async fn run(command: &mut Command, upstream: &str) -> Self {
         command.args(["--listen", "127.0.0.1:0", "--backoff", "1ms"]);
         command.args(["--upstream", upstream].into_iter().filter(|_| !upstream.is_empty()));
+        Self::spawn(command).await
+    }
+
+    pub async fn spawn(command: &mut Command) -> Self {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let log = Some(BufReader::new(process.stderr.take().unwrap()).lines());
         let mut gateway = Self { process, log, address: String::new() };
