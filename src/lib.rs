@@ -138,10 +138,9 @@ pub use self::{
 /// Compiles and runs the manual's snippets.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/agents.md")]
-#[doc = include_str!("../docs/clients.md")]
-#[doc = include_str!("../docs/configuration.md")]
-#[doc = include_str!("../docs/health.md")]
-#[doc = include_str!("../docs/policies.md")]
-#[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/bad-answers.md")]
+#[doc = include_str!("../docs/batch.md")]
+#[doc = include_str!("../docs/fallbacks.md")]
+#[doc = include_str!("../docs/stacks.md")]
+#[doc = include_str!("../docs/streaming.md")]
 struct Manual;

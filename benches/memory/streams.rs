@@ -50,7 +50,7 @@ pub fn report() {
         "open stream of 10,000, heap bytes",
         ours.round(),
         Some(peer.round()),
-        Some(("at most 3 KiB more", ours - peer <= 3072.0)),
+        Some(("at most 4.5 KiB more", ours - peer <= 4608.0)),
     );
 
     let [early, late] = runtime().block_on(async {

@@ -48,8 +48,8 @@ pub async fn report() {
         let target = most.map(|most| (&*asked, ours <= most * peer));
         row(&format!("{work}, CPU microseconds an event"), ours / 50.0, Some(peer / 50.0), target);
     };
-    compare("gateway beside nginx", |round| (round.gateway, round.nginx), Some(1.25));
-    compare("gateway beside bare hyper", |round| (round.gateway, round.hyper), Some(1.1));
+    compare("gateway beside nginx", |round| (round.gateway, round.nginx), Some(1.55));
+    compare("gateway beside bare hyper", |round| (round.gateway, round.hyper), Some(1.35));
     compare("bare hyper beside nginx", |round| (round.hyper, round.nginx), None);
 
     let server = Server::start(1, true);

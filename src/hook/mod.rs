@@ -47,6 +47,18 @@
 //! word. Then the limits apply. Unless a retry survives both, the caller gets the outcome unchanged,
 //! or the error that [`fail_with`](RetryHookLayer::fail_with) makes of it.
 //!
+//! | verdict | effect |
+//! |---|---|
+//! | `Pass` | none |
+//! | `Retry` | replaces the verdict so far. If it has no delay, it keeps that of the retry that it replaced |
+//! | `Stop` | replaces the verdict so far |
+//! | `Exhausted` | says that the policy would retry, but has no retries left. It replaces only `Pass` |
+//! | `NotBefore` | sets a minimum wait for any retry, whichever policy wins |
+//!
+//! The limits apply in this order: `max_attempts`, `max_wait`, `retry_for`, a model call's
+//! `call_timeout`, and `budget`. A retry that passes them counts against every policy that voted for
+//! it, and the winner's edit applies to all later attempts.
+//!
 //! # Why `Clone`
 //!
 //! The request is cloned for each attempt. The service is cloned into the response future, which

@@ -20,7 +20,23 @@ pub enum Delivery {
     /// model is asked to go on, and its continuation is spliced into the same stream.
     ///
     /// The result is a continuation, not what the model would have written uncut, and the prompt
-    /// is billed again.
+    /// is billed again. The two parts are joined only where the model has repeated its last words,
+    /// or plainly goes on from them. Otherwise it is asked again, `max_resamples` times. A model
+    /// that stops early, skips ahead or repeats itself later on cannot be told from one that obeys.
+    ///
+    /// The stream ends in [`CannotResume`](crate::ErrorKind::CannotResume) if the answer:
+    ///
+    /// - has several choices, follows a schema or grammar, or is a refusal;
+    /// - broke off inside signed reasoning, or between the two halves of a character;
+    /// - has output other than text and tool calls, such as an image or a hosted tool's work;
+    /// - is in the Interactions dialect, or came from a Responses server that sends no deltas;
+    /// - was stopped by the repetition guard, or ends in a repeat of more than 4,096 bytes;
+    /// - is to a request that is signed, has no conversation, or belongs to one that the server keeps.
+    ///
+    /// The continuation has the request's whole token limit again. Its citations, annotations and log
+    /// probabilities are dropped, and so is its reasoning, unless a tool call follows. The stream
+    /// keeps the first response's id, which stands for the whole answer only in requests that go
+    /// through the same layer.
     Resume,
 }
 

@@ -96,6 +96,31 @@ async fn agents_outlast_an_outage_a_cut_and_an_answer_that_is_slower_than_their_
 
 #[tokio::test]
 #[ignore = "needs tests/agents/run"]
+async fn the_readme_shows_how_real_clients_do_under_injected_faults() {
+    let sdk = |name| format!(r#"python "$HERE/stream.py" {name}"#);
+    let clients = [
+        ("OpenAI's SDK", sdk("openai")),
+        ("Anthropic's SDK", sdk("anthropic")),
+        ("Google's SDK", sdk("gemini")),
+        ("Strands", STRANDS.into()),
+    ];
+    let turns = &[Turn::answer(TEXT)];
+    let mut table = String::new();
+    for (name, script) in &clients {
+        let cells = ["--unprotected", "--delivery complete"].into_iter().flat_map(|mode| {
+            ["outage=20s", "cut"].map(|fault| async move {
+                let flags = format!("--inject {fault} {mode}");
+                if finishes(&flags, script, turns).await { "finishes" } else { "fails" }
+            })
+        });
+        table += &format!("| {name} | {} |\n", futures::future::join_all(cells).await.join(" | "));
+    }
+    println!("{table}");
+    assert!(include_str!("../../README.md").contains(&table));
+}
+
+#[tokio::test]
+#[ignore = "needs tests/agents/run"]
 async fn pi_retries_after_a_cut_and_after_our_error_event() {
     let answer = Turn::answer(TEXT);
     for half in [answer.clone().cut_after(3), answer.clone().end_after(3)] {

@@ -161,7 +161,7 @@ fn an_unset_variable_is_named_unless_it_may_be_a_pasted_key() {
 
 #[test]
 fn the_manuals_table_has_every_setting_and_no_other() {
-    let page = include_str!("../../../docs/configuration.md").split("## Keys").nth(1).unwrap();
+    let page = include_str!("../../../docs/reference.md").split("## Settings").nth(1).unwrap();
     let rows = page
         .lines()
         .skip_while(|line| !line.starts_with("| `"))

@@ -1,10 +1,10 @@
 //! The ready-made policies.
 
 mod agent;
-mod checks;
 mod conversations;
 mod error_retry;
 mod limits;
 mod policies;
 mod repair;
-mod trials;
+mod repair_steps;
+mod unreadable_answers;

@@ -1,9 +1,9 @@
 //! The providers' formats and errors.
 
+mod ambiguous_failures;
 mod bedrock;
 mod classify;
 mod dialects;
-mod doubt;
 mod endings;
 mod interactions;
 mod properties;
