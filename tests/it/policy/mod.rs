@@ -3,8 +3,8 @@
 mod agent;
 mod conversations;
 mod error_retry;
+mod judges;
 mod limits;
 mod policies;
 mod repair;
 mod repair_steps;
-mod unreadable_answers;

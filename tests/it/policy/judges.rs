@@ -1,4 +1,4 @@
-//! No check is skipped without a word.
+//! No judge is skipped without a word.
 
 use http_body_util::{BodyExt, Full};
 use serde_json::json;
