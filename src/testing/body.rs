@@ -26,7 +26,7 @@ pub struct ScriptedBody(SyncWrapper<BoxStream<'static, io::Result<Bytes>>>);
 
 impl ScriptedBody {
     pub(super) fn new(turn: &Turn, encoded: Encoded, dialect: Dialect, is_a_stream: bool) -> Self {
-        let Encoded { preamble, pieces, ending } = encoded;
+        let Encoded { preamble, pieces, rest } = encoded;
         let chunk = async |(wait, bytes): (Duration, Bytes)| {
             if !wait.is_zero() {
                 sleep(wait).await;
@@ -38,7 +38,7 @@ impl ScriptedBody {
         let start =
             [(Duration::ZERO, preamble)].into_iter().chain(sent.map(move |piece| (pace, piece)));
         let end = match turn.fault.map(|(_, fault)| fault) {
-            None => stream::iter([Ok(ending)]).boxed(),
+            None => stream::iter([Ok(rest.into())]).boxed(),
             Some(Fault::End) => stream::empty().boxed(),
             // Yielding first lets a server flush what came before.
             Some(Fault::Cut) => {

@@ -7,6 +7,7 @@ use std::{
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Request, Response, header};
+use http_body::Body;
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -15,7 +16,7 @@ use tokio::{
     net::TcpListener,
     task::{JoinHandle, JoinSet},
 };
-use tower::Service;
+use tower::{BoxError, Service};
 
 use super::{
     ScriptedBody, Turn,
@@ -47,13 +48,15 @@ impl Provider {
         lock(&self.requests).clone()
     }
 
-    pub(super) async fn respond(
-        self,
-        request: Request<Bytes>,
-    ) -> io::Result<Response<ScriptedBody>> {
+    async fn respond<B>(self, request: Request<B>) -> io::Result<Response<ScriptedBody>>
+    where
+        B: Body<Error: Into<BoxError>>,
+    {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        let request = Request::from_parts(head, body.clone());
         let chosen = request.extensions().get().copied();
         let profile = Profile::read(request.method(), request.uri(), request.body(), chosen);
-        let body = request.body().clone();
         let number = {
             let mut requests = lock(&self.requests);
             requests.push(request);
@@ -107,13 +110,7 @@ impl Service<Request<Full<Bytes>>> for Provider {
     }
 
     fn call(&mut self, request: Request<Full<Bytes>>) -> Self::Future {
-        let provider = self.clone();
-        let (head, body) = request.into_parts();
-        async move {
-            let Ok(body) = body.collect().await;
-            provider.respond(Request::from_parts(head, body.to_bytes())).await
-        }
-        .boxed()
+        self.clone().respond(request).boxed()
     }
 }
 
@@ -125,7 +122,7 @@ pub fn request(dialect: Dialect, stream: bool) -> Request<Bytes> {
     request_to("http://provider.invalid", dialect, stream)
 }
 
-pub(super) fn request_to(origin: &str, dialect: Dialect, stream: bool) -> Request<Bytes> {
+fn request_to(origin: &str, dialect: Dialect, stream: bool) -> Request<Bytes> {
     let model = "test-model";
     let messages = json!([{"role": "user", "content": "Hello"}]);
     let chat = json!({"model": model, "stream": stream, "messages": messages, "max_tokens": 64});
@@ -189,14 +186,8 @@ async fn accept(listener: TcpListener, provider: Provider) {
         // Without it, only the timing would suffer.
         socket.set_nodelay(true).ok();
         let provider = provider.clone();
-        let service = service_fn(move |request: Request<Incoming>| {
-            let provider = provider.clone();
-            let (head, body) = request.into_parts();
-            async move {
-                let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-                provider.respond(Request::from_parts(head, body)).await
-            }
-        });
+        let service =
+            service_fn(move |request: Request<Incoming>| provider.clone().respond(request));
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     }
 }
@@ -222,7 +213,7 @@ impl Drop for Server {
 // Finds where a model that follows a request to continue would begin.
 
 /// What is left to write of `whole`, going by the conversation in a request's body.
-pub(super) fn rest<'a>(whole: &'a str, body: &[u8]) -> &'a str {
+fn rest<'a>(whole: &'a str, body: &[u8]) -> &'a str {
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
     let turns = ["messages", "input", "contents"].into_iter().find_map(|key| body[key].as_array());
     let is_own = |turn: &Value| turn["role"] == "assistant" || turn["role"] == "model";

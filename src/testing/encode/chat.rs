@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Answer, Writer, halves, words};
+use super::{Answer, Encoded, halves, words};
 
 fn envelope(number: usize, object: &str, choices: Value) -> Value {
     let id = format!("chatcmpl-{number}");
@@ -18,7 +18,7 @@ fn call(number: usize, index: usize, name: &str, arguments: &str) -> Value {
     json!({"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
 }
 
-pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
+pub(super) fn stream(answer: &Answer, number: usize, out: &mut Encoded) {
     let chunk = |choices| envelope(number, "chat.completion.chunk", choices);
     let delta = |delta| chunk(json!([{"index": 0, "delta": delta, "finish_reason": null}]));
     out.data(delta(json!({"role": "assistant", "content": ""}))).end_preamble();
@@ -36,7 +36,7 @@ pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
     }
     let finish = answer.finish("stop", "tool_calls", "length");
     out.data(chunk(json!([{"index": 0, "delta": {}, "finish_reason": finish}])));
-    out.data(with_usage(chunk(json!([])), answer)).pending.extend(b"data: [DONE]\n\n");
+    out.data(with_usage(chunk(json!([])), answer)).rest.extend(b"data: [DONE]\n\n");
 }
 
 pub(super) fn plain(answer: &Answer, number: usize) -> Value {

@@ -1,49 +1,40 @@
 use serde_json::{Value, json};
 
-use super::{Answer, Writer, as_json, halves, words};
+use super::{Answer, Block, Encoded, as_json};
 
-fn blocks(answer: &Answer, number: usize) -> Vec<Value> {
-    let reasoning = json!({"reasoningContent": {"reasoningText": {"text": answer.reasoning, "signature": "signed"}}});
-    let said =
-        [(reasoning, &answer.reasoning), (json!({"text": answer.text}), &answer.text)].into_iter();
-    let calls = answer.tool_calls.iter().enumerate().map(|(index, (name, arguments))| {
-        json!({"toolUse": {"toolUseId": format!("call_{number}_{index}"), "name": name, "input": as_json(arguments)}})
-    });
-    said.filter(|(_, text)| !text.is_empty()).map(|(block, _)| block).chain(calls).collect()
+fn content(block: Block<'_>, number: usize) -> Value {
+    match block {
+        Block::Reasoning(text) => {
+            json!({"reasoningContent": {"reasoningText": {"text": text, "signature": "signed"}}})
+        }
+        Block::Text(text) => json!({"text": text}),
+        Block::Call { index, name, arguments } => {
+            json!({"toolUse": {"toolUseId": format!("call_{number}_{index}"), "name": name, "input": as_json(arguments)}})
+        }
+    }
 }
 
-pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
+pub(super) fn stream(answer: &Answer, number: usize, out: &mut Encoded) {
     out.message("event", "messageStart", json!({"role": "assistant"})).end_preamble();
-    let mut calls = answer.tool_calls.iter();
-    for (index, mut block) in blocks(answer, number).into_iter().enumerate() {
-        let is_reasoning = block["reasoningContent"].is_object();
-        let pieces: Vec<_> =
-            if let Some(call) = block.get_mut("toolUse").and_then(Value::as_object_mut) {
-                call.remove("input");
-                out.message(
-                    "event",
-                    "contentBlockStart",
-                    json!({"contentBlockIndex": index, "start": block}),
-                );
-                let pieces = calls.next().into_iter().flat_map(|call| halves(&call.1));
-                pieces.map(|input| json!({"toolUse": {"input": input}})).collect()
-            } else if is_reasoning {
-                words(&answer.reasoning)
-                    .map(|text| json!({"reasoningContent": {"text": text}}))
-                    .collect()
-            } else {
-                words(&answer.text).map(|text| json!({"text": text})).collect()
-            };
-        let event = |delta| json!({"contentBlockIndex": index, "delta": delta, "p": "abcd"});
-        for piece in pieces {
-            out.message("event", "contentBlockDelta", event(piece)).end_piece();
+    for (index, block) in answer.blocks().enumerate() {
+        let mut opening = content(block, number);
+        if let Some(call) = opening.get_mut("toolUse").and_then(Value::as_object_mut) {
+            call.remove("input");
+            let start = json!({"contentBlockIndex": index, "start": opening});
+            out.message("event", "contentBlockStart", start);
         }
-        if is_reasoning {
-            out.message(
-                "event",
-                "contentBlockDelta",
-                event(json!({"reasoningContent": {"signature": "signed"}})),
-            );
+        let event = |delta| json!({"contentBlockIndex": index, "delta": delta, "p": "abcd"});
+        for piece in block.pieces() {
+            let delta = match block {
+                Block::Reasoning(_) => json!({"reasoningContent": {"text": piece}}),
+                Block::Text(_) => json!({"text": piece}),
+                Block::Call { .. } => json!({"toolUse": {"input": piece}}),
+            };
+            out.message("event", "contentBlockDelta", event(delta)).end_piece();
+        }
+        if let Block::Reasoning(_) = block {
+            let signed = json!({"reasoningContent": {"signature": "signed"}});
+            out.message("event", "contentBlockDelta", event(signed));
         }
         out.message("event", "contentBlockStop", json!({"contentBlockIndex": index}));
     }
@@ -55,14 +46,14 @@ pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
 pub(super) fn plain(answer: &Answer, number: usize) -> Value {
     let (input, output) = answer.usage;
     json!({
-        "output": {"message": {"role": "assistant", "content": blocks(answer, number)}},
+        "output": {"message": {"role": "assistant", "content": Vec::from_iter(answer.blocks().map(|block| content(block, number)))}},
         "stopReason": answer.finish("end_turn", "tool_use", "max_tokens"),
         "usage": {"inputTokens": input, "outputTokens": output, "totalTokens": input.saturating_add(output)},
         "metrics": {"latencyMs": 1},
     })
 }
 
-impl Writer {
+impl Encoded {
     /// One message of Amazon's event stream. Its `kind` is `event` or `exception`.
     pub(super) fn message(&mut self, kind: &str, name: &str, payload: Value) -> &mut Self {
         let typed = format!(":{kind}-type");
@@ -77,7 +68,7 @@ impl Writer {
         let sealed = |bytes: Vec<u8>| [&bytes[..], &crc32fast::hash(&bytes).to_be_bytes()].concat();
         let lengths =
             [16 + headers.len() + payload.len(), headers.len()].map(|n| (n as u32).to_be_bytes());
-        self.pending.extend(sealed([sealed(lengths.concat()), headers, payload.into()].concat()));
+        self.rest.extend(sealed([sealed(lengths.concat()), headers, payload.into()].concat()));
         self
     }
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Answer, Writer, as_json, words};
+use super::{Answer, Encoded, as_json, words};
 
 fn parts(answer: &Answer) -> impl Iterator<Item = Value> {
     let thoughts = words(&answer.reasoning).map(|word| json!({"text": word, "thought": true}));
@@ -23,7 +23,7 @@ fn finished(mut chunk: Value, answer: &Answer) -> Value {
     chunk
 }
 
-pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
+pub(super) fn stream(answer: &Answer, number: usize, out: &mut Encoded) {
     parts(answer).for_each(|part| out.data(chunk(vec![part], number)).end_piece());
     out.data(finished(chunk(vec![json!({"text": ""})], number), answer));
 }

@@ -14,49 +14,44 @@ use serde_json::{Value, json};
 use super::turn::Answer;
 use crate::wire::Dialect;
 
+/// A body, divided at the places where a script may pause or break it.
 #[derive(Default)]
 pub(super) struct Encoded {
     pub(super) preamble: Bytes,
     pub(super) pieces: Vec<Bytes>,
-    pub(super) ending: Bytes,
+    /// What follows the last piece. Events are written here, until they become the preamble or a piece.
+    pub(super) rest: Vec<u8>,
 }
 
-/// Gathers events into the preamble, the pieces and the ending.
-#[derive(Default)]
-struct Writer {
-    encoded: Encoded,
-    pending: Vec<u8>,
-}
-
-impl Writer {
+impl Encoded {
     fn data(&mut self, value: Value) -> &mut Self {
-        self.pending.extend(format!("data: {value}\n\n").bytes());
+        self.rest.extend(format!("data: {value}\n\n").bytes());
         self
     }
 
     fn event(&mut self, name: &str, mut value: Value) -> &mut Self {
         value["type"] = name.into();
-        self.pending.extend(format!("event: {name}\n").bytes());
+        self.rest.extend(format!("event: {name}\n").bytes());
         self.data(value)
     }
 
     fn line(&mut self, value: Value) -> &mut Self {
-        self.pending.extend(format!("{value}\n").bytes());
+        self.rest.extend(format!("{value}\n").bytes());
         self
     }
 
     fn end_preamble(&mut self) {
-        self.encoded.preamble = std::mem::take(&mut self.pending).into();
+        self.preamble = std::mem::take(&mut self.rest).into();
     }
 
     fn end_piece(&mut self) {
-        self.encoded.pieces.push(std::mem::take(&mut self.pending).into());
+        self.pieces.push(std::mem::take(&mut self.rest).into());
     }
 }
 
 /// `number` makes the ids, so that those of two attempts differ.
 pub(super) fn stream(dialect: Dialect, answer: &Answer, number: usize) -> Encoded {
-    let mut out = Writer::default();
+    let mut out = Encoded::default();
     match dialect {
         Dialect::Chat => chat::stream(answer, number, &mut out),
         Dialect::Responses => responses::stream(answer, number, &mut out),
@@ -66,7 +61,7 @@ pub(super) fn stream(dialect: Dialect, answer: &Answer, number: usize) -> Encode
         Dialect::Interactions => interactions::stream(answer, number, &mut out),
         Dialect::Converse => converse::stream(answer, number, &mut out),
     }
-    Encoded { ending: out.pending.into(), ..out.encoded }
+    out
 }
 
 /// A plain body is two pieces, its halves.
@@ -100,16 +95,15 @@ pub(super) fn keep_alive(dialect: Dialect) -> Bytes {
         Dialect::Gemini | Dialect::Ollama | Dialect::Interactions => b"\n",
         // Converse has no keep-alive of its own.
         Dialect::Converse => {
-            let mut out = Writer::default();
-            let nothing = json!({"delta": {}});
-            out.message("event", "contentBlockDelta", nothing);
-            return out.pending.into();
+            let mut out = Encoded::default();
+            out.message("event", "contentBlockDelta", json!({"delta": {}}));
+            return out.rest.into();
         }
     })
 }
 
 pub(super) fn overload(dialect: Dialect, stream: bool) -> Bytes {
-    let mut out = Writer::default();
+    let mut out = Encoded::default();
     let message = "The server is overloaded.";
     let error = json!({"code": "server_is_overloaded", "message": message});
     match dialect {
@@ -130,7 +124,7 @@ pub(super) fn overload(dialect: Dialect, stream: bool) -> Bytes {
             out.event("error", json!({"error": {"type": "overloaded_error", "message": message}}))
         }
     };
-    out.pending.into()
+    out.rest.into()
 }
 
 /// Each word with the whitespace before it.
@@ -155,7 +149,32 @@ fn as_json(arguments: &str) -> Value {
     serde_json::from_str(arguments).unwrap_or_else(|_| arguments.into())
 }
 
+/// A part of an answer, for the dialects that open and close each one.
+#[derive(Clone, Copy)]
+enum Block<'a> {
+    Reasoning(&'a str),
+    Text(&'a str),
+    Call { index: usize, name: &'a str, arguments: &'a str },
+}
+
+impl<'a> Block<'a> {
+    /// The pieces in which it streams.
+    fn pieces(self) -> Vec<&'a str> {
+        match self {
+            Self::Reasoning(text) | Self::Text(text) => words(text).collect(),
+            Self::Call { arguments, .. } => halves(arguments).into(),
+        }
+    }
+}
+
 impl Answer {
+    fn blocks(&self) -> impl Iterator<Item = Block<'_>> {
+        let said = [Block::Reasoning(&self.reasoning), Block::Text(&self.text)];
+        let calls = self.tool_calls.iter().enumerate();
+        let calls = calls.map(|(index, (name, arguments))| Block::Call { index, name, arguments });
+        said.into_iter().filter(|block| !block.pieces().is_empty()).chain(calls)
+    }
+
     fn finish<'a>(&self, stop: &'a str, tools: &'a str, limit: &'a str) -> &'a str {
         match (self.at_token_limit, self.tool_calls.is_empty()) {
             (true, _) => limit,

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Answer, Writer, as_json, words};
+use super::{Answer, Encoded, as_json, words};
 
 fn line(mut message: Value) -> Value {
     message["role"] = "assistant".into();
@@ -21,7 +21,7 @@ fn finished(mut line: Value, answer: &Answer) -> Value {
     line
 }
 
-pub(super) fn stream(answer: &Answer, out: &mut Writer) {
+pub(super) fn stream(answer: &Answer, out: &mut Encoded) {
     let thoughts = words(&answer.reasoning).map(|word| json!({"content": "", "thinking": word}));
     let text = words(&answer.text).map(|word| json!({"content": word}));
     let calls = calls(answer).map(|call| json!({"content": "", "tool_calls": [call]}));

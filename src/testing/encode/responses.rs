@@ -1,25 +1,31 @@
 use serde_json::{Value, json};
 
-use super::{Answer, Writer, halves, words};
+use super::{Answer, Block, Encoded};
 
-fn items(answer: &Answer, number: usize) -> Vec<Value> {
-    let summary = json!({"type": "summary_text", "text": answer.reasoning});
-    let reasoning =
-        json!({"type": "reasoning", "id": format!("rs_{number}"), "summary": [summary]});
-    let part = json!({"type": "output_text", "text": answer.text, "annotations": []});
-    let message = json!({"type": "message", "id": format!("msg_{number}"), "role": "assistant", "status": "completed", "content": [part]});
-    let said = [(reasoning, &answer.reasoning), (message, &answer.text)].into_iter();
-    let calls = answer.tool_calls.iter().enumerate().map(|(index, (name, arguments))| {
-        let id = format!("fc_{number}_{index}");
-        let call_id = format!("call_{number}_{index}");
-        json!({"type": "function_call", "id": id, "call_id": call_id, "name": name, "arguments": arguments})
-    });
-    said.filter(|(_, text)| !text.is_empty()).map(|(item, _)| item).chain(calls).collect()
+fn part(text: &str) -> Value {
+    json!({"type": "output_text", "text": text, "annotations": []})
 }
 
-pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
+fn item(block: Block<'_>, number: usize) -> Value {
+    match block {
+        Block::Reasoning(text) => {
+            let summary = json!({"type": "summary_text", "text": text});
+            json!({"type": "reasoning", "id": format!("rs_{number}"), "summary": [summary]})
+        }
+        Block::Text(text) => {
+            json!({"type": "message", "id": format!("msg_{number}"), "role": "assistant", "status": "completed", "content": [part(text)]})
+        }
+        Block::Call { index, name, arguments } => {
+            let id = format!("fc_{number}_{index}");
+            let call_id = format!("call_{number}_{index}");
+            json!({"type": "function_call", "id": id, "call_id": call_id, "name": name, "arguments": arguments})
+        }
+    }
+}
+
+pub(super) fn stream(answer: &Answer, number: usize, out: &mut Encoded) {
     let mut sequence = 0..;
-    let mut event = |out: &mut Writer, kind: &str, mut value: Value| {
+    let mut event = |out: &mut Encoded, kind: &str, mut value: Value| {
         value["sequence_number"] = sequence.next().into();
         out.event(&format!("response.{kind}"), value);
     };
@@ -28,34 +34,24 @@ pub(super) fn stream(answer: &Answer, number: usize, out: &mut Writer) {
     event(out, "created", json!({"response": start}));
     out.end_preamble();
 
-    for (index, item) in items(answer, number).into_iter().enumerate() {
-        let (field, kind, pieces): (_, _, Vec<_>) = match item["type"].as_str() {
-            Some("reasoning") => {
-                ("summary", "reasoning_summary_text", words(&answer.reasoning).collect())
-            }
-            Some("message") => ("content", "output_text", words(&answer.text).collect()),
-            _ => (
-                "arguments",
-                "function_call_arguments",
-                halves(item["arguments"].as_str().unwrap_or_default()).into(),
-            ),
+    for (index, block) in answer.blocks().enumerate() {
+        let (item, pieces) = (item(block, number), block.pieces());
+        let (field, empty, kind, key) = match block {
+            Block::Reasoning(_) => ("summary", json!([]), "reasoning_summary_text", "text"),
+            Block::Text(_) => ("content", json!([]), "output_text", "text"),
+            Block::Call { .. } => ("arguments", json!(""), "function_call_arguments", "arguments"),
         };
         let about = |key: &str, value: Value| json!({"item_id": item["id"], "output_index": index, "content_index": 0, key: value});
         let mut opening = item.clone();
-        opening[field] = if field == "arguments" { json!("") } else { json!([]) };
+        opening[field] = empty;
         event(out, "output_item.added", json!({"output_index": index, "item": opening}));
         if field == "content" {
-            event(
-                out,
-                "content_part.added",
-                about("part", json!({"type": "output_text", "text": "", "annotations": []})),
-            );
+            event(out, "content_part.added", about("part", part("")));
         }
         for piece in &pieces {
             event(out, &format!("{kind}.delta"), about("delta", json!(piece)));
             out.end_piece();
         }
-        let key = if field == "arguments" { field } else { "text" };
         event(out, &format!("{kind}.done"), about(key, pieces.concat().into()));
         if field == "content" {
             event(out, "content_part.done", about("part", item["content"][0].clone()));
@@ -71,7 +67,7 @@ pub(super) fn plain(answer: &Answer, number: usize) -> Value {
         "id": format!("resp_{number}"), "object": "response", "model": "test-model", "error": null,
         "status": answer.finish("completed", "completed", "incomplete"),
         "incomplete_details": answer.at_token_limit.then(|| json!({"reason": "max_output_tokens"})),
-        "output": items(answer, number),
+        "output": Vec::from_iter(answer.blocks().map(|block| item(block, number))),
         "usage": {"input_tokens": input, "output_tokens": output, "total_tokens": input.saturating_add(output)},
     })
 }
