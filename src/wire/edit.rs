@@ -45,22 +45,15 @@ pub(crate) fn set_model(body: &[u8], model: &str, only_if_present: bool) -> Edit
 
 /// Sets the token limit in every field that the request uses for it, or else in the usual one.
 pub(crate) fn set_token_limit(body: &[u8], dialect: Dialect, limit: u64, uri: &Uri) -> Edited {
-    let paths = dialect.wire().token_limits();
+    let paths = dialect.wire().token_limits().iter().copied();
     edit(body, "its body has no place for a token limit", |patch| {
-        let mut used: Vec<_> =
-            patch.read(|root| paths.iter().copied().filter(|p| root.at(p).exists()).collect())?;
-        if used.is_empty() {
-            let has_parent =
-                |path: &&&[&str]| patch.read(|root| root.get(path[0]).is_object()) == Some(true);
-            used.push(
-                paths
-                    .iter()
-                    .rev()
-                    .find(has_parent)
-                    .map_or(dialect.wire().usual_token_limit(uri), |path| path),
-            );
-        }
-        used.into_iter().try_for_each(|path| patch.set(path, &limit.to_string()))
+        let places = patch.read(|root| {
+            let used: Vec<_> = paths.clone().filter(|path| root.at(path).exists()).collect();
+            let with_parent = paths.clone().rfind(|path| root.get(path[0]).is_object());
+            let unused = with_parent.unwrap_or(dialect.wire().usual_token_limit(uri));
+            if used.is_empty() { vec![unused] } else { used }
+        })?;
+        places.into_iter().try_for_each(|path| patch.set(path, &limit.to_string()))
     })
 }
 
@@ -70,13 +63,9 @@ pub(crate) fn path_at(
     endpoint: &Uri,
     from: &Uri,
 ) -> Result<Option<String>, EditError> {
-    let (Some(dialect), model) = (profile.dialect, profile.model.as_deref()) else {
-        return Ok(None);
-    };
-    dialect
-        .wire()
-        .path_at(endpoint, from, model.unwrap_or_default(), profile.stream)
-        .map_err(EditError)
+    let Some(dialect) = profile.dialect else { return Ok(None) };
+    let model = profile.model.as_deref().unwrap_or_default();
+    dialect.wire().path_at(endpoint, from, model, profile.stream).map_err(EditError)
 }
 
 /// The body in the form that `uri` takes. If only the last URL named the `model`, now the body does.
@@ -143,13 +132,12 @@ pub(crate) fn append_json(body: &[u8], dialect: Dialect, turns: &str) -> Edited 
 }
 
 pub(crate) fn append_results(body: &[u8], dialect: Dialect, results: &[ToolResult<'_>]) -> Edited {
-    let turns = if results.is_empty() { Vec::new() } else { dialect.wire().tool_results(results) };
-    append_json(body, dialect, &turns.join(","))
+    append_json(body, dialect, &dialect.wire().tool_results(results).join(","))
 }
 
 fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&str>) -> Edited {
     let wire = dialect.wire();
-    let key = dialect.wire().turns_key();
+    let key = wire.turns_key();
     edit(body, "its body has no conversation", |patch| {
         if let Some(turn) = patch.read(|root| wire.as_turns(root.get(key)))? {
             patch.set(&[key], &format!("[{turn}]"))?;
@@ -163,7 +151,7 @@ fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&s
             patch.remove(&[CONTINUE]);
             patch.remove(&[GENERATION_PROMPT]);
         }
-        patch.push(|root| root.get(key), turns)
+        patch.edit(|root, changes| changes.push_item(root.get(key), turns))
     })
 }
 
@@ -171,9 +159,10 @@ fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&s
 pub(crate) fn set_in_last_turn(body: &[u8], dialect: Dialect, member: (&str, &str)) -> Edited {
     let key = dialect.wire().turns_key();
     edit(body, "its body has no conversation", |patch| {
-        let mut turn = patch.read(|root| Patch::of(last_turn(root, key)))?;
-        turn.set(&[member.0], member.1)?;
-        patch.replace(|root| last_turn(root, key), &String::from_utf8_lossy(&turn.0))
+        patch.edit(|root, changes| {
+            let turn = Some(last_turn(root, key)).filter(|turn| turn.is_object())?;
+            changes.set(turn, &[member.0], member.1)
+        })
     })
 }
 
@@ -193,22 +182,15 @@ fn last_turn<'a>(root: Json<'a>, key: &str) -> Json<'a> {
 }
 
 fn join_prefill(patch: &mut Patch, dialect: Dialect, text: &str) -> Option<()> {
-    fn content<'a>(root: Json<'a>, key: &str) -> Json<'a> {
-        let turn =
-            Some(last_turn(root, key)).filter(|turn| is_assistant(*turn)).unwrap_or_default();
-        turn.get("content").or(turn.get("parts"))
-    }
-    let key = dialect.wire().turns_key();
-    let prefill = patch.read(|root| {
-        let content = content(root, key);
-        content.is_string().then(|| content.text().into_owned())
-    })?;
-    match prefill {
-        Some(prefill) => {
-            // llama.cpp repeats the prefill in a plain reply.
-            let joined = format!("{prefill}{}", text.strip_prefix(&prefill).unwrap_or(text));
-            patch.replace(|root| content(root, key), &quote(&joined))
+    patch.edit(|root, changes| {
+        let turn = last_turn(root, dialect.wire().turns_key());
+        let content = is_assistant(turn).then(|| turn.get("content").or(turn.get("parts")))?;
+        if !content.is_string() {
+            return changes.push_item(content, &dialect.wire().text_part(text));
         }
-        None => patch.push(|root| content(root, key), &dialect.wire().text_part(text)),
-    }
+        // llama.cpp repeats the prefill in a plain reply.
+        let prefill = content.text();
+        let joined = format!("{prefill}{}", text.strip_prefix(&*prefill).unwrap_or(text));
+        changes.put(content, Some(quote(&joined)))
+    })
 }

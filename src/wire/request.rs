@@ -164,10 +164,7 @@ impl Profile {
             _ => Purpose::Manage,
         };
         let stores = background && job != Background::Rejoined
-            || body
-                .pick(["conversation", "conversation_id", "thread"])
-                .iter()
-                .any(|id| id.is_set());
+            || body.has_any(["conversation", "conversation_id", "thread"]);
         let effect = match purpose {
             _ if method.is_idempotent() => Effect::None,
             Purpose::Manage if !at_a_model => Effect::Creates,
@@ -234,7 +231,7 @@ impl Profile {
 /// For a path that serves text models, and may serve others too.
 fn generates_text(path: &str, body: Json<'_>) -> bool {
     if path.ends_with("/invoke") || path.ends_with(":predict") {
-        return body.pick(["messages", "prompt"]).iter().any(|text| text.is_set());
+        return body.has_any(["messages", "prompt"]);
     }
     let asked = body.get("generationConfig").get("responseModalities");
     !asked.items().any(|kind| !kind.name().eq_ignore_ascii_case(b"text"))

@@ -16,7 +16,7 @@ use super::{
 pub(crate) fn is_bound_to_its_account(head: &Parts, body: &[u8]) -> bool {
     let mut index = Index::default();
     let body = index.parse(body).unwrap_or_default();
-    let at_the_top = body.pick([
+    let at_the_top = body.has_any([
         "previous_response_id",
         "previous_interaction_id",
         "continuation_token",
@@ -57,7 +57,7 @@ pub(crate) fn is_bound_to_its_account(head: &Parts, body: &[u8]) -> bool {
         "mask",
         "generateContentRequest",
     ]);
-    at_the_top.iter().any(|id| id.is_set())
+    at_the_top
         || body.get("background").bool() == Some(true)
         || body.at(&["prompt", "id"]).is_set()
         || body.at(&["extra_body", "google", "cached_content"]).is_set()

@@ -42,7 +42,7 @@ pub(super) fn can_act(body: Json<'_>) -> bool {
         kind if kind.is_set() => !is_safe(&kind.text(), tool),
         _ => named_by_key(tool).any(|(name, options)| !is_safe(&name, options)),
     };
-    body.pick(["mcp_servers", "connectors", "agent", "agent_id"]).iter().any(|name| name.is_set())
+    body.has_any(["mcp_servers", "connectors", "agent", "agent_id"])
         || body.at(&["prompt", "id"]).is_set()
         || are_offered(body) && offered(body).any(acts)
 }

@@ -117,7 +117,7 @@ impl Answer {
     }
 
     fn has_tool_call(&self) -> bool {
-        self.tools.as_ref().is_some_and(|tools| tools.any())
+        self.tools_size() > 0
     }
 
     pub(super) fn text(&mut self, text: Json<'_>) {
@@ -229,7 +229,7 @@ impl Answer {
     #[inline(always)]
     pub(super) fn finish(&mut self, reason: Json<'_>) {
         if !reason.name().is_empty() {
-            match read(&reason.text()) {
+            match read_finish_reason(&reason.text()) {
                 Ok(reason) => self.finish_as(reason),
                 Err(failure) => self.failure = Some(Box::new(failure)),
             }
@@ -256,7 +256,7 @@ impl Answer {
     /// Takes a provider's own finish reason, passed on by a router that may have hidden a cut or a
     /// failure.
     pub(super) fn finish_natively(&mut self, reason: Json<'_>) {
-        match reason.is_set().then(|| read(&reason.text())) {
+        match reason.is_set().then(|| read_finish_reason(&reason.text())) {
             Some(Ok(cut @ (FinishReason::TokenLimit | FinishReason::ContentFilter))) => {
                 self.finish_as(cut)
             }
@@ -289,7 +289,7 @@ impl Answer {
 
     /// Every choice has its finish reason.
     pub(crate) fn is_finished(&self) -> bool {
-        self.choices.all_finished()
+        self.choices.open == 0 && self.choices.finished >= self.choices.expected
     }
 
     /// The failure of an ended answer whose finish reason says that there are tool calls, when
@@ -322,10 +322,10 @@ pub(super) fn total<const N: usize>(counts: [Json<'_>; N]) -> Option<u64> {
 
 /// Which of an answer's choices have begun, and which have finished.
 #[derive(Default)]
-pub(super) struct Choices {
+struct Choices {
     /// The index of the choice that is being read.
-    pub(super) current: u64,
-    pub(super) expected: u64,
+    current: u64,
+    expected: u64,
     /// `Some(true)` for a choice that has finished. Nearly every answer has only the first.
     first: Option<bool>,
     others: BTreeMap<u64, Option<bool>>,
@@ -335,7 +335,7 @@ pub(super) struct Choices {
 
 impl Choices {
     /// Sets whether the current choice has finished, and returns whether it had.
-    pub(super) fn set(&mut self, finished: bool) -> bool {
+    fn set(&mut self, finished: bool) -> bool {
         let state = if self.current == 0 {
             &mut self.first
         } else {
@@ -349,12 +349,8 @@ impl Choices {
         before == Some(true)
     }
 
-    pub(super) fn all_finished(&self) -> bool {
-        self.open == 0 && self.finished >= self.expected
-    }
-
     /// Bytes held, roughly.
-    pub(super) fn size(&self) -> usize {
+    fn size(&self) -> usize {
         self.others.len() * 32
     }
 }
@@ -366,7 +362,7 @@ const FILTER: &str = "filter|safety|block|prohibited|guardrail|moderation|sensit
 
 /// Reads a finish reason, by its words if it is not a known one. That serves all dialects, since
 /// routers pass on each other's.
-pub(super) fn read(reason: &str) -> Result<FinishReason, Failure> {
+fn read_finish_reason(reason: &str) -> Result<FinishReason, Failure> {
     let reason = text::truncate(reason, 100);
     let failed = |kind| {
         let message = format!("the answer ended with `{reason}`");

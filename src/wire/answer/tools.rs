@@ -24,6 +24,20 @@ pub(in crate::wire) struct Fragment<'a> {
     pub(in crate::wire) part: Part,
 }
 
+impl<'a> Fragment<'a> {
+    /// The opening of a call, or the whole of one.
+    #[inline]
+    pub(in crate::wire) fn start(id: Json<'a>, name: Json<'a>, arguments: Json<'a>) -> Self {
+        Self { id, name, arguments, part: Part::Start, ..Self::default() }
+    }
+
+    /// More arguments for the call with this `key`.
+    #[inline]
+    pub(in crate::wire) fn piece(key: Option<u64>, arguments: Json<'a>) -> Self {
+        Self { key, arguments, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(in crate::wire) enum Part {
     /// More of a call, or the start of one.
@@ -55,10 +69,6 @@ struct Slot {
 }
 
 impl Tools {
-    pub(super) fn any(&self) -> bool {
-        !self.slots.is_empty()
-    }
-
     /// Bytes held, roughly.
     pub(super) fn size(&self) -> usize {
         self.slots.len() * 2 * (size_of::<Slot>() + 32)

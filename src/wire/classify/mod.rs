@@ -5,7 +5,7 @@
 //!    text that is quoted from the request.
 //! 3. A quota becomes a rate limit if the server names a short wait, unless the request is larger than
 //!    the whole limit, or it is Gemini's daily quota, whose wait is known to be wrong.
-//! 4. A 4xx whose body describes a transient failure is retried (`doubt.rs`).
+//! 4. A 4xx whose body describes a transient failure is retried (`rules::passes`).
 
 mod codes;
 mod envelope;
@@ -128,25 +128,21 @@ pub(crate) fn status(
         header("x-should-retry").and_then(|said| said.trim().to_ascii_lowercase().parse().ok());
     report.should_retry = said.or(report.should_retry);
     let now = hint::server_time(headers).unwrap_or(now);
-    judge(report, hint::in_headers(headers, now), request, now)
+    report.header_wait = hint::in_headers(headers, now);
+    judge(report, request, now)
 }
 
 /// Classifies an error that came inside a 200.
 pub(super) fn in_band(json: Json<'_>, request: &[u8], now: SystemTime) -> Failure {
-    judge(Report::of(json), None, request, now)
+    judge(Report::of(json), request, now)
 }
 
 /// Classifies an error event whose data is not an object.
 pub(super) fn in_band_text(data: &[u8], request: &[u8], now: SystemTime) -> Failure {
-    judge(Report::of_text(data), None, request, now)
+    judge(Report::of_text(data), request, now)
 }
 
-fn judge(
-    report: Report,
-    header_wait: Option<Duration>,
-    request: &[u8],
-    now: SystemTime,
-) -> Failure {
+fn judge(report: Report, request: &[u8], now: SystemTime) -> Failure {
     use ErrorKind::{Auth, InvalidRequest, Overload, Quota, RateLimit, Server};
     let own = OwnWords::new(&report, request);
     let by_status = report.status.map(|status| match status {
@@ -191,7 +187,7 @@ fn judge(
             .map_or(wait, |more| more.max(wait))
     };
     let in_body = report.wait.as_ref().and_then(|wait| hint::until(wait, now)).map(rounded);
-    let wait = header_wait.or(in_body).or(in_message);
+    let wait = report.header_wait.or(in_body).or(in_message);
     // Gemini names a few seconds even when the day's quota is gone.
     if never_fits || report.daily && kind.is_transient() {
         kind = Quota;

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use memchr::memmem;
 
 use super::{
@@ -44,6 +46,8 @@ pub(super) struct Report {
     pub(super) named_status: Option<u16>,
     /// A wait, or the instant at which a limit lifts, as written.
     pub(super) wait: Option<String>,
+    /// The wait that the response's headers name.
+    pub(super) header_wait: Option<Duration>,
     /// Headers about rate limits, which a router may repeat in the body.
     pub(super) headers: Vec<(String, String)>,
     pub(super) should_retry: Option<bool>,
@@ -142,6 +146,7 @@ impl Report {
             status: given().find_map(as_status),
             named_status: given().find_map(as_status),
             wait: wait.map(|wait| text::truncate(&wait, 200).to_owned()),
+            header_wait: None,
             headers: headers
                 .filter_map(|(name, value)| {
                     Some((name.text().to_lowercase(), value.scalar()?.into()))

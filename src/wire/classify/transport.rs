@@ -60,7 +60,7 @@ pub(crate) fn from_below(error: &(dyn Error + 'static), in_body: bool, is_http: 
     let mut report = Report::of_text(message.as_bytes());
     report.status = report.status.or(quoted_status(&message));
     report.codes.extend(quoted_codes(&message).filter(|_| !is_http));
-    let said = judge(report, None, &[], SystemTime::now());
+    let said = judge(report, &[], SystemTime::now());
     // An HTTP client's own errors are about the connection, even those that say "invalid".
     match said.kind {
         _ if in_body && is_http => Failure::new(ErrorKind::Cut, message),

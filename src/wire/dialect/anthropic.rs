@@ -6,10 +6,10 @@ use http::{HeaderMap, HeaderValue, Uri};
 
 use super::{
     Offer, bedrock,
-    draft::{Draft, Frames, ToolResult, as_object, list},
+    draft::{Draft, Frames, ToolResult, as_object, list, turn_of},
     jobs::{
-        Decoded, EditRequest, OPEN_REASONING, Paths, ReadAnswer, ReadRequest, Splice, Turns,
-        WriteStream,
+        Decoded, EditRequest, NewPath, OPEN_REASONING, Paths, ReadAnswer, ReadRequest, Splice,
+        Turns, WriteStream,
     },
 };
 use crate::wire::{
@@ -57,10 +57,6 @@ impl ReadRequest for Anthropic {
     fn is_constrained(&self, body: Json<'_>) -> bool {
         body.get("output_format").or(body.at(&["output_config", "format"])).is_set()
     }
-
-    fn provider(&self) -> &'static str {
-        "anthropic"
-    }
 }
 
 impl EditRequest for Anthropic {
@@ -68,13 +64,7 @@ impl EditRequest for Anthropic {
         &[&["thinking", "budget_tokens"]]
     }
 
-    fn path_at(
-        &self,
-        endpoint: &Uri,
-        from: &Uri,
-        model: &str,
-        stream: bool,
-    ) -> Result<Option<String>, &'static str> {
+    fn path_at(&self, endpoint: &Uri, from: &Uri, model: &str, stream: bool) -> NewPath {
         if is_invoke(from.path()) {
             return bedrock::path_at(endpoint, from);
         }
@@ -111,8 +101,22 @@ impl EditRequest for Anthropic {
         }))
     }
 
+    /// Vertex takes the version in the body and the model in the path, and the others the reverse.
     fn fit_to(&self, uri: &Uri, body: &mut Patch, headers: &mut HeaderMap) {
-        fit(uri, body, headers);
+        let in_body = body
+            .read(|root| root.get(MEMBER).text().into_owned())
+            .filter(|version| !version.is_empty());
+        if uri.path().contains(ON_VERTEX) {
+            body.remove(&["model"]);
+            let in_header = headers.get(HEADER).and_then(|version| version.to_str().ok());
+            let version = in_body.as_deref().or(in_header.filter(|version| *version != FIRST));
+            body.set(&[MEMBER], &quote(version.unwrap_or(FIRST_ON_VERTEX)));
+        } else if let Some(version) = in_body.filter(|_| !is_invoke(uri.path())) {
+            body.remove(&[MEMBER]);
+            let version =
+                HeaderValue::try_from(&version).ok().filter(|_| version != FIRST_ON_VERTEX);
+            headers.entry(HEADER).or_insert(version.unwrap_or(HeaderValue::from_static(FIRST)));
+        }
     }
 }
 
@@ -176,8 +180,8 @@ impl WriteStream for Anthropic {
         out.typed("error", &format!(r#","error":{{"type":{kind},"message":{message}}}"#));
     }
 
-    fn splice(&self) -> Option<Box<dyn Splice>> {
-        Some(Box::<AnthropicSplice>::default())
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<AnthropicSplice>::default()
     }
 }
 
@@ -210,13 +214,13 @@ impl Turns for Anthropic {
         for (block, input) in blocks.iter_mut().filter(|(_, input)| !input.is_empty()) {
             block.set("input", as_object(input));
         }
-        // The API refuses an empty text block, and an empty turn.
-        blocks.retain(|(block, _)| block.get("text") != r#""""#);
-        let content = (!blocks.is_empty()).then(|| list(blocks.iter().map(|(block, _)| block)));
-        content
-            .iter()
-            .map(|content| format!(r#"{{"role":"assistant","content":{content}}}"#))
-            .collect()
+        // The API refuses an empty text block.
+        let blocks = blocks.into_iter().map(|(block, _)| block);
+        turn_of(
+            "assistant",
+            "content",
+            blocks.filter(|block| block.get("text") != r#""""#).collect(),
+        )
     }
 
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
@@ -231,7 +235,7 @@ impl Turns for Anthropic {
             r#"{{"type":"tool_result","tool_use_id":{id},{toolset}"content":{text},"is_error":{is_error}}}"#
         )
     });
-        vec![format!(r#"{{"role":"user","content":{}}}"#, list(blocks))]
+        turn_of("user", "content", blocks.collect())
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {
@@ -274,14 +278,7 @@ fn read_block(block: Json<'_>, key: Option<u64>, answer: &mut Answer) {
             // In a stream, `{}` only holds the place of the arguments.
             let arguments =
                 if input.is_set() || !answer.streamed { input } else { Json::default() };
-            answer.tool_call(Fragment {
-                key,
-                id,
-                name,
-                namespace,
-                arguments,
-                ..Fragment::default()
-            });
+            answer.tool_call(Fragment { id, name, namespace, ..Fragment::piece(key, arguments) });
             Block::Tool
         }
         // It only says that another model takes over.
@@ -308,8 +305,7 @@ fn read_delta(delta: Json<'_>, index: Json<'_>, answer: &mut Answer) {
         (b"input_json_delta", Block::Other) if delta.get("partial_json").is_blank() => {}
         (b"input_json_delta", Block::Other) => answer.harmless_other(),
         (b"input_json_delta", _) => {
-            let arguments = delta.get("partial_json");
-            answer.tool_call(Fragment { key: index.u64(), arguments, ..Fragment::default() });
+            answer.tool_call(Fragment::piece(index.u64(), delta.get("partial_json")));
         }
         _ => {
             let mut content = delta.members().filter(|(key, _)| key.name() != b"type");
@@ -332,14 +328,8 @@ fn count(usage: Json<'_>, answer: &mut Answer) {
 struct AnthropicSplice {
     /// How many blocks the caller has seen start. Only the last can be open.
     blocks: u64,
-    open: Option<Open>,
+    open: Option<Block>,
     closing_delta: Option<Patch>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Open {
-    Text,
-    Other,
 }
 
 impl AnthropicSplice {
@@ -353,7 +343,7 @@ impl AnthropicSplice {
         }
     }
 
-    fn start(&mut self, open: Open, block: &str, out: &mut Output) {
+    fn start(&mut self, open: Block, block: &str, out: &mut Output) {
         self.close(out);
         self.open = Some(open);
         self.blocks = self.blocks.saturating_add(1);
@@ -379,7 +369,7 @@ impl Splice for AnthropicSplice {
         match json.get("type").name() {
             b"content_block_start" => {
                 self.blocks = json.get("index").u64().unwrap_or(self.blocks).saturating_add(1);
-                self.open = Some(if is_text(json) { Open::Text } else { Open::Other });
+                self.open = Some(if is_text(json) { Block::Text } else { Block::Other });
             }
             b"content_block_stop" => self.open = None,
             _ => {}
@@ -387,21 +377,21 @@ impl Splice for AnthropicSplice {
     }
 
     fn obstacle(&self) -> Option<&'static str> {
-        (self.open == Some(Open::Other)).then_some(OPEN_REASONING)
+        (self.open == Some(Block::Other)).then_some(OPEN_REASONING)
     }
 
     fn text(&mut self, text: &str, out: &mut Output) {
-        if self.open != Some(Open::Text) {
-            self.start(Open::Text, r#"{"type":"text","text":""}"#, out);
+        if self.open != Some(Block::Text) {
+            self.start(Block::Text, r#"{"type":"text","text":""}"#, out);
         }
         self.delta(&format!(r#"{{"type":"text_delta","text":{}}}"#, quote(text)), out);
     }
 
     fn carry(&mut self, json: Json<'_>, out: &mut Output) {
-        let carrying = self.open == Some(Open::Other);
+        let carrying = self.open == Some(Block::Other);
         match json.get("type").name() {
             b"content_block_start" if !is_text(json) => {
-                self.start(Open::Other, &json.get("content_block").source(), out);
+                self.start(Block::Other, &json.get("content_block").source(), out);
             }
             // Text has gone through `text` already, whatever block it came in.
             b"content_block_delta" if json.at(&["delta", "type"]).name() == b"text_delta" => {}
@@ -434,21 +424,4 @@ const FIRST_ON_VERTEX: &str = "vertex-2023-10-16";
 
 fn is_invoke(path: &str) -> bool {
     matches!(bedrock::operation(path), Some("invoke" | "invoke-with-response-stream"))
-}
-
-/// Vertex takes the version in the body and the model in the path, and the others the reverse.
-fn fit(uri: &Uri, body: &mut Patch, headers: &mut HeaderMap) {
-    let in_body = body
-        .read(|root| root.get(MEMBER).text().into_owned())
-        .filter(|version| !version.is_empty());
-    if uri.path().contains(ON_VERTEX) {
-        body.remove(&["model"]);
-        let in_header = headers.get(HEADER).and_then(|version| version.to_str().ok());
-        let version = in_body.as_deref().or(in_header.filter(|version| *version != FIRST));
-        body.set(&[MEMBER], &quote(version.unwrap_or(FIRST_ON_VERTEX)));
-    } else if let Some(version) = in_body.filter(|_| !is_invoke(uri.path())) {
-        body.remove(&[MEMBER]);
-        let version = HeaderValue::try_from(&version).ok().filter(|_| version != FIRST_ON_VERTEX);
-        headers.entry(HEADER).or_insert(version.unwrap_or(HeaderValue::from_static(FIRST)));
-    }
 }

@@ -1,16 +1,8 @@
 //! Bedrock's paths, which Converse and Claude's `invoke` share.
 
-use std::ops::Range;
-
 use http::Uri;
 
-use crate::wire::url;
-
-pub(super) fn model_in_path(path: &str) -> Option<Range<usize>> {
-    // An ARN may have slashes that were not escaped.
-    let whole = || operation(path).and(Some(path.find("/model/")? + 7..path.rfind('/')?));
-    whole().or_else(|| url::between(path, "/model/", '/'))
-}
+use super::jobs::NewPath;
 
 /// What follows the model in one of Bedrock's paths.
 pub(super) fn operation(path: &str) -> Option<&str> {
@@ -20,7 +12,7 @@ pub(super) fn operation(path: &str) -> Option<&str> {
 
 /// The path at `endpoint` for a request to Bedrock. Its operation says how the answer is framed,
 /// and so belongs to the request.
-pub(super) fn path_at(endpoint: &Uri, from: &Uri) -> Result<Option<String>, &'static str> {
+pub(super) fn path_at(endpoint: &Uri, from: &Uri) -> NewPath {
     let (Some(own), Some(at)) = (operation(from.path()), from.path().find("/model/")) else {
         return Ok(None);
     };

@@ -126,8 +126,8 @@ impl WriteStream for Chat {
         out.frame("[DONE]");
     }
 
-    fn splice(&self) -> Option<Box<dyn Splice>> {
-        Some(Box::<ChatSplice>::default())
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<ChatSplice>::default()
     }
 }
 
@@ -172,7 +172,7 @@ fn read_message(message: Json<'_>, whole: bool, answer: &mut Answer) {
             b"refusal" => answer.refusal(value),
             b"function_call" => {
                 let [name, arguments] = value.pick(["name", "arguments"]);
-                answer.tool_call(Fragment { key: Some(0), name, arguments, ..Fragment::default() });
+                answer.tool_call(Fragment { name, ..Fragment::piece(Some(0), arguments) });
             }
             b"audio" | b"images" | b"executed_tools" => answer.other(),
             b"role" | b"name" | b"id" | b"type" | b"channel" | b"phase" | b"status"
@@ -183,8 +183,7 @@ fn read_message(message: Json<'_>, whole: bool, answer: &mut Answer) {
     }
     answer.reasoning(reasoning);
     for detail in details.items() {
-        answer
-            .hidden_reasoning(detail.pick(["data", "signature"]).iter().any(|data| data.is_set()));
+        answer.hidden_reasoning(detail.has_any(["data", "signature"]));
         // The details repeat `reasoning`, where there is one.
         if !reasoning.exists() {
             answer.reasoning(detail.get("text").or(detail.get("summary")));

@@ -6,17 +6,18 @@ use http::Uri;
 
 use super::{
     Offer, bedrock,
-    draft::{Draft, Frames, ToolResult, as_object, list},
+    draft::{Draft, Frames, ToolResult, as_object, list, turn_of},
     jobs::{
-        Decoded, EditRequest, OPEN_REASONING, Paths, ReadAnswer, ReadRequest, Splice, Turns,
-        WriteStream,
+        Decoded, EditRequest, NewPath, OPEN_REASONING, Paths, ReadAnswer, ReadRequest, Splice,
+        Turns, WriteStream,
     },
 };
 use crate::wire::{
     Reply, Role,
-    answer::{Answer, Block, Fragment, Part, total},
+    answer::{Answer, Block, Fragment, total},
     framing::{Layout, Output},
     json::{Index, Json, Key, patch::Patch, quote},
+    url,
 };
 
 pub(super) struct Converse;
@@ -35,7 +36,10 @@ impl ReadRequest for Converse {
     }
 
     fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
-        bedrock::model_in_path(path)
+        // An ARN may have slashes that were not escaped.
+        let whole =
+            || bedrock::operation(path).and(Some(path.find("/model/")? + 7..path.rfind('/')?));
+        whole().or_else(|| url::between(path, "/model/", '/'))
     }
 
     fn token_limits(&self) -> Paths {
@@ -48,10 +52,6 @@ impl ReadRequest for Converse {
 
     fn is_constrained(&self, body: Json<'_>) -> bool {
         body.at(&["outputConfig", "textFormat"]).is_set()
-    }
-
-    fn provider(&self) -> &'static str {
-        "aws.bedrock"
     }
 }
 
@@ -68,13 +68,7 @@ impl EditRequest for Converse {
         &[&["additionalModelRequestFields", "thinking", "budget_tokens"]]
     }
 
-    fn path_at(
-        &self,
-        endpoint: &Uri,
-        from: &Uri,
-        _: &str,
-        _: bool,
-    ) -> Result<Option<String>, &'static str> {
+    fn path_at(&self, endpoint: &Uri, from: &Uri, _: &str, _: bool) -> NewPath {
         bedrock::path_at(endpoint, from)
     }
 }
@@ -107,14 +101,14 @@ impl ReadAnswer for Converse {
 }
 
 impl WriteStream for Converse {
-    fn splice(&self) -> Option<Box<dyn Splice>> {
-        Some(Box::<ConverseSplice>::default())
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<ConverseSplice>::default()
     }
 }
 
 impl Turns for Converse {
     fn native_turn(&self, frames: Frames<'_>, _: &Reply) -> Vec<String> {
-        let mut whole = Vec::new();
+        let mut whole = Vec::<String>::new();
         let mut blocks = BTreeMap::<_, DraftBlock>::new();
         frames(&mut |json| {
             whole.extend(
@@ -124,15 +118,11 @@ impl Turns for Converse {
             );
             let event = json.get("contentBlockStart").or(json.get("contentBlockDelta"));
             for (kind, content) in event.get("start").or(event.get("delta")).members() {
-                blocks.entry(event.get("contentBlockIndex").u64()).or_default().add(kind, content);
+                blocks.entry(event.get(INDEX).u64()).or_default().add(kind, content);
             }
         });
         whole.extend(blocks.into_values().filter_map(DraftBlock::finish));
-        let content = (!whole.is_empty()).then(|| list(whole));
-        content
-            .iter()
-            .map(|content| format!(r#"{{"role":"assistant","content":{content}}}"#))
-            .collect()
+        turn_of("assistant", "content", whole)
     }
 
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
@@ -146,14 +136,14 @@ impl Turns for Converse {
                 r#"{{"toolResult":{{"toolUseId":{id},"content":[{{"text":{text}}}]{status}}}}}"#
             )
         });
-        vec![format!(r#"{{"role":"user","content":{}}}"#, list(blocks))]
+        turn_of("user", "content", blocks.collect())
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {
         let [tools, choice] = body.get("toolConfig").pick(["tools", "toolChoice"]);
         let mut offer = Offer::default();
         for tool in tools.items().map(|tool| tool.get("toolSpec")) {
-            offer.add(tool.get("name"), tool.at(&["inputSchema", "json"]));
+            offer.add("", tool.get("name"), tool.at(&["inputSchema", "json"]));
         }
         offer.add_all(body.at(&["additionalModelRequestFields", "tools"]));
         offer.is_partial = body.get("promptVariables").exists();
@@ -195,14 +185,7 @@ fn read_block(block: Json<'_>, key: Option<u64>, answer: &mut Answer) {
         }
         b"toolUse" if content.get("type").name() != b"server_tool_use" => {
             let [id, name, arguments] = content.pick(["toolUseId", "name", "input"]);
-            answer.tool_call(Fragment {
-                key,
-                id,
-                name,
-                arguments,
-                part: Part::Start,
-                ..Fragment::default()
-            });
+            answer.tool_call(Fragment { key, ..Fragment::start(id, name, arguments) });
         }
         _ => {
             answer.other();
@@ -223,9 +206,7 @@ fn read_delta(event: Json<'_>, answer: &mut Answer) {
             answer.reasoning(content.get("text"));
         }
         b"toolUse" if answer.block != Block::Other => {
-            let key = event.get(INDEX).u64();
-            let arguments = content.get("input");
-            answer.tool_call(Fragment { key, arguments, ..Fragment::default() });
+            answer.tool_call(Fragment::piece(event.get(INDEX).u64(), content.get("input")));
         }
         b"citation" => answer.marks.progress = true,
         _ if content.is_set() => answer.other(),
@@ -309,7 +290,7 @@ fn block_of(event: Json<'_>) -> Open {
     let delta = event.get("delta");
     let is_text = delta.get("text").or(delta.get("citation")).exists()
         || !delta.or(event.get("start")).is_set();
-    if is_text { Open::Text } else { Open::Other(event.get("contentBlockIndex").u64()) }
+    if is_text { Open::Text } else { Open::Other(event.get(INDEX).u64()) }
 }
 
 impl ConverseSplice {
@@ -334,7 +315,7 @@ impl Splice for ConverseSplice {
 
     fn delivered(&mut self, json: Json<'_>, _: &str) {
         let (kind, event) = json.members().next().unwrap_or_default();
-        let index = event.get("contentBlockIndex").u64().unwrap_or(self.index);
+        let index = event.get(INDEX).u64().unwrap_or(self.index);
         (self.index, self.open) = match kind.name() {
             b"contentBlockStart" | b"contentBlockDelta" => (index, Some(block_of(event))),
             b"contentBlockStop" => (index.saturating_add(1), None),

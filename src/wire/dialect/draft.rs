@@ -18,6 +18,12 @@ pub(in crate::wire) fn list(items: impl IntoIterator<Item: ToString>) -> String 
     format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
 }
 
+/// The one turn that has these blocks under `key`. The APIs refuse an empty turn, so no blocks make none.
+pub(super) fn turn_of(role: &str, key: &str, blocks: Vec<impl ToString>) -> Vec<String> {
+    let turn = |blocks| format!(r#"{{"role":"{role}","{key}":{}}}"#, list(blocks));
+    if blocks.is_empty() { Vec::new() } else { vec![turn(blocks)] }
+}
+
 /// A tool's arguments for a dialect that needs an object. Broken ones become an empty one.
 pub(super) fn as_object(arguments: &str) -> &str {
     let is_object = Index::default().parse(arguments.as_bytes()).is_ok_and(Json::is_object);

@@ -6,12 +6,12 @@ use http::{HeaderMap, Uri};
 
 use super::{
     Offer,
-    draft::{Draft, Frames, ToolResult, as_object, list},
+    draft::{Draft, Frames, ToolResult, as_object, turn_of},
     jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Splice, Turns, WriteStream},
 };
 use crate::wire::{
     Failure, Reply, Role,
-    answer::{Answer, Block, Fragment, Part, PartialArguments, total},
+    answer::{Answer, Block, Fragment, PartialArguments, total},
     framing::{Layout, Output},
     json::{Json, Key, quote},
     late_error::LateError,
@@ -66,10 +66,6 @@ impl ReadRequest for Gemini {
             }
             key => key.starts_with(b"response") && key.ends_with(b"chema") && value.is_set(),
         })
-    }
-
-    fn provider(&self) -> &'static str {
-        "gcp.gen_ai"
     }
 }
 
@@ -168,8 +164,8 @@ impl WriteStream for Gemini {
         out.frame(format!(r#"{{"error":{{"code":{code},"status":{name},"message":{message}}}}}"#));
     }
 
-    fn splice(&self) -> Option<Box<dyn Splice>> {
-        Some(Box::<GeminiSplice>::default())
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<GeminiSplice>::default()
     }
 }
 
@@ -206,8 +202,7 @@ impl Turns for Gemini {
                 open = kind;
             }
         });
-        let parts = (!parts.is_empty()).then(|| list(parts));
-        parts.iter().map(|parts| format!(r#"{{"role":"model","parts":{parts}}}"#)).collect()
+        turn_of("model", "parts", parts)
     }
 
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
@@ -225,7 +220,7 @@ impl Turns for Gemini {
                 quote(text)
             )
         });
-        vec![format!(r#"{{"role":"user","parts":{}}}"#, list(parts))]
+        turn_of("user", "parts", parts.collect())
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {
@@ -239,7 +234,7 @@ impl Turns for Gemini {
             for function in either(tool, "functionDeclarations", "function_declarations").items() {
                 let schema = either(function, "parametersJsonSchema", "parameters_json_schema");
                 offer.open_api |= function.get("parameters").exists();
-                offer.add(function.get("name"), schema.or(function.get("parameters")));
+                offer.add("", function.get("name"), schema.or(function.get("parameters")));
             }
         }
         let config = either(body, "toolConfig", "tool_config");
@@ -279,7 +274,7 @@ fn read_part(part: Json<'_>, answer: &mut Answer) {
 fn read_call(call: Json<'_>, answer: &mut Answer) {
     let [id, name, arguments, values, more] =
         call.pick(["id", "name", "args", "partialArgs", "willContinue"]);
-    let start = Fragment { id, name, arguments, part: Part::Start, ..Fragment::default() };
+    let start = Fragment::start(id, name, arguments);
     answer.marks.tool = true;
     if name.is_set() {
         close_call(answer);

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::wire::{
     FinishReason, Reply, Role,
-    answer::{Answer, Block, Fragment, Part, total},
+    answer::{Answer, Block, Fragment, total},
     classify::has_error,
     framing::Output,
     json::{Json, quote},
@@ -44,10 +44,6 @@ impl ReadRequest for Interactions {
 
     fn background(&self) -> Background {
         Background::NotRejoined
-    }
-
-    fn provider(&self) -> &'static str {
-        "gcp.gen_ai"
     }
 }
 
@@ -188,22 +184,11 @@ fn read(piece: Json<'_>, key: Option<u64>, answer: &mut Answer) {
             // In a stream, `{}` only holds the place of the arguments.
             let arguments =
                 if arguments.is_set() || !answer.streamed { arguments } else { Json::default() };
-            answer.tool_call(Fragment {
-                key,
-                id,
-                name,
-                arguments,
-                part: Part::Start,
-                ..Fragment::default()
-            });
+            answer.tool_call(Fragment { key, ..Fragment::start(id, name, arguments) });
             answer.block = Block::Tool;
         }
         b"arguments_delta" if answer.block != Block::Other => {
-            answer.tool_call(Fragment {
-                key,
-                arguments: piece.get("arguments"),
-                ..Fragment::default()
-            });
+            answer.tool_call(Fragment::piece(key, piece.get("arguments")));
         }
         b"" | b"user_input" | b"system_input" | b"function_result" => {}
         kind if kind.ends_with(b"annotation_delta") => answer.marks.progress = true,
@@ -258,10 +243,7 @@ impl Turns for Interactions {
         offer.add_all(body.get("tools"));
         let has_more = |tool: Json<'_>| tool.get("type").name() == b"computer_use";
         offer.is_partial |= body.get("tools").items().any(has_more)
-            || body
-                .pick(["agent", "previous_interaction_id", "cached_content"])
-                .iter()
-                .any(|name| name.is_set());
+            || body.has_any(["agent", "previous_interaction_id", "cached_content"]);
         let choice = body.at(&["generation_config", "tool_choice"]);
         let [mode, names] = choice.get("allowed_tools").pick(["mode", "tools"]);
         offer.must_call = mode.or(choice).name() == b"any";

@@ -72,10 +72,6 @@ pub(in crate::wire) trait ReadRequest {
     fn background(&self) -> Background {
         Background::None
     }
-
-    fn provider(&self) -> &'static str {
-        "openai"
-    }
 }
 
 /// Writes into a request.
@@ -106,13 +102,7 @@ pub(in crate::wire) trait EditRequest: ReadRequest {
     }
 
     /// The path at `endpoint` for a request to `from`, if this dialect has a rule of its own.
-    fn path_at(
-        &self,
-        _endpoint: &Uri,
-        _from: &Uri,
-        _model: &str,
-        _stream: bool,
-    ) -> Result<Option<String>, &'static str> {
+    fn path_at(&self, _endpoint: &Uri, _from: &Uri, _model: &str, _stream: bool) -> NewPath {
         Ok(None)
     }
 
@@ -165,9 +155,9 @@ pub(in crate::wire) trait WriteStream {
         out.frame(format!(r#"{{"error":{{{}}}}}"#, error.members()));
     }
 
-    /// Without one, an answer that is cut cannot be resumed.
-    fn splice(&self) -> Option<Box<dyn Splice>> {
-        None
+    /// With the default, an answer that is cut cannot be resumed.
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::new(NoSplice)
     }
 }
 
@@ -176,7 +166,7 @@ pub(in crate::wire) trait Turns {
     /// The entries that a whole answer adds to the conversation, as JSON.
     fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String>;
 
-    /// The entries that carry the results of tool calls, as JSON.
+    /// The entries that carry the results of tool calls, as JSON. No results make no entries.
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String>;
 
     fn offer(&self, body: Json<'_>) -> Offer {
@@ -193,6 +183,10 @@ pub(in crate::wire) enum Decoded<'a> {
     /// A provider's error, for the classifier.
     Error(Json<'a>),
 }
+
+/// The path of a request at another endpoint, or why it cannot go there. `None` leaves it to the rule
+/// that all dialects share.
+pub(in crate::wire) type NewPath = Result<Option<String>, &'static str>;
 
 /// Paths to places in a request.
 pub(in crate::wire) type Paths = &'static [&'static [&'static str]];
@@ -213,8 +207,10 @@ pub(in crate::wire) const OPEN_REASONING: &str =
 
 /// What a dialect must do to join a continuation to a broken stream.
 pub(in crate::wire) trait Splice: Send + Sync {
-    /// The usage object in a frame.
-    fn usage<'a>(&self, json: Json<'a>) -> Json<'a>;
+    /// The usage object in a frame, if the attempts' counts are to be added up.
+    fn usage<'a>(&self, _json: Json<'a>) -> Json<'a> {
+        Json::default()
+    }
 
     /// Takes note of a frame of the first attempt that the caller got, and of its text.
     fn delivered(&mut self, json: Json<'_>, text: &str);
@@ -242,13 +238,9 @@ pub(in crate::wire) trait Splice: Send + Sync {
 
 /// The splice of a dialect that cannot be resumed. It always reports an obstacle, so it is never
 /// asked to write.
-pub(in crate::wire) struct NoSplice;
+struct NoSplice;
 
 impl Splice for NoSplice {
-    fn usage<'a>(&self, _: Json<'a>) -> Json<'a> {
-        Json::default()
-    }
-
     fn delivered(&mut self, _: Json<'_>, _: &str) {}
 
     fn obstacle(&self) -> Option<&'static str> {

@@ -40,7 +40,13 @@ impl Dialect {
 
     /// OpenTelemetry's name for the provider whose format this is.
     pub(crate) fn provider(self) -> &'static str {
-        self.wire().provider()
+        match self {
+            Self::Chat | Self::Responses => "openai",
+            Self::Anthropic => "anthropic",
+            Self::Gemini | Self::Interactions => "gcp.gen_ai",
+            Self::Ollama => "ollama",
+            Self::Converse => "aws.bedrock",
+        }
     }
 
     pub(super) fn wire(self) -> &'static dyn Wire {

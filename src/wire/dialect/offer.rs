@@ -25,11 +25,8 @@ pub(crate) struct Tool {
 }
 
 impl Offer {
-    pub(super) fn add(&mut self, name: Json<'_>, schema: Json<'_>) {
-        self.add_in("", name, schema);
-    }
-
-    fn add_in(&mut self, namespace: &str, name: Json<'_>, schema: Json<'_>) {
+    /// `namespace` is empty for none.
+    pub(super) fn add(&mut self, namespace: &str, name: Json<'_>, schema: Json<'_>) {
         if name.is_set() {
             let schema = schema.is_object().then(|| schema.source().into());
             self.tools.push(Tool { namespace: namespace.into(), name: name.text().into(), schema });
@@ -71,7 +68,7 @@ impl Offer {
             ["toolset", "tool_search", "reference"].iter().any(|word| kind.text().contains(word));
         self.is_partial |= stands_for_others && !name.is_set();
         let schema = declaration(tool).get("parameters").or(tool.get("input_schema"));
-        self.add_in(namespace, name, schema);
+        self.add(namespace, name, schema);
     }
 }
 

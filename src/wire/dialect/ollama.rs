@@ -8,7 +8,7 @@ use super::{
 };
 use crate::wire::{
     Reply,
-    answer::{Answer, Fragment, Part},
+    answer::{Answer, Fragment},
     framing::{Layout, Output},
     json::{Json, quote},
     late_error::LateError,
@@ -43,10 +43,6 @@ impl ReadRequest for Ollama {
     fn is_constrained(&self, body: Json<'_>) -> bool {
         body.get("format").is_set()
     }
-
-    fn provider(&self) -> &'static str {
-        "ollama"
-    }
 }
 
 impl EditRequest for Ollama {}
@@ -63,14 +59,7 @@ impl ReadAnswer for Ollama {
         answer.text(content.or(response));
         for call in calls.items() {
             let [name, arguments] = call.get("function").pick(["name", "arguments"]);
-            let id = call.get("id");
-            answer.tool_call(Fragment {
-                id,
-                name,
-                arguments,
-                part: Part::Start,
-                ..Fragment::default()
-            });
+            answer.tool_call(Fragment::start(call.get("id"), name, arguments));
         }
         if done.is_set() || !done.exists() && json.get("done_reason").is_set() {
             let [reason, input, output] =
@@ -97,8 +86,8 @@ impl WriteStream for Ollama {
         out.frame(format!(r#"{{"error":{}}}"#, error.message));
     }
 
-    fn splice(&self) -> Option<Box<dyn Splice>> {
-        Some(Box::<OllamaSplice>::default())
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<OllamaSplice>::default()
     }
 }
 
@@ -138,12 +127,8 @@ fn names_stream(key: &[u8]) -> bool {
     matches!(key, b"model" | b"created_at")
 }
 
+/// Only the last line has counts, so there is no usage to add up.
 impl Splice for OllamaSplice {
-    /// Only the last line has counts, so there is nothing to add up.
-    fn usage<'a>(&self, _: Json<'a>) -> Json<'a> {
-        Json::default()
-    }
-
     fn delivered(&mut self, json: Json<'_>, _: &str) {
         if self.head.is_empty() {
             self.head = json.members_source(|key, _| names_stream(key));

@@ -111,21 +111,19 @@ fn header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
     Some((name, take(length)?))
 }
 
-/// Writes an event.
-pub(in crate::wire) fn write_event(name: &str, payload: &[u8], out: &mut Vec<u8>) {
-    write([(":message-type", "event"), (":event-type", name)], payload, out);
+/// The message for an event.
+pub(super) fn event(name: &str, payload: &[u8]) -> Vec<u8> {
+    encode([(":message-type", "event"), (":event-type", name)], payload)
 }
 
-/// Writes another format's event inside a `chunk`.
-pub(in crate::wire) fn write_chunk(event: &[u8], out: &mut Vec<u8>) {
-    write_event("chunk", format!(r#"{{"bytes":"{}"}}"#, STANDARD.encode(event)).as_bytes(), out);
+/// The message for another format's event, inside a `chunk`.
+pub(super) fn chunk(inner: &[u8]) -> Vec<u8> {
+    event("chunk", format!(r#"{{"bytes":"{}"}}"#, STANDARD.encode(inner)).as_bytes())
 }
 
 /// An event of a type that no client knows.
 pub(in crate::wire) fn filler() -> Vec<u8> {
-    let mut out = Vec::new();
-    write_event("keepAlive", b"{}", &mut out);
-    out
+    event("keepAlive", b"{}")
 }
 
 /// An exception that both of Bedrock's streams know. The `message` is JSON already.
@@ -138,17 +136,11 @@ pub(in crate::wire) fn exception(kind: ErrorKind, message: &str) -> Vec<u8> {
         _ => "modelStreamErrorException",
     };
     let payload = format!(r#"{{"message":{message}}}"#);
-    let mut out = Vec::new();
-    write(
-        [(":message-type", "exception"), (":exception-type", name)],
-        payload.as_bytes(),
-        &mut out,
-    );
-    out
+    encode([(":message-type", "exception"), (":exception-type", name)], payload.as_bytes())
 }
 
-fn write(names: [(&str, &str); 2], payload: &[u8], out: &mut Vec<u8>) {
-    let start = out.len();
+fn encode(names: [(&str, &str); 2], payload: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
     let mut headers = Vec::new();
     for (name, value) in names.into_iter().chain([(":content-type", "application/json")]) {
         let length = (value.len() as u16).to_be_bytes();
@@ -159,7 +151,8 @@ fn write(names: [(&str, &str); 2], payload: &[u8], out: &mut Vec<u8>) {
     for length in [PRELUDE + headers.len() + payload.len() + CHECKSUM, headers.len()] {
         out.extend((length as u32).to_be_bytes());
     }
-    out.extend(crc32fast::hash(&out[start..]).to_be_bytes());
+    out.extend(crc32fast::hash(&out).to_be_bytes());
     out.extend(headers.iter().chain(payload));
-    out.extend(crc32fast::hash(&out[start..]).to_be_bytes());
+    out.extend(crc32fast::hash(&out).to_be_bytes());
+    out
 }

@@ -59,9 +59,9 @@ impl Output {
     fn write(&mut self, name: Option<&str>, data: &[u8]) {
         match self.layout {
             Layout::Messages => {
-                return amazon::write_event(name.unwrap_or_default(), data, &mut self.bytes);
+                return self.bytes.extend(amazon::event(name.unwrap_or_default(), data));
             }
-            Layout::Chunks => return amazon::write_chunk(data, &mut self.bytes),
+            Layout::Chunks => return self.bytes.extend(amazon::chunk(data)),
             _ => {}
         }
         // The break may have come between a frame and the separator after it.

@@ -211,6 +211,11 @@ impl<'a> Json<'a> {
         values
     }
 
+    /// Whether a member under one of these keys [is set](Self::is_set).
+    pub(crate) fn has_any<const N: usize>(self, keys: [&str; N]) -> bool {
+        self.pick(keys).iter().any(|value| value.is_set())
+    }
+
     #[inline]
     pub(crate) fn at(self, path: &[&str]) -> Self {
         path.iter().fold(self, |json, key| json.get(key))

@@ -35,6 +35,11 @@ impl Changes {
         self.0.push((end..end, Some(format!(",{child}"))));
     }
 
+    /// As [`push`](Self::push), but fails for anything other than an array.
+    pub(crate) fn push_item(&mut self, array: Json<'_>, item: &str) -> Option<()> {
+        array.is_array().then(|| self.push(array, item))
+    }
+
     /// Sets the value at `path`, and creates the objects that lead to it.
     pub(crate) fn set(&mut self, json: Json<'_>, path: &[&str], value: &str) -> Option<()> {
         match path {
@@ -83,26 +88,6 @@ impl Patch {
     /// As [`Changes::set`].
     pub(crate) fn set(&mut self, path: &[&str], value: &str) -> Option<()> {
         self.edit(|root, changes| changes.set(root, path, value))
-    }
-
-    /// Replaces the value that `find` picks.
-    pub(crate) fn replace(
-        &mut self,
-        find: impl FnOnce(Json<'_>) -> Json<'_>,
-        value: &str,
-    ) -> Option<()> {
-        self.edit(|root, changes| changes.put(find(root), Some(value.into())))
-    }
-
-    /// Appends to the array that `find` picks.
-    pub(crate) fn push(
-        &mut self,
-        find: impl FnOnce(Json<'_>) -> Json<'_>,
-        item: &str,
-    ) -> Option<()> {
-        self.edit(|root, changes| {
-            Some(find(root)).filter(|a| a.is_array()).map(|a| changes.push(a, item))
-        })
     }
 
     /// Removes the value at `path`, if it is there.

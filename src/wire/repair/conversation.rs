@@ -51,8 +51,7 @@ impl<'a> Conversation<'a> {
             let Some(length) = index.parse_prefix(rest) else { return };
             let json = index.root(&rest[..length]);
             let kind = TurnKind::of(json);
-            let mut pieces = Vec::new();
-            pieces::reasoning(json, kind, self.dialect, &mut pieces);
+            let mut pieces = pieces::reasoning(json, kind, self.dialect);
             if wanted(Kind::CallId) {
                 pieces::call_ids(json, self.dialect, &mut renamed, &mut pieces);
             }

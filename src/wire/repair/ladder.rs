@@ -63,7 +63,7 @@ struct Survey {
     /// The latest run of the user's turns.
     latest_message: Range<usize>,
     /// The latest turn in which the user says or shows anything, perhaps beside a tool's result.
-    latest_word: usize,
+    latest_user_content: usize,
 }
 
 impl Repairs {
@@ -204,8 +204,15 @@ impl Repairs {
                 if kind == TurnKind::Assistant && previous != kind {
                     survey.latest_answer = number;
                 }
-                if start + permitted.feedback < conversation.turns.end {
-                    survey.note_the_users(json, number, kind, previous);
+                let is_the_callers = start + permitted.feedback < conversation.turns.end;
+                if is_the_callers && kind == TurnKind::User {
+                    let first = if previous == kind { survey.latest_message.start } else { number };
+                    survey.latest_message = first..number + 1;
+                } else if is_the_callers
+                    && json.get("role").name() == b"user"
+                    && !parts(json).all(is_tool_result)
+                {
+                    survey.latest_user_content = number;
                 }
                 follows_reasoning = kind == TurnKind::Assistant
                     && (follows_reasoning || json.get("type").name() == b"reasoning");
@@ -225,21 +232,6 @@ impl Repairs {
 }
 
 impl Survey {
-    fn note_the_users(
-        &mut self,
-        turn: Json<'_>,
-        number: usize,
-        kind: TurnKind,
-        previous: TurnKind,
-    ) {
-        if kind == TurnKind::User {
-            self.latest_message =
-                if previous == kind { self.latest_message.start } else { number }..number + 1;
-        } else if turn.get("role").name() == b"user" && !parts(turn).all(is_tool_result) {
-            self.latest_word = number;
-        }
-    }
-
     /// `meant` is the part of the piece's turn that the refusal points at.
     fn add(
         &mut self,
@@ -277,7 +269,8 @@ impl Survey {
             Kind::CallId | Kind::ItemId => step == Step::Ids,
             Kind::Attachment => {
                 let is_asked_about = self.latest_message.contains(&found.turn)
-                    || found.turn == self.latest_word && found.turn >= self.latest_message.end;
+                    || found.turn == self.latest_user_content
+                        && found.turn >= self.latest_message.end;
                 (found.is_in_a_result || !is_asked_about)
                     && (step == Step::AllAttachments
                         || step == Step::OneAttachment && found.is_pointed_at)

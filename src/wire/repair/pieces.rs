@@ -81,12 +81,8 @@ pub(super) fn is_geminis_call(part: Json<'_>) -> bool {
 }
 
 /// A turn's reasoning, and any id that a server would ask for that reasoning by.
-pub(super) fn reasoning<'a>(
-    turn: Json<'a>,
-    kind: TurnKind,
-    dialect: Dialect,
-    pieces: &mut Vec<Piece<'a>>,
-) {
+pub(super) fn reasoning(turn: Json<'_>, kind: TurnKind, dialect: Dialect) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
     let mut found = Vec::new();
     let id = turn.get("id");
     let is_a_reference = stored::is_a_reference(turn);
@@ -123,6 +119,7 @@ pub(super) fn reasoning<'a>(
     pieces.extend(
         found.into_iter().map(|(value, new)| Piece::new(Kind::Reasoning, whole, value, new)),
     );
+    pieces
 }
 
 /// The signature on one of Gemini's parts. A call must have one.

@@ -12,7 +12,7 @@ pub(crate) use self::seam::AFTER_QUOTE;
 use self::seam::{Anchor, QUOTED_CHARS, Seam, State, reads_as_finished};
 use super::{
     Answer, Dialect, ErrorKind, Event, Failure, FinishReason,
-    dialect::jobs::{NoSplice, Splice},
+    dialect::jobs::Splice,
     framing::Output,
     json::{Index, Json},
     parser::Frame,
@@ -43,6 +43,7 @@ pub(crate) struct Splicer {
     continuation: Option<Continuation>,
 }
 
+#[derive(Default)]
 struct Continuation {
     seam: Seam,
     /// The continuation's own reasoning. It is passed on only with a tool call, which may need its
@@ -64,7 +65,7 @@ struct HeldFrame {
 impl Splicer {
     pub(crate) fn new(dialect: Dialect, prefill: &str) -> Self {
         Self {
-            dialect: dialect.wire().splice().unwrap_or_else(|| Box::new(NoSplice)),
+            dialect: dialect.wire().splice(),
             out: Output::default(),
             text: prefill.to_owned(),
             start: prefill.len(),
@@ -152,14 +153,8 @@ impl Splicer {
     pub(crate) fn begin_continuation(&mut self, prefill: bool) {
         self.usage.next_attempt();
         let seam = Seam::new(if prefill { None } else { self.anchor() }, self.start);
-        self.continuation = Some(Continuation {
-            seam,
-            reasoning: Vec::new(),
-            tail: Vec::new(),
-            has_tool: false,
-            was_in_tool: self.tool_begun,
-            size: 0,
-        });
+        let was_in_tool = self.tool_begun;
+        self.continuation = Some(Continuation { seam, was_in_tool, ..Continuation::default() });
     }
 
     /// Takes a frame of the continuation. What the caller may have now goes to `ready` and
@@ -197,7 +192,15 @@ impl Splicer {
             let reasoning = events.iter().filter(|event| matches!(event, Event::Reasoning(_)));
             state.reasoning.push(hold(reasoning.cloned().collect()));
         }
-        self.write_text(events, ready)?;
+        for event in events {
+            if let (Event::Text(piece), Some(state)) = (event, &mut self.continuation) {
+                let text = state.seam.push(&self.text, piece);
+                if state.seam.state == State::Lost && !state.was_in_tool {
+                    return Err(self.miss(NO_SEAM));
+                }
+                self.emit(text, ready);
+            }
+        }
         if !marks.reasoning {
             self.notes += if events.is_empty() { json.bytes().len() } else { 0 };
             self.dialect.carry(json, &mut self.out);
@@ -294,23 +297,6 @@ impl Splicer {
         self.out.take()
     }
 
-    fn write_text(
-        &mut self,
-        events: &[Event],
-        ready: &mut impl Extend<Event>,
-    ) -> Result<(), Failure> {
-        for event in events {
-            if let (Event::Text(piece), Some(state)) = (event, &mut self.continuation) {
-                let text = state.seam.push(&self.text, piece);
-                if state.seam.state == State::Lost && !state.was_in_tool {
-                    return Err(self.miss(NO_SEAM));
-                }
-                self.emit(text, ready);
-            }
-        }
-        Ok(())
-    }
-
     fn emit(&mut self, text: String, ready: &mut impl Extend<Event>) {
         if !text.is_empty() {
             self.dialect.text(&text, &mut self.out);
@@ -323,7 +309,7 @@ impl Splicer {
 
 /// Adds up the attempts' usage objects, whatever counts they hold.
 #[derive(Default)]
-pub(super) struct UsageSum {
+struct UsageSum {
     earlier: Value,
     /// This attempt's first and latest report. Reports are running totals, but the latest may
     /// leave out what the first said.
@@ -331,21 +317,21 @@ pub(super) struct UsageSum {
 }
 
 impl UsageSum {
-    pub(super) fn note(&mut self, usage: Json<'_>) {
+    fn note(&mut self, usage: Json<'_>) {
         if usage.is_object() {
             let report = &mut self.reports[usize::from(!self.reports[0].is_empty())];
             usage.bytes().clone_into(report);
         }
     }
 
-    pub(super) fn next_attempt(&mut self) {
+    fn next_attempt(&mut self) {
         let [first, latest] = std::mem::take(&mut self.reports);
         let mut attempt = serde_json::from_slice(&first).unwrap_or_default();
         merge(&mut attempt, serde_json::from_slice(&latest).unwrap_or_default(), false);
         merge(&mut self.earlier, attempt, true);
     }
 
-    pub(super) fn total(&mut self) -> Option<String> {
+    fn total(&mut self) -> Option<String> {
         self.next_attempt();
         self.earlier.is_object().then(|| self.earlier.to_string())
     }

@@ -20,6 +20,7 @@ pub(crate) const AFTER_QUOTE: &str = "\" and go on from there";
 
 /// Every `turn` here is the request's own prefill, if it has one, and then all delivered text. It
 /// stays the same until the first new text comes out.
+#[derive(Default)]
 pub(super) struct Seam {
     /// `None` after a prefill, where the model cannot lose its place.
     anchor: Option<Anchor>,
@@ -35,8 +36,9 @@ pub(super) struct Seam {
     fenced: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum State {
+    #[default]
     Seeking,
     /// The seam is known, and nothing but whitespace has followed.
     Found,
@@ -56,15 +58,7 @@ enum Position {
 
 impl Seam {
     pub(super) fn new(anchor: Option<Anchor>, start: usize) -> Self {
-        Self {
-            anchor,
-            start,
-            state: State::Seeking,
-            held: String::new(),
-            space: 0,
-            is_next: OnceLock::new(),
-            fenced: false,
-        }
+        Self { anchor, start, ..Self::default() }
     }
 
     /// Whether later text would go straight through.

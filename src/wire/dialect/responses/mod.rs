@@ -84,18 +84,14 @@ impl ReadAnswer for Responses {
             b"output_text.delta" => answer.text(delta),
             b"refusal.delta" => answer.refusal(delta),
             b"function_call_arguments.delta" | b"custom_tool_call_input.delta" => {
-                answer.tool_call(Fragment { key: key(), arguments: delta, ..Fragment::default() });
+                answer.tool_call(Fragment::piece(key(), delta));
             }
             b"function_call_arguments.done" | b"custom_tool_call_input.done" => {
                 let arguments = json.get("arguments").or(json.get("input"));
                 // Without an index, it is not known to be the latest call's.
                 if let key @ Some(_) = key() {
-                    answer.tool_call(Fragment {
-                        key,
-                        arguments,
-                        part: Part::Recap,
-                        ..Fragment::default()
-                    });
+                    let piece = Fragment::piece(key, arguments);
+                    answer.tool_call(Fragment { part: Part::Recap, ..piece });
                 }
             }
             b"output_item.added" => read_item(json.get("item"), key(), Part::Start, answer),
@@ -201,8 +197,8 @@ impl WriteStream for Responses {
         );
     }
 
-    fn splice(&self) -> Option<Box<dyn Splice>> {
-        Some(Box::<splice::ResponsesSplice>::default())
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<splice::ResponsesSplice>::default()
     }
 }
 
@@ -232,8 +228,7 @@ impl Turns for Responses {
         for tools in body.get("input").items().map(|item| item.get("tools")) {
             offer.add_all(tools.get("add").or(tools.get("replace")).or(tools));
         }
-        let stored = body.pick(["prompt", "previous_response_id", "conversation"]);
-        offer.is_partial |= stored.iter().any(|name| name.is_set());
+        offer.is_partial |= body.has_any(["prompt", "previous_response_id", "conversation"]);
         offer
     }
 }
@@ -297,15 +292,8 @@ fn read_item(item: Json<'_>, key: Option<u64>, part: Part, answer: &mut Answer) 
             let arguments = if done { arguments.or(input) } else { Json::default() };
             let free_form = kind == b"custom_tool_call";
             answer.marks.tool |= part != Part::Last;
-            answer.tool_call(Fragment {
-                key,
-                id,
-                name,
-                namespace: item.get("namespace"),
-                arguments,
-                free_form,
-                part,
-            });
+            let namespace = item.get("namespace");
+            answer.tool_call(Fragment { key, id, name, namespace, arguments, free_form, part });
         }
         // The caller runs these too, though they are not function calls.
         b"computer_call" | b"local_shell_call" | b"shell_call" | b"apply_patch_call" => {

@@ -152,10 +152,8 @@ fn item_id(json: Json<'_>) -> String {
     quote(&json.at(&["item", "id"]).text())
 }
 
-fn item_phase(json: Json<'_>) -> Option<String> {
-    Some(json.at(&["item", "phase"]))
-        .filter(|phase| phase.exists())
-        .map(|phase| phase.source().into())
+fn source_if_any(value: Json<'_>) -> Option<String> {
+    value.exists().then(|| value.source().into())
 }
 
 fn is_message(json: Json<'_>) -> bool {
@@ -189,14 +187,10 @@ impl Splice for ResponsesSplice {
                 });
                 message.part.get_or_insert_default().text.push_str(text);
             }
-            (b"response.created", _) => {
-                self.id = Some(json.at(&["response", "id"]))
-                    .filter(|id| id.exists())
-                    .map(|id| id.source().into());
-            }
+            (b"response.created", _) => self.id = source_if_any(json.at(&["response", "id"])),
             (b"response.output_item.added", _) if is_message(json) => {
                 self.message = Some(Message::new(item_id(json), self.items.len()));
-                self.phase = item_phase(json);
+                self.phase = source_if_any(json.at(&["item", "phase"]));
                 self.items.push(json.get("item").source().into());
             }
             (b"response.output_item.done", Some(message)) if is_message(json) => {
@@ -258,7 +252,7 @@ impl Splice for ResponsesSplice {
             b"response.created" => self.had_message = false,
             b"response.output_item.added" if is_message(json) => {
                 self.spare_id = Some(item_id(json));
-                self.spare_phase = item_phase(json);
+                self.spare_phase = source_if_any(json.at(&["item", "phase"]));
                 if std::mem::replace(&mut self.had_message, true) && self.spare_phase != self.phase
                 {
                     self.close_message("completed", out);
