@@ -48,6 +48,17 @@ impl Provider {
         lock(&self.requests).clone()
     }
 
+    /// Serves the script on a free loopback port.
+    ///
+    /// # Errors
+    ///
+    /// If no port can be bound.
+    pub async fn serve(&self) -> io::Result<Server> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        Ok(Server { url, task: tokio::spawn(accept(listener, self.clone())) })
+    }
+
     async fn respond<B>(self, request: Request<B>) -> io::Result<Response<ScriptedBody>>
     where
         B: Body<Error: Into<BoxError>>,
@@ -164,19 +175,6 @@ fn request_to(origin: &str, dialect: Dialect, stream: bool) -> Request<Bytes> {
 pub struct Server {
     url: String,
     task: JoinHandle<()>,
-}
-
-impl Provider {
-    /// Serves the script on a free loopback port.
-    ///
-    /// # Errors
-    ///
-    /// If no port can be bound.
-    pub async fn serve(&self) -> io::Result<Server> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("http://{}", listener.local_addr()?);
-        Ok(Server { url, task: tokio::spawn(accept(listener, self.clone())) })
-    }
 }
 
 async fn accept(listener: TcpListener, provider: Provider) {

@@ -153,13 +153,12 @@ impl Profile {
         let at_a_model =
             method == Method::POST && find(&|d| d.wire().serves(&path, body)).is_some();
         let job = dialect.filter(|_| background).map(|d| d.wire().background()).unwrap_or_default();
+        let asks_for_an_answer = dialect.is_some() || is_at(GENERATES);
         let purpose = match method == Method::POST {
             true if is_at(COMPUTES) => Purpose::Compute,
+            true if asks_for_an_answer && body.is_object() => Purpose::Generate,
             // A body that cannot be read may name anything.
-            true if dialect.is_some() || is_at(GENERATES) => match body.is_object() {
-                true => Purpose::Generate,
-                false => Purpose::Unknown,
-            },
+            true if asks_for_an_answer => Purpose::Unknown,
             true if !path.split(['/', ':']).any(|step| MANAGES.contains(&step)) => Purpose::Unknown,
             _ => Purpose::Manage,
         };

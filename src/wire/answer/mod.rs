@@ -147,6 +147,14 @@ impl Answer {
         self.marks.progress |= is_progress;
     }
 
+    /// The end of the block that was opened last.
+    #[inline]
+    pub(super) fn close_block(&mut self) {
+        self.marks.reasoning = self.block == Block::Reasoning;
+        self.block = Block::Text;
+        self.block_open = false;
+    }
+
     /// Output of a type that has no event.
     pub(super) fn other(&mut self) {
         self.may_have_acted = true;

@@ -53,13 +53,8 @@ pub(super) fn members<'a>(
         let is_key = |name: &[u8]| {
             name.iter().filter(|c| **c != b'_').map(u8::to_ascii_lowercase).eq(key.bytes())
         };
-        Some(
-            object
-                .members()
-                .take(64)
-                .find(|(name, value)| is_key(name.name()) && value.exists())?
-                .1,
-        )
+        let mut members = object.members().take(64);
+        Some(members.find(|(name, value)| is_key(name.name()) && value.exists())?.1)
     })
 }
 
@@ -91,11 +86,8 @@ pub(super) fn error_in(root: Json<'_>) -> Json<'_> {
     let named =
         members(root, ERROR).map(|error| if error.is_array() { error.first() } else { error });
     if let Some(error) = named.into_iter().find(|error| error.is_object() && error.is_set()) {
-        return if message(error).is_none() && error.get("error").is_object() {
-            error.get("error")
-        } else {
-            error
-        };
+        let inner = error.get("error");
+        return if message(error).is_none() && inner.is_object() { inner } else { error };
     }
     let mut found = Vec::new();
     objects(root, 0, &mut found);

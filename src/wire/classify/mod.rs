@@ -5,7 +5,7 @@
 //!    text that is quoted from the request.
 //! 3. A quota becomes a rate limit if the server names a short wait, unless the request is larger than
 //!    the whole limit, or it is Gemini's daily quota, whose wait is known to be wrong.
-//! 4. A 4xx whose body describes a transient failure is retried (`rules::passes`).
+//! 4. A 4xx whose body describes a transient failure is retried (`rules::sounds_transient`).
 
 mod codes;
 mod envelope;
@@ -156,7 +156,7 @@ fn judge(report: Report, request: &[u8], now: SystemTime) -> Failure {
     let cure = matches!(kind, InvalidRequest | Server)
         .then(|| refusal::cure(&[&*own.as_written, &report.codes.join(" ")].join(" ")))
         .flatten();
-    let may_pass = match kind {
+    let may_be_transient = match kind {
         InvalidRequest => cure.is_none() && report.status != Some(413),
         Auth => {
             codes::listed(&report.codes).is_none()
@@ -165,9 +165,9 @@ fn judge(report: Report, request: &[u8], now: SystemTime) -> Failure {
         }
         _ => false,
     };
-    if may_pass
+    if may_be_transient
         && matches!(report.status, None | Some(400..500))
-        && rules::passes(&own, report.named_status)
+        && rules::sounds_transient(&own, report.named_status)
     {
         kind = Server;
     } else if kind == Quota && report.status >= Some(500) && own.code_has("capacity") {

@@ -212,6 +212,11 @@ impl OwnWords {
         }
     }
 
+    /// Whether a code or a sentence has one of the terms.
+    pub(super) fn says(&self, terms: &str) -> bool {
+        self.sentences.iter().any(|sentence| sentence.has(terms))
+    }
+
     pub(super) fn code_has(&self, terms: &str) -> bool {
         self.sentences[..self.codes].iter().any(|code| code.has(terms))
     }

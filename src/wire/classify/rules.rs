@@ -50,15 +50,14 @@ const GONE: &str = "not found|not exist|no such|unknown model|invalid model|deco
 /// means that it had neither.
 pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
     let is = |kinds: &[ErrorKind]| kinds.contains(&kind.unwrap_or(Server));
-    let says = |terms| own.sentences.iter().any(|sentence| sentence.has(terms));
     let clause = |rule: &dyn Fn(&Words) -> bool| own.clauses.iter().any(rule);
     let bad_key = is_bad_key(own);
-    let throttled = says(THROTTLED)
+    let throttled = own.says(THROTTLED)
         || clause(&|words| words.has(RATE) && (kind.is_none() || words.has(REACHED)));
     match kind.unwrap_or(Server) {
-        InvalidRequest | Auth | Quota if says(NO_DETAILS) => Server,
+        InvalidRequest | Auth | Quota if own.says(NO_DETAILS) => Server,
         InvalidRequest if outnumbers_the_context(own) => ContextOverflow,
-        InvalidRequest if says(MISTAKE) => InvalidRequest,
+        InvalidRequest if own.says(MISTAKE) => InvalidRequest,
         _ if is(&[InvalidRequest, Server, Overload, Auth])
             && own.sentences.iter().any(|words| is_overflow(words, kind)) =>
         {
@@ -68,7 +67,7 @@ pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
         RateLimit if never_fits(own) => Quota,
         _ if is(&[InvalidRequest, Server, Auth, RateLimit]) && clause(&is_quota) => Quota,
         InvalidRequest | Server | Auth
-            if says(FILTERED) && !says("unavailable|timeout|timed out") =>
+            if own.says(FILTERED) && !own.says("unavailable|timeout|timed out") =>
         {
             ContentFilter
         }
@@ -77,12 +76,12 @@ pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
         InvalidRequest | Auth if clause(&|words| words.has("quota|配额") && words.has(REACHED)) => {
             Quota
         }
-        InvalidRequest | Server if says(BUSY) => Overload,
+        InvalidRequest | Server if own.says(BUSY) => Overload,
         InvalidRequest if bad_key => Auth,
         _ if kind.is_none() && bad_key => Auth,
         _ if kind.is_none()
             && (own.code_has(FAULTY)
-                || says(MALFORMED) && !says("upstream|response|internal")
+                || own.says(MALFORMED) && !own.says("upstream|response|internal")
                 || is_model_gone(own)) =>
         {
             InvalidRequest
@@ -92,8 +91,7 @@ pub(super) fn refine(kind: Option<ErrorKind>, own: &OwnWords) -> ErrorKind {
 }
 
 pub(super) fn is_bad_key(own: &OwnWords) -> bool {
-    own.sentences.iter().any(|words| words.has(UNAUTHORIZED))
-        || own.clauses.iter().any(|words| words.has(KEY) && words.has(BAD))
+    own.says(UNAUTHORIZED) || own.clauses.iter().any(|words| words.has(KEY) && words.has(BAD))
 }
 
 /// Whether the words say that money, or an allowance for a long period, is used up.
@@ -193,8 +191,7 @@ const PLAN: &str = "extra usage|not included in|not available on your|not availa
     requires a paid|only available to|only available on|only available for";
 
 /// Whether a 4xx has the body of a transient failure. `named` is a status that the body gives.
-pub(super) fn passes(own: &OwnWords, named: Option<u16>) -> bool {
-    let says = |terms| own.sentences.iter().any(|words| words.has(terms));
+pub(super) fn sounds_transient(own: &OwnWords, named: Option<u16>) -> bool {
     let both = |one, other| own.sentences.iter().any(|words| words.has(one) && words.has(other));
     // Only the message can show that the request is wrong, since some servers put one code on every
     // 4xx.
@@ -204,15 +201,14 @@ pub(super) fn passes(own: &OwnWords, named: Option<u16>) -> bool {
     let names_a_5xx = named.is_some_and(|status| status >= 500)
         || both("status|code|error|http|returned", "500$|502$|503$|504$|520$|522$|524$|529$");
     let is_passing = names_a_5xx
-        || says(SERVER_FAULT)
+        || own.says(SERVER_FAULT)
         || both(UPSTREAM, BROKEN)
         || both("model|模型", NOT_LOADED)
-        || says(AGAIN) && (!says(AFTER_A_CHANGE) || says("wait"));
-    says(LATER) || is_passing && !names_a_mistake
+        || own.says(AGAIN) && (!own.says(AFTER_A_CHANGE) || own.says("wait"));
+    own.says(LATER) || is_passing && !names_a_mistake
 }
 
 /// Whether a 5xx or a 429 says that this model cannot serve this request.
 pub(super) fn is_the_models_own(own: &OwnWords) -> bool {
-    let says = |terms| own.sentences.iter().any(|words| words.has(terms));
-    [TEMPLATE, MEMORY, PLAN].into_iter().any(says) || is_model_gone(own)
+    [TEMPLATE, MEMORY, PLAN].into_iter().any(|terms| own.says(terms)) || is_model_gone(own)
 }

@@ -79,20 +79,21 @@ fn known(error: &(dyn Error + 'static), in_body: bool) -> Option<Failure> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     let io_kinds: Vec<_> =
         causes(error).filter_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind())).collect();
+    let is_io = io_kinds.iter().any(|kind| *kind != io::ErrorKind::Other);
     let unsent = io_kinds.contains(&io::ErrorKind::ConnectionRefused) || is(UNSENT) || is(SHED);
     let kind = if is(TIMED_OUT) {
         ErrorKind::Stall
     } else if is(SHED) {
         ErrorKind::Overload
     } else if in_body {
-        io_kinds.iter().any(|kind| *kind != io::ErrorKind::Other).then_some(ErrorKind::Cut)?
+        is_io.then_some(ErrorKind::Cut)?
     } else if says(BAD_CERTIFICATE) {
         ErrorKind::Certificate
     } else if says(BAD_REQUEST) || says(BAD_PROXY) {
         ErrorKind::InvalidRequest
     } else if says(PROXY_WANTS_A_KEY) {
         ErrorKind::Auth
-    } else if unsent || says(LOCAL) || io_kinds.iter().any(|kind| *kind != io::ErrorKind::Other) {
+    } else if unsent || says(LOCAL) || is_io {
         ErrorKind::Network
     } else {
         return None;

@@ -38,10 +38,6 @@ impl ReadRequest for Anthropic {
             || vertex && !path.contains("/count-tokens:")
     }
 
-    fn streams(&self, path: &str, body: Json<'_>) -> bool {
-        body.get("stream").bool() == Some(true) || self.layout(path) == Layout::Chunks
-    }
-
     fn layout(&self, path: &str) -> Layout {
         if is_invoke(path) && path.ends_with("-stream") { Layout::Chunks } else { Layout::Unknown }
     }
@@ -126,11 +122,7 @@ impl ReadAnswer for Anthropic {
         match kind.name() {
             b"content_block_delta" => read_delta(delta, index, answer),
             b"content_block_start" => read_block(json.get("content_block"), index.u64(), answer),
-            b"content_block_stop" => {
-                answer.marks.reasoning = answer.block == Block::Reasoning;
-                answer.block = Block::Text;
-                answer.block_open = false;
-            }
+            b"content_block_stop" => answer.close_block(),
             b"message_start" => read_message(json.get("message"), answer),
             b"message_delta" => {
                 count(json.get("usage"), answer);
@@ -215,12 +207,8 @@ impl Turns for Anthropic {
             block.set("input", as_object(input));
         }
         // The API refuses an empty text block.
-        let blocks = blocks.into_iter().map(|(block, _)| block);
-        turn_of(
-            "assistant",
-            "content",
-            blocks.filter(|block| block.get("text") != r#""""#).collect(),
-        )
+        blocks.retain(|(block, _)| block.get("text") != r#""""#);
+        turn_of("assistant", "content", blocks.into_iter().map(|(block, _)| block).collect())
     }
 
     fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {

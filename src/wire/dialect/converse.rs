@@ -27,10 +27,6 @@ impl ReadRequest for Converse {
         matches!(bedrock::operation(path), Some("converse" | "converse-stream"))
     }
 
-    fn streams(&self, path: &str, _: Json<'_>) -> bool {
-        self.layout(path) == Layout::Messages
-    }
-
     fn layout(&self, path: &str) -> Layout {
         if path.ends_with("-stream") { Layout::Messages } else { Layout::Unknown }
     }
@@ -80,11 +76,7 @@ impl ReadAnswer for Converse {
             _ if bare => return read_plain(json, answer),
             b"contentBlockDelta" => read_delta(event, answer),
             b"contentBlockStart" => read_block(event.get("start"), event.get(INDEX).u64(), answer),
-            b"contentBlockStop" => {
-                answer.marks.reasoning = answer.block == Block::Reasoning;
-                answer.block = Block::Text;
-                answer.block_open = false;
-            }
+            b"contentBlockStop" => answer.close_block(),
             b"messageStart" => {}
             b"messageStop" => answer.finish(event.get("stopReason")),
             // It is the last event, but says nothing of whether the answer is whole.

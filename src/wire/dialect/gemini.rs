@@ -210,11 +210,8 @@ impl Turns for Gemini {
             let (Ok(text) | Err(text)) = result;
             let name = quote(call.name());
             let key = if result.is_ok() { "output" } else { "error" };
-            let id = if call.id().is_empty() {
-                String::new()
-            } else {
-                format!(r#""id":{},"#, quote(call.id()))
-            };
+            let id = (!call.id().is_empty()).then(|| format!(r#""id":{},"#, quote(call.id())));
+            let id = id.unwrap_or_default();
             format!(
                 r#"{{"functionResponse":{{{id}"name":{name},"response":{{"{key}":{}}}}}}}"#,
                 quote(text)

@@ -28,8 +28,10 @@ pub(in crate::wire) trait ReadRequest {
     /// Whether a `POST` of `body` to `path` is in this dialect.
     fn serves(&self, path: &str, body: Json<'_>) -> bool;
 
-    fn streams(&self, _path: &str, body: Json<'_>) -> bool {
-        body.get("stream").bool() == Some(true)
+    /// Whether it streams by a rule of this dialect's own. In any dialect, a request streams if it
+    /// has `"stream": true` or its path ends in `-stream`.
+    fn streams(&self, _path: &str, _body: Json<'_>) -> bool {
+        false
     }
 
     /// The framing of the response to a request at `path`, if it is not text.

@@ -55,11 +55,8 @@ impl Default for Index {
 impl Index {
     /// An index that refuses a text for which it would take more than `bytes`.
     pub(crate) fn within(bytes: usize) -> Self {
-        Self {
-            nodes: Vec::new(),
-            max_nodes: bytes / size_of::<Node>(),
-            when_full: WhenFull::Refuse,
-        }
+        let max_nodes = bytes / size_of::<Node>();
+        Self { nodes: Vec::new(), max_nodes, when_full: WhenFull::Refuse }
     }
 
     /// An index of bounded size, for reading a few members of a text of any size.

@@ -41,11 +41,6 @@ impl<'a> Key<'a> {
     pub(crate) fn text(self) -> Cow<'a, str> {
         string::unescape(self.name())
     }
-
-    /// As written, with its quotes.
-    pub(crate) fn source(self) -> String {
-        format!("\"{}\"", String::from_utf8_lossy(self.name()))
-    }
 }
 
 impl Index {
@@ -229,7 +224,8 @@ impl<'a> Json<'a> {
     /// The members whose key `keep` accepts, each followed by a comma.
     pub(crate) fn members_source(self, keep: impl Fn(&[u8], Self) -> bool) -> String {
         let kept = self.members().filter(|(key, value)| keep(key.name(), *value));
-        kept.map(|(key, value)| format!("{}:{},", key.source(), value.source())).collect()
+        let kept = kept.map(|(key, value)| (String::from_utf8_lossy(key.name()), value.source()));
+        kept.map(|(key, value)| format!("\"{key}\":{value},")).collect()
     }
 }
 

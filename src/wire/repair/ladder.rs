@@ -3,9 +3,8 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use super::{
-    apply::Repairs,
+    apply::{Repairs, has_valid_thinking},
     conversation::{Conversation, Turn},
-    cures,
     pieces::{Kind, Piece},
     pointer::{self, Pointer},
 };
@@ -103,7 +102,7 @@ impl Repairs {
         let misses_thinking = survey.has_reasoning
             && words.has("thinking")
             && !words.has("signature|budget|temperature|support");
-        if may_mend && misses_thinking && !self.stops_thinking && cures::thinks_rightly(settings) {
+        if may_mend && misses_thinking && !self.stops_thinking && has_valid_thinking(settings) {
             self.stops_thinking = true;
             return Some("thinking is off for the rest of this tool turn".into());
         }
@@ -118,10 +117,9 @@ impl Repairs {
         };
         if permitted.media && blames != Blames::Nothing {
             // One at a time, many attachments would take as many requests.
-            ladder.extend(
-                (permitted.is_first || !self.kinds.contains(&Kind::Attachment))
-                    .then_some(OneAttachment),
-            );
+            if permitted.is_first || !self.kinds.contains(&Kind::Attachment) {
+                ladder.push(OneAttachment);
+            }
             ladder.push(AllAttachments);
         }
         let named: BTreeSet<_> =

@@ -6,7 +6,6 @@
 
 mod apply;
 mod conversation;
-mod cures;
 mod ladder;
 mod pieces;
 mod pointer;

@@ -235,11 +235,10 @@ impl Splicer {
         }
         let last = state.seam.finish(&self.text);
         self.text += &last;
+        let left_a_fence = state.seam.left_a_fence(&self.text);
         let flaw = self.flaw(reason);
-        let stray =
-            self.continuation.as_ref().is_some_and(|state| state.seam.left_a_fence(&self.text));
         let text = self.text.split_off(delivered);
-        if stray && *reason == FinishReason::Stop {
+        if left_a_fence && *reason == FinishReason::Stop {
             // The caller has it, so no further attempt can mend that.
             let message = "the continuation closed a code fence that the answer never opened";
             return Err(Failure::new(ErrorKind::CannotResume, message));

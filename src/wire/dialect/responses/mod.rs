@@ -204,12 +204,27 @@ impl WriteStream for Responses {
 
 impl Turns for Responses {
     fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String> {
-        let items = assemble(frames);
-        // A server may send deltas and no item.
-        if items.is_empty() && !reply.text().is_empty() {
+        // Some servers leave the output items out of the last event, and some send no other.
+        let mut done = Vec::new();
+        let mut last = Vec::new();
+        frames(&mut |json| {
+            let [kind, index, item] = json.pick(["type", "output_index", "item"]);
+            if kind.name() == b"response.output_item.done" && item.is_object() {
+                done.push((index.u64(), item.source().into_owned()));
+            }
+            let output = json.get("response").or(json).get("output");
+            if output.is_array() {
+                last = output.items().map(|item| item.source().into_owned()).collect();
+            }
+        });
+        done.sort_by_key(|(index, _)| *index);
+        if done.len() > last.len() {
+            done.into_iter().map(|(_, item)| item).collect()
+        } else if last.is_empty() && !reply.text().is_empty() {
+            // A server may send deltas and no item.
             vec![self.turn(Role::Assistant, reply.text())]
         } else {
-            items
+            last
         }
     }
 
@@ -317,22 +332,4 @@ fn count(response: Json<'_>, answer: &mut Answer) {
     let [cached, written] =
         usage.get("input_tokens_details").pick(["cached_tokens", "cache_write_tokens"]);
     answer.count_parts([cached, written, usage.at(&["output_tokens_details", "reasoning_tokens"])]);
-}
-
-/// The output items. Some servers leave them out of the last event, and some send no other.
-fn assemble(frames: Frames<'_>) -> Vec<String> {
-    let mut done = Vec::new();
-    let mut last = Vec::new();
-    frames(&mut |json| {
-        let [kind, index, item] = json.pick(["type", "output_index", "item"]);
-        if kind.name() == b"response.output_item.done" && item.is_object() {
-            done.push((index.u64(), item.source().into_owned()));
-        }
-        let output = json.get("response").or(json).get("output");
-        if output.is_array() {
-            last = output.items().map(|item| item.source().into_owned()).collect();
-        }
-    });
-    done.sort_by_key(|(index, _)| *index);
-    if last.len() >= done.len() { last } else { done.into_iter().map(|(_, item)| item).collect() }
 }
