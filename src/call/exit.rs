@@ -92,3 +92,14 @@ pub(super) fn lose_job(last: Outcome, job: String, stop: StopReason) -> Outcome 
         error.after_acting()
     })
 }
+
+/// Fails an answer that is not in its dialect, if a judge or a closure may have passed it unseen.
+pub(super) fn fail_if_unread(response: ModelResponse, may_be_judged: bool) -> Outcome {
+    if may_be_judged && response.is_unread() && response.request().dialect().is_some() {
+        let message = "the answer is compressed or not in its dialect, so no policy could judge it";
+        let mut error = ModelError::new(ErrorKind::UnknownFormat, message);
+        error.0.status = Some(response.status());
+        return Err(error);
+    }
+    Ok(response)
+}

@@ -1,31 +1,32 @@
 use std::{
     future::poll_fn,
     pin::pin,
-    task::{Context, Poll},
+    sync::Arc,
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::{FutureExt, future::BoxFuture};
-use http::{Request, Response};
+use http::{Request, Response, header};
 use http_body::Body;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tower::Service;
 use tower_layer::Layer;
 
-use super::{
-    Call, ModelRetry, ModelRetryLayer,
-    keep_alive::{self, Released},
-    live,
-};
+use super::{Call, ModelRetry, ModelRetryLayer, live};
 use crate::{
     base::{
         BoxError,
-        duration::{self, NEVER},
+        duration::{NEVER, SECOND, after},
+        history::History,
     },
     config::Resolved,
-    model::{Allowed, ModelBody, ModelError, ModelRequest},
-    wire::ErrorKind,
+    model::{
+        Additions, Allowed, ModelBody, ModelError, ModelRequest, ModelResponse, NextPiece, Outcome,
+        Pieces, View, read::FirstHead,
+    },
+    wire::{ErrorKind, OwnEvents},
 };
 
 /// [`ModelRetryLayer`] for a stack that speaks [`http::Request`], such as a proxy.
@@ -97,11 +98,12 @@ impl<B> HttpRetryLayer<B> {
         self
     }
 
-    /// The same even where the provider's connection broke, for an SDK that would miss that.
+    /// An SDK shows an error event, but not the cause of a body's error. So it gets one even where
+    /// the provider's connection broke.
     #[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]
-    pub(super) fn with_all_error_events(mut self) -> Self {
+    pub(super) fn for_an_sdk(mut self) -> Self {
         self.options.explains_breaks = true;
-        self.with_error_events()
+        self.fail_on_rejection().with_error_events()
     }
 
     /// Never leaves a stream's client without a byte for longer than `interval`, once the provider
@@ -160,13 +162,13 @@ where
             let body = resolved.deadline(started).guard(pin!(buffer(body, &resolved))).await;
             let body = body.map_err(|late| unreadable(ModelError::raw(late).into()))??;
             let request = ModelRequest::from(Request::from_parts(head, body));
-            let keep_alive = keep_alive::interval(&request, resolved.values.keep_alive);
+            let keep_alive = keep_alive_interval(&request, resolved.values.keep_alive);
             let allowed = Allowed { keep_alive, explains_breaks };
             let mut call = Call::new(resolved, ready, request, true, started);
             call.passes_bad_samples = pass_bad_samples;
             let mut response = match keep_alive {
                 NEVER => Box::pin(live::start(call)).await?,
-                _ => match keep_alive::run(call, started, allowed).await {
+                _ => match run_kept_alive(call, started, allowed).await {
                     Released::InTime(outcome) => outcome?,
                     Released::HeadOnly(response) => return Ok(response),
                 },
@@ -197,7 +199,7 @@ async fn buffer<B: Body<Error: Into<BoxError>>>(
         return Err(too_large());
     }
     loop {
-        let deadline = duration::after(Instant::now(), resolved.reading.gap.limit);
+        let deadline = after(Instant::now(), resolved.reading.gap.limit);
         let next = timeout_at(deadline, poll_fn(|cx| body.as_mut().poll_frame(cx))).await;
         let Some(frame) = next.map_err(|elapsed| unreadable(elapsed.into()))? else {
             return Ok(bytes.into());
@@ -230,3 +232,93 @@ impl<B> Clone for HttpRetryLayer<B> {
 debug_as!(HttpRetryLayer<B>, inner = inner);
 
 debug_as!(HttpRetry, inner = inner);
+
+// Keep-alive hands over a stream's head before its answer, so that the client's own clock does not
+// run out.
+
+enum Released {
+    InTime(Outcome),
+    /// The call goes on in this response's body.
+    HeadOnly(Response<ModelBody>),
+}
+
+/// The `configured` interval, or half of a timeout that the client states if that is shorter.
+fn keep_alive_interval(request: &ModelRequest, configured: Duration) -> Duration {
+    if !request.profile().stream || configured == NEVER {
+        return NEVER;
+    }
+    request
+        .clients_timeout()
+        .map_or(configured, |timeout| configured.min((timeout / 2).max(SECOND / 10)))
+}
+
+/// Runs a call up to its release, or until `keep_alive` has passed and some attempt has had a head.
+async fn run_kept_alive(mut call: Box<Call>, started: Instant, allowed: Allowed) -> Released {
+    let first_head = Arc::new(FirstHead::new());
+    call.first_head = Some(Arc::downgrade(&first_head));
+    let mut running = live::start(call).boxed();
+    let mut due = pin!(sleep_until(after(started, allowed.keep_alive)));
+    let first = poll_fn(|cx| {
+        if let Poll::Ready(outcome) = running.poll_unpin(cx) {
+            return Poll::Ready(Ok(outcome));
+        }
+        ready!(due.as_mut().poll(cx));
+        // The head is set only while the call is being polled, so no wake-up is needed for it.
+        first_head.get().cloned().map_or(Poll::Pending, |head| Poll::Ready(Err(head)))
+    });
+    let (mut head, request) = match first.await {
+        Ok(outcome) => return Released::InTime(outcome),
+        Err(early) => early,
+    };
+    let writer = || request.own_events(&head.headers).expect("only a stream's head is offered");
+    let additions = Additions::new(writer(), request.clone(), allowed).with_filler_due();
+    let body = ModelBody::new(Box::new(BehindHead::Waiting(running, writer())), Some(additions));
+    head.headers.remove(header::CONTENT_LENGTH);
+    head.extensions.insert(History::default());
+    head.extensions.insert(request);
+    Released::HeadOnly(Response::from_parts(head, body))
+}
+
+enum BehindHead {
+    /// The call is still running. The writer adds filler in the format that the head announced.
+    Waiting(BoxFuture<'static, Outcome>, OwnEvents),
+    Answering(Box<dyn Pieces>),
+}
+
+impl Pieces for BehindHead {
+    fn poll_piece(&mut self, cx: &mut Context<'_>, view: View) -> Poll<NextPiece> {
+        loop {
+            match self {
+                Self::Waiting(running, announced) => {
+                    let answer =
+                        ready!(running.poll_unpin(cx)).and_then(|r| as_announced(r, announced));
+                    *self = Self::Answering(answer.unwrap_or_else(|error| Box::new(error)));
+                }
+                Self::Answering(answer) => return answer.poll_piece(cx, view),
+            }
+        }
+    }
+
+    fn is_between_events(&self) -> bool {
+        match self {
+            Self::Waiting(..) => true,
+            Self::Answering(answer) => answer.is_between_events(),
+        }
+    }
+}
+
+/// The body of `response`, if it fits the head that the caller already has.
+fn as_announced(
+    response: ModelResponse,
+    announced: &OwnEvents,
+) -> Result<Box<dyn Pieces>, ModelError> {
+    let response = response.into_result()?;
+    let headers = response.headers();
+    let is_encoded = headers.get(header::CONTENT_ENCODING).is_some_and(|how| how != "identity");
+    let own = response.request().own_events(headers);
+    if is_encoded || !own.is_some_and(|own| own.has_the_layout_of(announced)) {
+        let message = "a retry was answered in another form than the stream that had begun";
+        return Err(ModelError::new(ErrorKind::CannotResume, message));
+    }
+    Ok(response.into_pieces())
+}

@@ -100,7 +100,7 @@ impl RetryHookLayer<ModelRequest, Candidate, ModelError> {
 impl<B> ModelRetryLayer<B> {
     /// A layer with the default policies, clocks and limits.
     pub fn new() -> Self {
-        Self { setup: Setup::new(), body: PhantomData }
+        Self { setup: Setup::default(), body: PhantomData }
     }
 
     chain_methods!(ModelRequest, Candidate, ModelError);

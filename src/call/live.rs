@@ -3,26 +3,29 @@
 use std::{
     future::ready,
     mem,
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, ready},
 };
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Call, Recovery, readable};
+use super::{Call, Recovery};
 use crate::{
     base::history::{History, Record, StopReason},
+    config::Resolved,
     model::{
-        Continuation, Delivery, ModelRequest, ModelResponse, NextPiece, Outcome, Piece, Pieces,
-        View,
-        read::{Progress, Reader},
+        Continuation, Delivery, ModelError, ModelRequest, ModelResponse, NextPiece, Outcome, Piece,
+        Pieces, View,
+        read::{Form, Progress, Reader},
+        request::Plan,
     },
-    wire::{Event, Reply},
+    wire::{Dialect, ErrorKind, Event, Reply, request::Purpose},
 };
 
 /// Sends the first attempt at once if it is admitted, and runs the call up to its release.
 pub(super) fn start(mut call: Box<Call>) -> impl Future<Output = Outcome> {
     let Call { state, plan, resolved, route, .. } = &*call;
-    let refused = readable::check(&state.request, plan, resolved, route.forwarded).err();
+    let refused = check_readable(&state.request, plan, resolved, route.forwarded).err();
     let permit = if refused.is_some() { None } else { call.admit_at_once().ok() };
     let mut first = permit.map(|permit| call.send(permit, &Recovery::None, None));
     if first.is_none() {
@@ -63,7 +66,7 @@ async fn go_on(
     let chosen = call.plan.delivery;
     let unseen = chosen.is_none() && view == View::Reply;
     let ended = number(&call);
-    let delivered = if unseen { 0 } else { reader.delivered() };
+    let delivered = if unseen { 0 } else { reader.delivered };
     let id = reader.id().filter(|_| chosen == Some(Delivery::Resume)).map(Box::from);
     let (mut outcome, carry, job) = match reader.break_off() {
         Some(error) => (Err(error), None, Some(reader)),
@@ -150,4 +153,35 @@ impl Pieces for LiveCall {
         let (Self::Reading(call, _) | Self::Settled(call, _)) = self else { return None };
         Some((call.state.history(), &call.state.request))
     }
+}
+
+/// Why the call should not be made: its answer could not be read, or could not be judged.
+fn check_readable(
+    request: &ModelRequest,
+    plan: &Plan,
+    resolved: &Resolved,
+    forwarded: bool,
+) -> Result<(), ModelError> {
+    let profile = request.profile();
+    let is_chat = profile.dialect == Some(Dialect::Chat) && (profile.stream || !forwarded);
+    let is_unread = profile.dialect.is_none()
+        && matches!(profile.purpose, Purpose::Generate | Purpose::Unknown);
+    let message = if resolved.reading.form != Form::Http && !is_chat {
+        "a service that does not speak HTTP answers as a Chat stream does: make its request with \
+         `ModelRequest::chat`"
+    } else if is_unread && plan.needs_reply && !forwarded {
+        "no policy can judge the answer, since the request is in no known dialect: name one with \
+         `ModelRequest::with_dialect`"
+    } else {
+        // Through `for_http()`, requests that are not model calls must still pass.
+        let is_checked = plan.needs_reply || !plan.watchers.is_empty();
+        let is_skipped = is_unread && is_checked && profile.may_generate;
+        if is_skipped && !resolved.setup.warned.swap(true, Relaxed) {
+            tracing::warn!(
+                "a policy that judges answers cannot run on a request in no known dialect"
+            );
+        }
+        return Ok(());
+    };
+    Err(ModelError::new(ErrorKind::InvalidRequest, message))
 }

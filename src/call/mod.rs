@@ -13,11 +13,9 @@
 
 mod exit;
 mod http;
-mod keep_alive;
 mod layer;
 mod live;
 mod next;
-mod readable;
 mod recovery;
 mod run;
 #[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]

@@ -45,49 +45,34 @@ impl Recovery {
         if obstacle.is_some() { Self::Impossible(obstacle) } else { Self::Resume(carry) }
     }
 
-    pub(super) fn is_possible(&self) -> bool {
-        !matches!(self, Self::Impossible(_))
-    }
-
     /// Whether the caller has had any output.
     pub(super) fn follows_output(&self) -> bool {
         !matches!(self, Self::None | Self::Restart { unseen: true })
     }
 
-    /// The request that asks the model to go on, if that is what the next attempt does. It is made anew
-    /// from the caller's each time, so one continuation is never stacked on another.
-    pub(super) fn continuation(
-        &self,
-        request: &ModelRequest,
-        resolved: &Resolved,
-    ) -> Option<Result<ModelRequest, EditError>> {
-        let Self::Resume(carry) = self else { return None };
-        Some(continuation(request.clone(), &carry.splicer, resolved.values.continuation))
-    }
-
     /// Says why an answer was not resumed, where that is why the call ended in `cause`.
     pub(super) fn explain(&self, cause: ModelError) -> ModelError {
-        let message = match (self, cause.history().stop_reason()) {
-            (Self::Impossible(Some(why)), Some(StopReason::Delivered)) => {
-                format!("the answer failed ({}), and {why}", cause.kind())
-            }
+        let why = match (self, cause.history().stop_reason()) {
+            (Self::Impossible(Some(why)), Some(StopReason::Delivered)) => *why,
             (Self::Resume(_), Some(StopReason::MayHaveActed)) => {
-                let why = "the server keeps its conversation, or a tool of its may have run";
-                format!("the answer failed ({}), and {why}", cause.kind())
+                "the server keeps its conversation, or a tool of its may have run"
             }
             (Self::Resume(carry), _)
                 if carry.splicer.has_missed() && cause.kind() == ErrorKind::BadSample =>
             {
-                cause.message().to_owned()
+                let message = cause.message().to_owned();
+                return cause.cannot_resume(message);
             }
             _ => return cause,
         };
+        let message = format!("the answer failed ({}), and {why}", cause.kind());
         cause.cannot_resume(message)
     }
 }
 
-/// `request`, changed to ask for what follows the delivered text.
-fn continuation(
+/// `request`, changed to ask for what follows the delivered text. It is made anew from the caller's
+/// each time, so one continuation is never stacked on another.
+pub(super) fn continuation(
     mut request: ModelRequest,
     splicer: &Splicer,
     how: Continuation,
@@ -98,10 +83,8 @@ fn continuation(
         return Ok(request);
     };
     // Anthropic rejects a prefill's trailing whitespace, and elsewhere it derails the tokeniser.
-    request.append_message(
-        Role::Assistant,
-        if user_turn { delivered } else { delivered.trim_end() },
-    )?;
+    let said = if user_turn { delivered } else { delivered.trim_end() };
+    request.append_message(Role::Assistant, said)?;
     if let Some(member) = splicer.turn_member() {
         request.set_body(edit::set_in_last_turn(request.body(), dialect, member)?);
     }

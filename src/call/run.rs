@@ -18,7 +18,6 @@ use super::{
     Recovery,
     exit::{self, Discarded},
     next::{State, next_attempt},
-    readable,
 };
 use crate::{
     base::{
@@ -28,7 +27,7 @@ use crate::{
     config::Resolved,
     hook::{Ticket, Vote},
     model::{
-        Candidate, Copies, Deadline, ModelError, ModelRequest, ModelResponse, Outcome, failure_of,
+        Candidate, Copies, Deadline, ModelError, ModelRequest, Outcome, failure_of,
         read::{self, Erased, FirstHead, Progress, Reader, spans},
         request::Plan,
     },
@@ -90,7 +89,8 @@ impl OpenAttempt {
     pub(super) fn ended(&self, end: Result<Digest, &'static str>) -> Record {
         let early_usage = || self.facts.early_usage.get().map(|usage| **usage);
         let usage = end.ok().and_then(|digest| digest.usage).or_else(early_usage);
-        let outcome = end.map_or_else(|abandoned| abandoned, |digest| digest.label());
+        let label = |digest: Digest| digest.kind.map_or("ok", ErrorKind::as_str);
+        let outcome = end.map_or_else(|abandoned| abandoned, label);
         Record { usage, facts: Some(self.facts.clone()), ..self.ticket.ended(outcome) }
     }
 }
@@ -165,8 +165,12 @@ impl Call {
                             progress = read::read_answer(head, reader).instrument(span).await;
                             continue;
                         }
-                        Progress::Live(response, reader) => {
-                            return Ok((Ok(self.release(response)), Some(reader)));
+                        Progress::Live(mut response, reader) => {
+                            // A live answer goes to the caller unjudged. Its attempt stays open, for a
+                            // vote at its end.
+                            response.0.request = self.state.request.clone();
+                            response.0.history.clone_from(self.state.history());
+                            return Ok((Ok(response), Some(reader)));
                         }
                         Progress::Ended(outcome, job) => (outcome, job),
                     };
@@ -196,13 +200,6 @@ impl Call {
         (self.exit(Err(error), recovery), None)
     }
 
-    /// A live answer goes to the caller unjudged. Its attempt stays open, for a vote at its end.
-    fn release(&mut self, mut response: ModelResponse) -> ModelResponse {
-        response.0.request = self.state.request.clone();
-        response.0.history.clone_from(self.state.history());
-        response
-    }
-
     /// Tells `Health` and the route how the open attempt ended, and opens the vote on it.
     fn digest(
         &mut self,
@@ -225,7 +222,10 @@ impl Call {
         self.route.pinned = self.job.is_some();
         self.may_have_acted &= !digest.did_nothing;
         self.may_have_acted |= failure_of(&outcome).is_some_and(ModelError::may_have_acted);
-        vote.tally.by_halves = digest.is_free && self.is_owed_retries();
+        // Once `Health` has delayed a call, it may have moved the attempts into the next outage. So
+        // retries of refusals count as half, within `max_wait` of the call's start.
+        let is_early = || self.state.started.elapsed() < self.resolved.chain.limits.max_wait;
+        vote.tally.by_halves = digest.is_free && self.was_delayed && is_early();
         outcome.iter_mut().for_each(|response| response.0.request = self.state.request.clone());
         (outcome.map(Candidate), digest, vote)
     }
@@ -244,8 +244,8 @@ impl Call {
         let objection = self.objection(&vote, recovery);
         if failure.is_none() && vote.tally.objection.is_none() {
             let may_be_judged = self.may_be_judged();
-            let last =
-                result.and_then(|Candidate(response)| readable::judged(response, may_be_judged));
+            let last = result
+                .and_then(|Candidate(response)| exit::fail_if_unread(response, may_be_judged));
             vote.record.outcome =
                 last.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
             self.state.record(vote.record);
@@ -306,7 +306,7 @@ impl Call {
         match job {
             // Rejoining a job only reads it.
             Some(job) if !job.can_rejoin() => Some(StopReason::Delivered),
-            None if !recovery.is_possible() => Some(StopReason::Delivered),
+            None if matches!(recovery, Recovery::Impossible(_)) => Some(StopReason::Delivered),
             None if self.may_have_acted => Some(StopReason::MayHaveActed),
             _ => self.is_out_of_tokens(digest).then_some(StopReason::Vetoed),
         }

@@ -14,7 +14,7 @@ use {
     tower::{BoxError, service_fn, util::BoxCloneSyncService},
 };
 
-use super::{HttpRetry, HttpRetryLayer, ModelRetryLayer};
+use super::{HttpRetry, ModelRetryLayer};
 use crate::{
     client::ReqwestClient,
     model::{ModelBody, ModelError},
@@ -46,8 +46,8 @@ impl ModelRetryLayer<Body> {
             is_rebuilt(head) || own.as_ref().is_some_and(|allows| allows(head))
         });
         let client = ReqwestClient::new(client);
-        let retry = for_an_sdk(layer)
-            .layer(service_fn(move |request| with_new_body(request, client.clone())));
+        let client = service_fn(move |request| with_new_body(request, client.clone()));
+        let retry = layer.for_http().for_an_sdk().layer(client);
         BoxCloneSyncService::new(service_fn(move |factory: HttpRequestFactory| {
             let retry = retry.clone();
             async move {
@@ -78,14 +78,9 @@ impl ModelRetryLayer<Body> {
         client: impl Into<reqwest_middleware::ClientWithMiddleware>,
     ) -> reqwest_middleware::ClientWithMiddleware {
         let client = client.into();
-        let retry = for_an_sdk(self).layer(ReqwestClient::new(client.as_ref().clone()));
+        let retry = self.for_http().for_an_sdk().layer(ReqwestClient::new(client.as_ref().clone()));
         reqwest_middleware::ClientBuilder::from_client(client).with(Retrying(retry)).build()
     }
-}
-
-/// An SDK shows an error event, but not the cause of a body's error.
-fn for_an_sdk(layer: ModelRetryLayer<Body>) -> HttpRetryLayer<Body> {
-    layer.for_http().fail_on_rejection().with_all_error_events()
 }
 
 /// `failed` converts our error to the SDK's.

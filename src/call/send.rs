@@ -8,10 +8,10 @@ use std::{
 };
 
 use futures::future::{Either, select};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Recovery,
+    recovery::{Recovery, continuation},
     run::{Call, Hedge, OpenAttempt},
 };
 use crate::{
@@ -76,10 +76,14 @@ impl Call {
         self.may_have_acted = !self.is_harmless(&aimed);
         let _span = self.span.enter();
         let cannot_resume = |error| ModelError::new(ErrorKind::CannotResume, format!("{error}"));
-        let request = match (&job, recovery.continuation(&self.state.request, &self.resolved)) {
+        let request = match (&job, recovery) {
             (Some(job), _) => job.rejoining(&aimed),
-            (None, Some(request)) => request.and_then(|own| aim(&own)).map_err(cannot_resume),
-            (None, None) => Ok(aimed.clone()),
+            (None, Recovery::Resume(carry)) => {
+                let how = self.resolved.values.continuation;
+                let own = continuation(self.state.request.clone(), &carry.splicer, how);
+                own.and_then(|own| aim(&own)).map_err(cannot_resume)
+            }
+            (None, _) => Ok(aimed.clone()),
         };
         self.copies.count([&self.state.request, &aimed, request.as_ref().unwrap_or(&aimed)]);
         self.state.set_target(|_| aimed.target_name());
@@ -104,7 +108,8 @@ impl Call {
             was_given_up: false,
             continuing: matches!(recovery, Recovery::Resume(_)),
             on_output,
-            facts: (ticket.sent, facts.clone()),
+            sent: ticket.sent,
+            facts: facts.clone(),
             first_head: self.first_head.clone().unwrap_or_default(),
             status: None,
             reported: None,
@@ -186,7 +191,7 @@ impl Call {
                 tracing::debug!(reason, "waiting for admission");
                 tell!(self.state.notifier(), Waiting { reason });
             }
-            admission.sleep(wait).await;
+            let _ = timeout_at(wait.until, admission.woken.notified()).await;
             started = admission.try_start();
         };
         self.waits_for = None;
@@ -195,13 +200,6 @@ impl Call {
             self.move_to(places[place]);
         }
         Some(permit)
-    }
-
-    /// Whether the call's retries of refusals count as half. They do, within `max_wait` of its
-    /// start, once `Health` has delayed it, since `Health` may have moved its attempts into the
-    /// next outage.
-    pub(super) fn is_owed_retries(&self) -> bool {
-        self.was_delayed && self.queue_order.0.elapsed() < self.resolved.chain.limits.max_wait
     }
 
     /// Tells `Health` what an attempt showed.
@@ -331,9 +329,8 @@ impl Call {
 
     /// Ends the hedge, which has `failed` or else was overtaken.
     fn lose_hedge(&mut self, failed: Option<Progress>) {
-        let Some(Hedge { attempt, aimed, .. }) = self.hedge.take().map(|hedge| *hedge) else {
-            return;
-        };
+        let Some(hedge) = self.hedge.take() else { return };
+        let Hedge { attempt, aimed, .. } = *hedge;
         let outcome = failed.as_ref().and_then(Progress::failure);
         let digest = outcome.map(|outcome| Digest::of(outcome, &aimed, attempt.ticket.sent));
         self.state.record(attempt.ended(digest.ok_or("overtaken")));

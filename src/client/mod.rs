@@ -5,8 +5,6 @@
 //! adapter.
 
 #[cfg(feature = "hyper")]
-mod connect;
-#[cfg(feature = "hyper")]
 mod hyper;
 #[cfg(feature = "reqwest")]
 mod reqwest;

@@ -20,11 +20,13 @@ use crate::{
     wire::ErrorKind,
 };
 
+const MINUTE: Duration = Duration::from_secs(60);
+
 pub(crate) type ModelChain = Chain<ModelRequest, Candidate, ModelError>;
 type Predicate = Arc<dyn Fn(&http::request::Parts) -> bool + Send + Sync>;
 
 /// What a layer's builder methods have collected.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Setup {
     /// The user's policies, observers and budget.
     pub(crate) chain: ModelChain,
@@ -42,21 +44,6 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new() -> Self {
-        Self {
-            chain: Chain::new(),
-            rules: Vec::new(),
-            repeat_if: None,
-            config: Config::new(),
-            without_defaults: false,
-            warned: Arc::default(),
-            health: Health::new(),
-            hedges: Arc::default(),
-            stored: Arc::default(),
-            fallbacks: Vec::new(),
-        }
-    }
-
     pub(crate) fn apply(&mut self, config: &Config) -> Result<(), ConfigError> {
         if let Some(fallbacks) = &config.fallbacks {
             let targets = fallbacks.iter().map(|fallback| fallback.target().map(Arc::new));
@@ -74,6 +61,7 @@ pub(crate) struct Resolved {
     pub(crate) chain: Arc<ModelChain>,
     pub(crate) reading: Arc<ReadSettings>,
     pub(crate) values: Values,
+    /// `None` if health is off.
     pub(crate) health: Option<(Health, Rules)>,
 }
 
@@ -125,7 +113,15 @@ impl Resolved {
             has_policies: !setup.chain.entries.is_empty(),
             rules: setup.rules.iter().cloned().chain(from_the_file).collect(),
         });
-        let health = health_rules(&values).map(|rules| (setup.health.clone(), rules));
+        let (rate, concurrency) = (values.max_requests_per_minute, values.max_concurrency);
+        let rules = Rules {
+            backoff: backoff(&values),
+            probe_timeout: values.backoff.saturating_mul(10).clamp(MINUTE / 60, MINUTE),
+            min_interval: if rate == u32::MAX { Duration::ZERO } else { MINUTE / rate.max(1) },
+            max_concurrency: concurrency.max(1),
+        };
+        let has_health = values.health || rate.min(concurrency) < u32::MAX;
+        let health = has_health.then(|| (setup.health.clone(), rules));
         Arc::new(Self { setup, chain: Arc::new(chain), reading, values, health })
     }
 
@@ -157,17 +153,4 @@ impl Resolved {
 
 fn backoff(values: &Values) -> Backoff {
     Backoff::exponential(values.backoff).up_to(values.max_backoff).with_jitter()
-}
-
-/// `None` if health is off.
-fn health_rules(values: &Values) -> Option<Rules> {
-    const MINUTE: Duration = Duration::from_secs(60);
-    let rate = values.max_requests_per_minute;
-    let concurrency = values.max_concurrency;
-    (values.health || rate.min(concurrency) < u32::MAX).then(|| Rules {
-        backoff: backoff(values),
-        probe_timeout: values.backoff.saturating_mul(10).clamp(MINUTE / 60, MINUTE),
-        min_interval: if rate == u32::MAX { Duration::ZERO } else { MINUTE / rate.max(1) },
-        max_concurrency: concurrency.max(1),
-    })
 }

@@ -100,7 +100,17 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
     where
         T: Default + Send + 'static,
     {
-        self.call.ledger().get_or_default().with_state(self.policy, f)
+        let ledger = self.call.ledger().get_or_default();
+        // The value is taken out while `f` runs, so that `f` may ask for state of another type.
+        let kept = {
+            let mut states = ledger.states.borrow_mut();
+            let place = states.iter().position(|(p, state)| *p == self.policy && state.is::<T>());
+            place.and_then(|place| states.swap_remove(place).1.downcast::<T>().ok())
+        };
+        let mut state = kept.unwrap_or_default();
+        let value = f(&mut state);
+        ledger.states.borrow_mut().push((self.policy, state));
+        value
     }
 
     /// The longest wait that the layer's limits on time still allow.

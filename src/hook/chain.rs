@@ -26,17 +26,6 @@ pub(crate) struct Entry<Req, Res, E> {
 }
 
 impl<Req, Res, E> Chain<Req, Res, E> {
-    pub(crate) fn new() -> Self {
-        Self {
-            entries: Vec::new(),
-            prepares: false,
-            has_closures: false,
-            fail_with: None,
-            observers: None,
-            limits: Limits::NONE,
-        }
-    }
-
     pub(crate) fn add(
         &mut self,
         policy: impl RetryPolicy<Req, Res, E> + 'static,
@@ -78,6 +67,19 @@ impl<Req, Res, E> Chain<Req, Res, E> {
     {
         let observer = Observer { hear: Arc::new(hear), all };
         Arc::make_mut(self.observers.get_or_insert_default()).push(observer);
+    }
+}
+
+impl<Req, Res, E> Default for Chain<Req, Res, E> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            prepares: false,
+            has_closures: false,
+            fail_with: None,
+            observers: None,
+            limits: Limits::NONE,
+        }
     }
 }
 

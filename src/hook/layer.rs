@@ -22,7 +22,7 @@ pub struct RetryHookLayer<Req, Res, E> {
 impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
     /// A layer with no policies, no limits and no delays.
     pub fn new() -> Self {
-        Self { chain: Arc::new(Chain::new()) }
+        Self { chain: Arc::default() }
     }
 
     chain_methods!(Req, Res, E);

@@ -21,7 +21,8 @@ pub(super) struct Ledger {
     pub(super) counts: Vec<Count>,
     /// `None` without observers, and once the call has finished.
     pub(super) notifier: Option<Notifier>,
-    states: RefCell<Vec<(usize, Box<dyn Any + Send>)>>,
+    /// What each policy keeps with `Attempt::with_state`, by its place in the chain.
+    pub(super) states: RefCell<Vec<(usize, Box<dyn Any + Send>)>>,
 }
 
 impl Ledger {
@@ -33,22 +34,6 @@ impl Ledger {
         if let Some(since) = self.waiting_since.take() {
             self.history.end_wait(since.elapsed());
         }
-    }
-
-    pub(super) fn with_state<T, R>(&self, policy: usize, f: impl FnOnce(&mut T) -> R) -> R
-    where
-        T: Default + Send + 'static,
-    {
-        // The value is taken out while `f` runs, so that `f` may ask for state of another type.
-        let kept = {
-            let mut states = self.states.borrow_mut();
-            let place = states.iter().position(|(p, state)| *p == policy && state.is::<T>());
-            place.and_then(|place| states.swap_remove(place).1.downcast::<T>().ok())
-        };
-        let mut state = kept.unwrap_or_default();
-        let value = f(&mut state);
-        self.states.borrow_mut().push((policy, state));
-        value
     }
 }
 

@@ -1,10 +1,4 @@
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use http::Extensions;
 
@@ -141,23 +135,13 @@ pub(crate) struct Observer {
 
 #[derive(Clone)]
 pub(crate) struct Notifier {
-    observers: Arc<Vec<Observer>>,
+    pub(super) observers: Arc<Vec<Observer>>,
     pub(crate) call: u64,
     pub(crate) target: Arc<str>,
     pub(crate) extensions: Arc<Extensions>,
 }
 
 impl Notifier {
-    pub(super) fn new(
-        observers: Arc<Vec<Observer>>,
-        target: String,
-        extensions: Extensions,
-    ) -> Self {
-        static CALLS: AtomicU64 = AtomicU64::new(1);
-        let call = CALLS.fetch_add(1, Relaxed);
-        Self { observers, call, target: target.into(), extensions: extensions.into() }
-    }
-
     /// The same call, for an event about another target.
     pub(crate) fn at(&self, target: &str) -> Self {
         Self { target: target.into(), ..self.clone() }

@@ -1,5 +1,8 @@
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -17,6 +20,7 @@ use super::{
 };
 use crate::base::{
     BoxError,
+    duration::NEVER,
     history::{History, Record, StopReason},
     text,
 };
@@ -60,9 +64,15 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
     /// Tells observers that the call has begun, and of its target and its extensions.
     pub(crate) fn introduce(&mut self, subject: impl FnOnce(&Req) -> (String, Extensions)) {
         let Some(observers) = self.chain.observers.clone() else { return };
+        static CALLS: AtomicU64 = AtomicU64::new(1);
         let (target, extensions) = subject(&self.request);
-        self.ledger.get_mut_or_default().notifier =
-            Some(Notifier::new(observers, target, extensions));
+        let call = CALLS.fetch_add(1, Relaxed);
+        self.ledger.get_mut_or_default().notifier = Some(Notifier {
+            observers,
+            call,
+            target: target.into(),
+            extensions: extensions.into(),
+        });
         tell!(self.notifier(), Began {});
     }
 
@@ -155,10 +165,25 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         }
     }
 
-    /// Asks the limits for one more attempt after `wait`.
+    /// Asks the limits for one more attempt after `wait`. The budget comes last, so that only a retry
+    /// that happens is paid for. `beyond_max_wait` is for a retry that has a time limit of its own.
     pub(crate) fn allow(&self, wait: Duration, beyond_max_wait: bool) -> Result<(), StopReason> {
         let attempts = self.ledger.get_or_default().opened.max(1);
-        self.chain.limits.allow(attempts, self.started.elapsed(), wait, beyond_max_wait)
+        let next_start = self.started.elapsed().saturating_add(wait);
+        let limits = &self.chain.limits;
+        if limits.max_attempts.is_some_and(|max| attempts >= max) {
+            Err(StopReason::MaxAttempts)
+        } else if wait > limits.max_wait && !beyond_max_wait {
+            Err(StopReason::MaxWait)
+        } else if next_start > limits.retry_for {
+            Err(StopReason::RetryFor)
+        } else if limits.call_timeout != NEVER && next_start >= limits.call_timeout {
+            Err(StopReason::CallTimeout)
+        } else if limits.budget.as_ref().is_some_and(|budget| !budget.withdraw()) {
+            Err(StopReason::Budget)
+        } else {
+            Ok(())
+        }
     }
 
     /// Settles on a retry after `wait`: the policies count it, and the winner edits the request. If

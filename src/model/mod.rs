@@ -18,7 +18,6 @@
 mod body;
 mod delivery;
 mod error;
-mod events;
 mod meter;
 mod pieces;
 pub(crate) mod read;
@@ -31,10 +30,9 @@ pub use self::{
     body::ModelBody,
     delivery::{Continuation, Delivery},
     error::ModelError,
-    events::EventStream,
     meter::MemoryMeter,
     request::ModelRequest,
-    response::{Candidate, ModelResponse},
+    response::{Candidate, EventStream, ModelResponse},
     target::Target,
 };
 pub(crate) use self::{

@@ -142,10 +142,6 @@ impl Target {
         (hidden != text).then(|| hidden.replace('\0', secrets::REDACTED))
     }
 
-    pub(crate) fn has_fields(&self) -> bool {
-        !self.omitted.is_empty() || !self.set.is_empty()
-    }
-
     pub(crate) fn has_key(&self) -> bool {
         let in_query = self.endpoint.iter().flat_map(secrets::parameters).map(|(name, _)| name);
         self.headers.keys().map(HeaderName::as_str).chain(in_query).any(secrets::is_credential)

@@ -94,8 +94,10 @@ impl<Res: 'static, E: 'static> RetryPolicy<ModelRequest, Res, E> for ErrorRetry<
         scope.inspect(|scope| scope.note_request(request));
         let Some(error) = error_of(attempt) else { return Verdict::Pass.into() };
         let cause = (self.as_error)(error);
-        if is_marked(cause) || self.is_controlled.as_ref().is_some_and(|is| is(error)) {
-            scope.inspect(|scope| scope.reset());
+        let is_marked =
+            causes(cause).any(|cause| cause.is::<Handled>() || cause.is::<Repairable>());
+        if is_marked || self.is_controlled.as_ref().is_some_and(|is| is(error)) {
+            scope.inspect(|scope| lock(&scope.0).retries = 0);
             return Verdict::Stop.into();
         }
         if matches!(attempt.verdict(), Verdict::Retry(_) | Verdict::Stop) {
@@ -118,7 +120,8 @@ impl<Res: 'static, E: 'static> RetryPolicy<ModelRequest, Res, E> for ErrorRetry<
 
     fn on_retry(&self, attempt: &Attempt<'_, ModelRequest, Res, E>) {
         if let Some(scope) = attempt.request().extensions().get::<Scope>() {
-            scope.spend();
+            let mut state = lock(&scope.0);
+            state.retries = state.retries.saturating_add(1);
         }
     }
 
@@ -184,10 +187,6 @@ marker! {
     Repairable
 }
 
-pub(super) fn is_marked(error: &(dyn Error + 'static)) -> bool {
-    causes(error).any(|cause| cause.is::<Handled>() || cause.is::<Repairable>())
-}
-
 /// An error, or a box of one. `Via` only keeps the two implementations apart, and is inferred.
 ///
 /// It cannot be named from outside, and so is sealed.
@@ -240,19 +239,10 @@ impl Scope {
         lock(&self.0).last_request.clone()
     }
 
-    pub(super) fn note_request(&self, request: &ModelRequest) {
+    fn note_request(&self, request: &ModelRequest) {
         let mut request = request.clone();
         // Otherwise the scope and the request would keep each other alive.
         request.extensions_mut().remove::<Self>();
         lock(&self.0).last_request = Some(request);
-    }
-
-    pub(super) fn spend(&self) {
-        let mut state = lock(&self.0);
-        state.retries = state.retries.saturating_add(1);
-    }
-
-    pub(super) fn reset(&self) {
-        lock(&self.0).retries = 0;
     }
 }

@@ -91,11 +91,8 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for FitContext {
         if let Some(limit) = lower_limit(figures, request.token_limit())
             && request.lower_token_limit(limit).is_ok()
         {
-            return send(
-                request,
-                format!("the context is full, so the token limit is now {limit}"),
-            )
-            .into();
+            let reason = format!("the context is full, so the token limit is now {limit}");
+            return send(request, reason).into();
         }
         let size = request.body().len();
         let share = share_to_keep(figures, request.token_limit());

@@ -154,7 +154,13 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for Judge {
             return decision;
         }
         let answer = attempt.reply().map(transcript).unwrap_or_default();
-        decision.map_retry(|retry| with_feedback(retry, answer))
+        decision.map_retry(move |retry| {
+            let feedback = format!(
+                "That answer was rejected: {}\nAnswer again in full, with this put right.",
+                text::truncate(retry.reason(), MAX_REASON),
+            );
+            retry.edit(move |next| warn(next.set_feedback(&answer, &next.redact(&feedback))))
+        })
     }
 
     fn max_retries(&self) -> Option<u32> {
@@ -164,14 +170,6 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for Judge {
     fn name(&self) -> &'static str {
         self.name
     }
-}
-
-fn with_feedback(retry: Retry<ModelRequest>, answer: String) -> Retry<ModelRequest> {
-    let feedback = format!(
-        "That answer was rejected: {}\nAnswer again in full, with this put right.",
-        text::truncate(retry.reason(), MAX_REASON),
-    );
-    retry.edit(move |request| warn(request.set_feedback(&answer, &request.redact(&feedback))))
 }
 
 pub(super) fn warn(feedback: Result<(), EditError>) {

@@ -23,7 +23,6 @@ mod error_retry;
 mod fit_context;
 mod judge;
 mod leaked_markup;
-mod outage;
 mod raise_token_limit;
 mod refresh_token;
 mod repair;
@@ -34,12 +33,11 @@ mod valid_tool_calls;
 pub(crate) use self::repair::repair_with;
 pub use self::{
     attempt::ModelAttempt,
-    defaults::{bad_sample, failure_backoff, server_wait, transient},
+    defaults::{bad_sample, failure_backoff, patient, server_wait, throttled, transient},
     error_retry::{ErrorRetry, Handled, Repairable, Scope, error_retry},
     fit_context::{DroppedTurns, FitContext, fit_context},
     judge::{Judge, parses_as, retry_if_reply, validate, validate_async},
     leaked_markup::leaked_markup,
-    outage::{patient, throttled},
     raise_token_limit::raise_token_limit,
     refresh_token::{RefreshToken, refresh_token},
     repair::repair,

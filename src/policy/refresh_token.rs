@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::ModelAttempt;
 use crate::{
-    base::{BoxError, lock, setting::ConfigError},
+    base::{BoxError, lock, setting::ConfigError, text},
     hook::{Decision, Retry, RetryPolicy, Verdict},
     model::{Candidate, ModelError, ModelRequest, request::secrets},
     wire::ErrorKind,
@@ -86,10 +86,6 @@ impl RefreshToken {
     /// Sends the token as it is in this header, such as `x-api-key`, and not as a bearer token.
     pub fn in_header(self, header: HeaderName) -> Self {
         Self { header, ..self }
-    }
-
-    fn is_for(&self, request: &ModelRequest) -> bool {
-        self.is_at(request.destination()) && !request.has_configured_key()
     }
 
     fn is_at(&self, uri: &Uri) -> bool {
@@ -166,7 +162,8 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for RefreshToken {
 
     fn decide(&self, attempt: &ModelAttempt<'_>) -> Decision<ModelRequest> {
         if !attempt.failure().is_some_and(|failure| failure.kind() == ErrorKind::Auth)
-            || !self.is_for(attempt.request())
+            || !self.is_at(attempt.request().destination())
+            || attempt.request().has_configured_key()
             || attempt.max_retries().is_some_and(|max| attempt.retries() >= max)
         {
             return Verdict::Pass.into();
@@ -182,10 +179,7 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for RefreshToken {
                     .into(),
                 Err(why) => {
                     let why = request.redact(&format!("the token could not be refreshed: {why}"));
-                    tracing::warn!(
-                        reason = crate::base::text::printable(&why),
-                        "keeping the token"
-                    );
+                    tracing::warn!(reason = text::printable(&why), "keeping the token");
                     Verdict::Exhausted(why.into())
                 }
             }

@@ -50,8 +50,8 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for RepetitionGuard {
     fn prepare(&self, request: &mut ModelRequest) {
         let window = self.window;
         request.add_watcher(move || {
-            let mut text = Detector::new(window);
-            let mut reasoning = Detector::new(window);
+            let mut text = Detector { window, recent: Vec::new(), blanks: 0 };
+            let mut reasoning = text.clone();
             move |event: &Event| {
                 let found = match event {
                     Event::Text(more) => text.push(more),
@@ -83,6 +83,7 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for RepetitionGuard {
 
 /// Checks the window each time that an eighth of it is new, which is a fixed cost for each byte
 /// and does not depend on how the text was split.
+#[derive(Clone)]
 struct Detector {
     window: usize,
     recent: Vec<u8>,
@@ -90,10 +91,6 @@ struct Detector {
 }
 
 impl Detector {
-    fn new(window: usize) -> Self {
-        Self { window, recent: Vec::new(), blanks: 0 }
-    }
-
     fn push(&mut self, more: &str) -> Result<(), &'static str> {
         for byte in more.bytes() {
             self.blanks = if byte.is_ascii_whitespace() { self.blanks + 1 } else { 0 };

@@ -8,10 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout_at},
-};
+use tokio::{sync::Notify, time::Instant};
 
 use super::health::{Blocked, Claim, Obstacle, Permit, QueueOrder, Rules, TargetRef};
 use crate::base::duration::after;
@@ -43,7 +40,7 @@ pub(crate) struct Wait {
     pub(crate) reason: Option<&'static str>,
     /// It waits for an outage or a pace, and not for a ceiling that the user set.
     pub(crate) is_healths_choice: bool,
-    until: Instant,
+    pub(crate) until: Instant,
 }
 
 /// A target that has let the call start, by its place in the list.
@@ -90,11 +87,6 @@ impl Admission<'_> {
         let cause = blocks.iter().find(|(_, b)| b.obstacle == Obstacle::Ceiling).or(blocks.first());
         let is_healths_choice = cause.is_some_and(|(_, b)| b.obstacle != Obstacle::Ceiling);
         Err(Wait { reason: cause.map(|(_, blocked)| blocked.reason), is_healths_choice, until })
-    }
-
-    /// Waits until it is worth calling `try_start` again.
-    pub(crate) async fn sleep(&self, wait: Wait) {
-        let _ = timeout_at(wait.until, self.woken.notified()).await;
     }
 
     /// Asks the targets that are `wanted` in order, and queues at those alone.

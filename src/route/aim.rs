@@ -60,7 +60,8 @@ pub(crate) fn aim(request: &ModelRequest) -> Result<ModelRequest, EditError> {
     {
         aimed.set_body(repairs.apply(&conversation));
     }
-    if let Some(target) = target.as_ref().filter(|target| target.has_fields()) {
+    if let Some(target) = target.as_ref().filter(|to| !to.omitted.is_empty() || !to.set.is_empty())
+    {
         aimed.set_body(edit::omit_and_set(aimed.body(), &target.omitted, &target.set));
     }
     Ok(aimed)
@@ -120,8 +121,7 @@ fn address(
 
 /// Removes its credentials, and the headers that name its account.
 fn remove_account(request: &mut ModelRequest) {
-    let kept = request.headers().iter().filter(|(name, v)| !secrets::is_of_the_account(name, v));
-    *request.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    request.retain_headers(|name, value| !secrets::is_of_the_account(name, value));
     let uri = request.uri();
     let kept = secrets::parameters(uri).filter(|(name, _)| !secrets::is_credential(name));
     let query = kept.map(|(_, pair)| pair).collect::<Vec<_>>().join("&");

@@ -98,16 +98,6 @@ impl Digest {
             },
         }
     }
-
-    /// The outcome's name in the history.
-    pub(crate) fn label(&self) -> &'static str {
-        self.kind.map_or("ok", ErrorKind::as_str)
-    }
-
-    /// Whether the endpoint is failing, which no other key there would escape.
-    pub(crate) fn is_an_outage(&self) -> bool {
-        self.kind.is_some_and(|kind| kind.is_transient() && kind != ErrorKind::RateLimit)
-    }
 }
 
 /// Whether the provider turned the request down before it began on it.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     hook::Count,
     model::{ModelRequest, Target, request::secrets},
-    wire::{EditError, model_in_url, request::Purpose, stored},
+    wire::{EditError, ErrorKind, model_in_url, request::Purpose, stored},
 };
 
 /// A call's targets. The [`Schedule`] says when to move, and this alone whether the call may. The
@@ -77,7 +77,9 @@ impl Route {
     /// Takes note of how the attempt at the current target ended.
     pub(crate) fn note(&mut self, digest: Digest) {
         if let Some(entry) = self.entries.get_mut(self.schedule.current()) {
-            entry.outage = digest.is_an_outage().then(|| address_of(&self.aimed));
+            // No other key at a failing endpoint would do better. A rate limit is about one key.
+            let is_outage = |kind: ErrorKind| kind.is_transient() && kind != ErrorKind::RateLimit;
+            entry.outage = digest.kind.is_some_and(is_outage).then(|| address_of(&self.aimed));
         }
         self.schedule.note(digest);
     }

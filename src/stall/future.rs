@@ -35,7 +35,10 @@ impl<F: Future, Kind> ResponseFuture<F, Kind> {
     ) -> Poll<Result<(F::Output, Watchdog), Stalled>> {
         let mut this = self.project();
         let inner = this.inner.as_mut().as_pin_mut().expect("polled after completion");
-        let head = ready!(this.watchdog.poll_head(cx, inner));
+        let head = match inner.poll(cx) {
+            Poll::Ready(head) => Ok((head, this.watchdog.for_the_body())),
+            Poll::Pending => Err(ready!(this.watchdog.poll_stalled(cx))),
+        };
         this.inner.set(None);
         Poll::Ready(head)
     }

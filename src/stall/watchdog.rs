@@ -84,16 +84,6 @@ impl Watchdog {
         Self { limit: duration::timeout(limit), ..Self::default() }
     }
 
-    /// Waits for the response head. With it comes the watchdog for the body, its clock paused.
-    pub(super) fn poll_head<F: Future>(
-        &mut self,
-        cx: &mut Context<'_>,
-        head: Pin<&mut F>,
-    ) -> Poll<Result<(F::Output, Self), Stalled>> {
-        let Poll::Ready(head) = head.poll(cx) else { return self.poll_stalled(cx).map(Err) };
-        Poll::Ready(Ok((head, self.for_the_body())))
-    }
-
     /// The watchdog for the body, once the head has arrived.
     pub(crate) fn for_the_body(&mut self) -> Self {
         let waited = self.silent_since.take().map_or(Duration::ZERO, |since| since.elapsed());

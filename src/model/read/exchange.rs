@@ -1,7 +1,7 @@
 use std::{
     pin::Pin,
-    sync::{Arc, OnceLock, Weak},
-    task::Poll,
+    sync::{Arc, Mutex, OnceLock, Weak},
+    task::{Context, Poll},
     time::Duration,
 };
 
@@ -9,19 +9,18 @@ use http::{HeaderName, StatusCode, response::Parts};
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
-use super::Lease;
 use crate::{
     base::{
-        BoxError, duration,
-        duration::NEVER,
+        BoxError,
+        duration::{NEVER, SECOND, after},
         history::{AttemptFacts, History},
-        text,
+        lock, text,
     },
     model::{
         Delivery, ModelError, ModelRequest,
         request::{Plan, secrets},
     },
-    stall::{Stalled, Stretch},
+    stall::{Alarm, Stalled, Stretch},
     wire::{Background, ErrorKind, Failure, classify},
 };
 
@@ -56,8 +55,9 @@ pub(crate) struct Exchange {
     pub(crate) on_output: Option<Arc<dyn Fn() + Send + Sync>>,
     /// Told each id that the answer shows.
     pub(crate) on_id: Option<OnId>,
-    /// When the attempt was sent, and its part of the history.
-    pub(crate) facts: (Instant, Arc<AttemptFacts>),
+    pub(crate) sent: Instant,
+    /// Its part of the history.
+    pub(crate) facts: Arc<AttemptFacts>,
     /// Receives a stream's head early, so that keep-alive can send it before the answer.
     pub(crate) first_head: Weak<FirstHead>,
     pub(crate) span: Span,
@@ -122,7 +122,7 @@ impl Exchange {
         let now = Instant::now();
         if self.reported.is_none_or(|last| now - last >= Duration::from_millis(250)) {
             self.reported = Some(now);
-            self.facts.1.first_output.get_or_init(|| now - self.facts.0);
+            self.facts.first_output.get_or_init(|| now - self.sent);
             self.on_output.iter().for_each(|on_output| on_output());
         }
     }
@@ -133,7 +133,7 @@ impl Exchange {
         self.span.record("http.response.status_code", i64::from(head.status.as_u16()));
         let id = REQUEST_IDS.iter().find_map(|name| head.headers.get(name)?.to_str().ok());
         if let Some(id) = id {
-            self.facts.1.request_id.get_or_init(|| text::printable(id));
+            self.facts.request_id.get_or_init(|| text::printable(id));
         }
     }
 
@@ -278,7 +278,7 @@ pub(crate) struct Deadline {
 
 impl Deadline {
     pub(crate) fn new(start: Instant, limit: Duration) -> Self {
-        Self { at: (limit != duration::NEVER).then(|| duration::after(start, limit)), limit }
+        Self { at: (limit != NEVER).then(|| after(start, limit)), limit }
     }
 
     pub(super) fn is_past(&self) -> bool {
@@ -295,5 +295,36 @@ impl Deadline {
     pub(crate) async fn guard<F: Future>(self, work: Pin<&mut F>) -> Result<F::Output, Failure> {
         let Some(at) = self.at else { return Ok(work.await) };
         timeout_at(at, work).await.map_err(|_| self.failure())
+    }
+}
+
+/// An attempt's claim to its place under `max_concurrency`. It lapses at the call's deadline, and while
+/// nobody reads the attempt, since its caller may be waiting for a call that needs the place.
+pub(crate) struct Lease {
+    length: Duration,
+    deadline: Option<Instant>,
+    /// When it was last renewed.
+    renewed: Mutex<(Instant, Alarm)>,
+}
+
+impl Lease {
+    pub(crate) fn new(length: Duration, deadline: Option<Instant>) -> Self {
+        Self {
+            length: length.max(SECOND),
+            deadline,
+            renewed: Mutex::new((Instant::now(), Alarm::default())),
+        }
+    }
+
+    /// Also wakes the task in time to renew it again, so that one which waits for a silent provider keeps it.
+    pub(super) fn renew(&self, cx: &mut Context<'_>) {
+        let (renewed, alarm) = &mut *lock(&self.renewed);
+        *renewed = Instant::now();
+        let _never_ready = alarm.poll_until(cx, *renewed, after(*renewed, self.length / 2));
+    }
+
+    pub(crate) fn has_lapsed(&self) -> bool {
+        self.deadline.is_some_and(|at| at <= Instant::now())
+            || lock(&self.renewed).0.elapsed() >= self.length
     }
 }

@@ -3,7 +3,6 @@
 mod erase;
 mod exchange;
 mod form;
-mod lease;
 mod open;
 mod reader;
 mod remainder;
@@ -12,9 +11,10 @@ pub(crate) mod spans;
 
 pub(crate) use self::{
     erase::{Erased, SyncErased},
-    exchange::{Below, Deadline, Exchange, FirstHead, Form, OnId, ReadSettings, Rule, Silence},
+    exchange::{
+        Below, Deadline, Exchange, FirstHead, Form, Lease, OnId, ReadSettings, Rule, Silence,
+    },
     form::ModelAnswer,
-    lease::Lease,
     open::{Progress, read_answer, send},
     reader::{Carry, Reader},
     remainder::Remainder,

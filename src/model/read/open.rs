@@ -48,7 +48,7 @@ pub(crate) fn send(
     mut job: Option<Box<Reader>>,
 ) -> impl Future<Output = Progress> + use<> {
     let span = exchange.span.clone();
-    let facts = exchange.facts.1.clone();
+    let facts = exchange.facts.clone();
     let sent = request
         .and_then(|request| request.for_attempt(facts))
         .map(|r| span.in_scope(|| client.call(r)));
@@ -56,14 +56,8 @@ pub(crate) fn send(
         let head = async {
             let mut sent = sent.map_err(|error| exchange.own_error(error))?;
             let mut watchdog = Watchdog::new(exchange.stretch.of(exchange.first_clock().limit));
-            let defect = || {
-                exchange
-                    .facts
-                    .1
-                    .defect
-                    .get()
-                    .map(|why| ModelError::new(ErrorKind::InvalidRequest, why))
-            };
+            let invalid = |why: &String| ModelError::new(ErrorKind::InvalidRequest, why);
+            let defect = || exchange.facts.defect.get().map(invalid);
             let head = poll_fn(|cx| {
                 exchange.lease.iter().for_each(|lease| lease.renew(cx));
                 if let Some(defect) = defect() {

@@ -63,7 +63,7 @@ impl Remainder {
         });
         let counted = mem::take(&mut source.counted);
         let mut this = Self { bytes, counted, source: Some(source), kind, ..Self::default() };
-        if this.source.as_ref().is_some_and(|source| !source.is_open()) {
+        if this.source.as_ref().is_some_and(|source| source.body.is_none()) {
             this.stop(Stop::End);
         }
         this
@@ -103,7 +103,7 @@ impl Remainder {
         let settings = &source.exchange.settings;
         if self.kind == Rest::Unread && !chunk.trim_ascii().is_empty() {
             source.allow(source.unread_allowance());
-        } else if self.kind == Rest::Error && source.bytes() > settings.max_held as u64 {
+        } else if self.kind == Rest::Error && source.watchdog.bytes > settings.max_held as u64 {
             let error = ModelError::raw(Failure::too_much_held(settings.max_held));
             return Poll::Ready(Err(Stop::Broken(error.into())));
         }

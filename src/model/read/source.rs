@@ -27,7 +27,7 @@ pub(super) enum Stop {
 /// The provider's body, under its clocks.
 pub(super) struct Source {
     /// `None` once it has ended or failed.
-    body: Option<BoxTransfer>,
+    pub(super) body: Option<BoxTransfer>,
     pub(super) exchange: Exchange,
     /// What is held of the body.
     pub(super) counted: Counted,
@@ -38,7 +38,7 @@ pub(super) struct Source {
     pub(super) may_pause: bool,
     /// The body is some other stream of events, which may be idle for any time.
     pub(super) may_idle: bool,
-    watchdog: Watchdog,
+    pub(super) watchdog: Watchdog,
     allowance: Allowance,
     /// The clock that the allowance stands for.
     clock: Clock,
@@ -88,7 +88,8 @@ impl Source {
         if self.watchdog.chunks - self.renewed_at < 256 {
             self.allowance.pause();
         } else {
-            self.allowance.park();
+            self.allowance.parked = true;
+            self.allowance.running_since.get_or_insert_with(Instant::now);
         }
         self.streak = 0;
     }
@@ -104,18 +105,6 @@ impl Source {
 
     pub(super) fn since_output(&self) -> Duration {
         self.allowance.spent()
-    }
-
-    pub(super) fn bytes(&self) -> u64 {
-        self.watchdog.bytes
-    }
-
-    pub(super) fn is_open(&self) -> bool {
-        self.body.is_some()
-    }
-
-    pub(super) fn is_first(&self, chunk: &Bytes) -> bool {
-        self.watchdog.bytes == chunk.len() as u64
     }
 
     /// Drops the body, and with it the connection.
@@ -210,7 +199,7 @@ fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
 ///
 /// It runs only while the reader waits on the provider, or reads chunks that bring nothing.
 #[derive(Default)]
-pub(super) struct Allowance {
+struct Allowance {
     limit: Duration,
     spent: Duration,
     running_since: Option<Instant>,
@@ -225,12 +214,12 @@ impl Allowance {
         Self { limit, ..Self::default() }
     }
 
-    pub(super) fn spent(&self) -> Duration {
+    fn spent(&self) -> Duration {
         self.spent.saturating_add(self.running_since.map_or(Duration::ZERO, |at| at.elapsed()))
     }
 
     /// Stops the clock, since the consumer is at work.
-    pub(super) fn pause(&mut self) {
+    fn pause(&mut self) {
         let Some(since) = self.running_since.take() else { return };
         let spent = self.spent.saturating_add(since.elapsed());
         // A consumer that polls well after the limit was busy elsewhere, and real output may be
@@ -245,14 +234,8 @@ impl Allowance {
         self.parked = false;
     }
 
-    /// Keeps the clock running while the consumer handles a piece.
-    pub(super) fn park(&mut self) {
-        self.parked = true;
-        self.running_since.get_or_insert_with(Instant::now);
-    }
-
     /// Called after a chunk with no output. The clock keeps running, even if the next chunk is ready.
-    pub(super) fn is_spent(&mut self) -> bool {
+    fn is_spent(&mut self) -> bool {
         if self.limit == NEVER {
             return false;
         }
@@ -262,7 +245,7 @@ impl Allowance {
     }
 
     /// For when the body is pending: keeps the clock running, and returns when it will be spent.
-    pub(super) fn spent_at(&mut self, now: Instant) -> Option<Instant> {
+    fn spent_at(&mut self, now: Instant) -> Option<Instant> {
         self.parked = true;
         let since = *self.running_since.get_or_insert(now);
         (self.limit != NEVER).then(|| duration::after(since, self.limit.saturating_sub(self.spent)))

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
-use http::{HeaderValue, Uri, header};
+use http::{HeaderName, HeaderValue, Uri, header};
 
 use super::{Inner, ModelRequest, secrets};
 use crate::wire::{Dialect, EditError, Reply, Role, ToolCall, edit, model_in_url, shorten, url};
@@ -137,13 +137,7 @@ impl ModelRequest {
         inner.head.uri = uri;
         inner.dialect = dialect;
         if !same_origin {
-            let harmless = inner
-                .head
-                .headers
-                .iter()
-                .filter(|(name, value)| secrets::is_harmless_header(name, value));
-            inner.head.headers =
-                harmless.map(|(name, value)| (name.clone(), value.clone())).collect();
+            self.retain_headers(secrets::is_harmless_header);
         }
         self.fit_to_uri(dialect, model.as_deref());
         Ok(())
@@ -227,6 +221,11 @@ impl ModelRequest {
         let body = fit(body);
         let without_feedback = without_feedback.as_ref().map(fit);
         self.replace_body(body, without_feedback);
+    }
+
+    pub(crate) fn retain_headers(&mut self, keep: impl Fn(&HeaderName, &HeaderValue) -> bool) {
+        let kept = self.headers().iter().filter(|(name, value)| keep(name, value));
+        *self.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
     }
 
     pub(crate) fn check_unsigned(&self) -> Result<(), EditError> {

@@ -41,13 +41,8 @@ use crate::{
 pub fn valid_tool_calls() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
     let prepare = |plan: &mut Plan| (plan.needs_reply, plan.needs_turn) = (true, true);
     let checker = ValidToolCalls::default();
-    let decide = move |attempt: &ModelAttempt<'_>| match attempt
-        .reply()
-        .map(|reply| checker.judge(reply, &attempt.offer()))
-    {
-        None | Some(Ok(None)) => Verdict::Pass,
-        Some(Ok(Some(retry))) => retry.into(),
-        Some(Err(why)) => Verdict::Exhausted(why.into()),
+    let decide = move |attempt: &ModelAttempt<'_>| {
+        attempt.reply().map_or(Verdict::Pass, |reply| checker.judge(reply, &attempt.offer()))
     };
     Prepared("valid_tool_calls", prepare, decide).times(2)
 }
@@ -87,7 +82,7 @@ impl ValidToolCalls {
         Ok(None)
     }
 
-    fn judge(&self, reply: &Reply, offer: &Offer) -> Result<Option<Retry<ModelRequest>>, String> {
+    fn judge(&self, reply: &Reply, offer: &Offer) -> Verdict<ModelRequest> {
         let calls = reply.tool_calls();
         let chose_to_stop =
             matches!(reply.finish_reason(), FinishReason::Stop | FinishReason::Other(_));
@@ -96,18 +91,17 @@ impl ValidToolCalls {
             let edit = move |request: &mut ModelRequest| {
                 warn(request.set_feedback(&answer, "You must answer with a tool call."));
             };
-            return Ok(Some(
-                Retry::because("a tool call was required, and there is none").edit(edit),
-            ));
+            return Retry::because("a tool call was required, and there is none").edit(edit).into();
         } else if !calls.iter().all(ToolCall::is_well_formed) {
             // Servers refuse a conversation with such a call in it, so there is no feedback.
-            return Ok(Some(Retry::because(
-                "a tool call has no name, or arguments that are not JSON",
-            )));
+            return Retry::because("a tool call has no name, or arguments that are not JSON")
+                .into();
         }
-        let flaws =
-            calls.iter().map(|call| self.check(call, offer)).collect::<Result<Vec<_>, _>>()?;
-        let Some(reason) = flaws.iter().flatten().next().cloned() else { return Ok(None) };
+        let flaws: Vec<_> = match calls.iter().map(|call| self.check(call, offer)).collect() {
+            Ok(flaws) => flaws,
+            Err(why) => return Verdict::Exhausted(why.into()),
+        };
+        let Some(reason) = flaws.iter().flatten().next().cloned() else { return Verdict::Pass };
         let reply = reply.clone();
         let edit = move |request: &mut ModelRequest| {
             let errors = flaws.iter().map(|flaw| match flaw {
@@ -119,7 +113,7 @@ impl ValidToolCalls {
                 request.append_tool_results(reply.tool_calls().iter().zip(errors))
             }));
         };
-        Ok(Some(Retry::because(reason).edit(edit)))
+        Retry::because(reason).edit(edit).into()
     }
 }
 

@@ -26,12 +26,13 @@ const QUICKEST_ACCEPTANCE: Duration = Duration::from_millis(250);
 /// Holds for other replicas to hear of, each with its end: by endpoint, key and cause.
 pub(super) type Outbox = Option<mpsc::Sender<((u64, u64, HoldCause), Instant)>>;
 
+#[derive(Default)]
 pub(super) struct Endpoint {
-    id: u64,
+    pub(super) id: u64,
     /// Unset while it is known only from another replica.
     pub(super) name: OnceLock<String>,
     pub(super) state: Mutex<State>,
-    replicas: Outbox,
+    pub(super) replicas: Outbox,
 }
 
 /// One key at one endpoint.
@@ -124,10 +125,6 @@ impl Key {
 }
 
 impl Endpoint {
-    pub(super) fn new(id: u64, replicas: Outbox) -> Self {
-        Self { id, name: OnceLock::new(), state: Mutex::default(), replicas }
-    }
-
     pub(super) fn worth(&self) -> KeepOrder {
         let state = lock(&self.state);
         let own = (state.hold.state().is_some(), None);

@@ -119,7 +119,8 @@ impl Health {
         make_room(&mut shard, ENDPOINTS_IN_A_SHARD, |endpoint| {
             (Arc::strong_count(endpoint) == 1).then(|| endpoint.worth())
         });
-        shard.entry(id).or_insert(Arc::new(Endpoint::new(id, self.0.replicas.clone()))).clone()
+        let endpoint = Endpoint { id, replicas: self.0.replicas.clone(), ..Endpoint::default() };
+        shard.entry(id).or_insert(Arc::new(endpoint)).clone()
     }
 }
 

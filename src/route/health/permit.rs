@@ -109,6 +109,7 @@ impl Permit {
                 (state.outcomes.add_stall(self.call) || on_trial)
                     .then_some((HoldCause::Failing, length))?
             }
+            // Without a wait from the server, a rate limit gets a quarter of the backoff.
             (Evidence::Limited(wait), [_, true]) => {
                 (HoldCause::Limited, hint(wait).unwrap_or(rules.backoff.delay(key.hold.level) / 4))
             }
@@ -276,12 +277,8 @@ impl TargetRef {
         } else if !key.has_room_under(rules.max_concurrency) {
             return blocked(Obstacle::Ceiling, "`max_concurrency` is reached", None, is_behind);
         } else if let next @ Some(_) = key.ceiling.next(now) {
-            return blocked(
-                Obstacle::Ceiling,
-                "`max_requests_per_minute` is reached",
-                next,
-                is_behind,
-            );
+            let reason = "`max_requests_per_minute` is reached";
+            return blocked(Obstacle::Ceiling, reason, next, is_behind);
         } else if (is_paced || has_ceiling) && probe.is_none() && !key.queue.gives_way_to(call, now)
         {
             let obstacle = if is_paced { pace } else { Obstacle::Ceiling };

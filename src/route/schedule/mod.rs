@@ -172,7 +172,7 @@ impl Schedule {
     }
 
     pub(crate) fn forget_stalls(&mut self) {
-        self.here_mut().stalls = 0;
+        self.at_mut(self.current).stalls = 0;
     }
 
     /// The defaults start no attempt once this is zero.
@@ -257,10 +257,10 @@ impl Schedule {
     /// it goes.
     pub(crate) fn retry(&mut self, step: Option<Step>, wait: Duration, now: Instant) -> usize {
         let Some(step) = step else {
-            *self.here_mut() = self.after(Wanted::RetryAfter(wait), now);
+            *self.at_mut(self.current) = self.after(Wanted::RetryAfter(wait), now);
             return self.current;
         };
-        *self.here_mut() = step.left;
+        *self.at_mut(self.current) = step.left;
         self.is_patient |= self.at(step.to).state != State::Open;
         self.at_mut(step.to).ready_at = Some(after(now, wait));
         step.to
@@ -282,7 +282,8 @@ impl Schedule {
         let is_owed_a_retry =
             self.last.will_pass && here.billed < here.failures && here.billed <= self.max_retries;
         if let Wanted::RetryAfter(wait) = wanted {
-            return here.retrying(wait, now);
+            here.lost = here.lost.saturating_add(wait);
+            return Standing { state: State::Open, ready_at: Some(after(now, wait)), ..here };
         } else if !self.last.is_free && !is_owed_a_retry {
             return Standing { state: State::Closed, ..here };
         }
@@ -308,19 +309,9 @@ impl Schedule {
         self.standings.resize(self.standings.len().max(place + 1), Standing::default());
         &mut self.standings[place]
     }
-
-    fn here_mut(&mut self) -> &mut Standing {
-        self.at_mut(self.current)
-    }
 }
 
 impl Standing {
-    fn retrying(self, wait: Duration, now: Instant) -> Self {
-        let lost = self.lost.saturating_add(wait);
-        let ready_at = Some(after(now, wait));
-        Self { state: State::Open, lost, ready_at, ..self }
-    }
-
     fn wait(&self, now: Instant) -> Duration {
         self.ready_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now))
     }

@@ -39,10 +39,6 @@ impl Reader {
         self.parser.answer.identity.id()
     }
 
-    pub(crate) fn delivered(&self) -> u64 {
-        self.delivered
-    }
-
     /// The response of an answer that is still streaming, without its body.
     pub(in crate::model::read) fn release(&mut self, mut head: Parts) -> ModelResponse {
         // With a length, a proxy's client would take the last byte for a clean end.
@@ -116,31 +112,20 @@ impl Reader {
         // Tool calls have been held, so a broken one can still be kept from the caller.
         let mut held = Reply::default();
         self.unsent.events.iter().chain(splicer.held_events()).for_each(|event| held.push(event));
-        if self.parser.answer.finish_reason() == FinishReason::ToolCalls
-            && !held.tool_calls().iter().all(|call| call.is_well_formed())
-        {
-            return Err(
-                exchange.fail(Failure::new(ErrorKind::BadSample, "a tool call is malformed"))
-            );
-        }
-        splicer
-            .finish(
-                &mut self.unsent.events,
-                &self.parser.answer.finish_reason(),
-                exchange.settings.max_held,
-            )
-            .map_err(|failure| exchange.fail(failure))
+        let reason = self.parser.answer.finish_reason();
+        let is_malformed = || !held.tool_calls().iter().all(|call| call.is_well_formed());
+        let finished = if reason == FinishReason::ToolCalls && is_malformed() {
+            Err(Failure::new(ErrorKind::BadSample, "a tool call is malformed"))
+        } else {
+            splicer.finish(&mut self.unsent.events, &reason, exchange.settings.max_held)
+        };
+        finished.map_err(|failure| exchange.fail(failure))
     }
 
     fn into_whole(mut self: Box<Self>, head: Parts, live: bool) -> (ModelResponse, Remainder) {
-        let answer = &self.parser.answer;
-        let usage = answer.usage;
-        let closing = self
-            .total_usage()
-            .map(Event::Usage)
-            .into_iter()
-            .chain([Event::Finish(answer.finish_reason())]);
-        self.unsent.events.extend(closing);
+        let usage = self.parser.answer.usage;
+        self.unsent.events.extend(self.total_usage().map(Event::Usage));
+        self.unsent.events.push_back(Event::Finish(self.parser.answer.finish_reason()));
         let bytes = self.take_last_bytes();
         let summary = self.summary(&bytes);
 
@@ -201,12 +186,8 @@ impl Reader {
     }
 
     fn total_usage(&self) -> Option<Usage> {
-        self.earlier_usage
-            .as_deref()
-            .copied()
-            .into_iter()
-            .chain(self.parser.answer.usage)
-            .reduce(|a, b| a + b)
+        let earlier = self.earlier_usage.as_deref().copied();
+        earlier.into_iter().chain(self.parser.answer.usage).reduce(|a, b| a + b)
     }
 
     /// Adds to `error` how far the attempt had got.

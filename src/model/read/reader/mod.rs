@@ -55,10 +55,15 @@ pub(crate) struct Reader {
     /// What the attempts before a continuation reported.
     earlier_usage: Option<Box<Usage>>,
     unsent: Unsent,
-    clocks: Clocks,
+    /// A server may hold a tool call back until it is whole, so any pause gets the longer limit.
+    offers_tools: bool,
+    /// The finish reason has come, and `finish_timeout` runs.
+    closing: bool,
+    /// Bytes of text since the clock on throughput was last restarted, while that clock runs.
+    trickled: Option<usize>,
     /// `None` until the response has been released and is being read.
     view: Option<View>,
-    delivered: u64,
+    pub(crate) delivered: u64,
     has_buffers: bool,
     /// The answer is whole, but its stream was broken or given up before its end.
     lacks_its_ending: bool,
@@ -115,7 +120,9 @@ impl Reader {
                 holds_after_the_id,
                 ..Unsent::default()
             },
-            clocks: Clocks::new(offers_tools),
+            offers_tools,
+            closing: false,
+            trickled: None,
             view: None,
             delivered: 0,
             has_buffers: false,
@@ -140,7 +147,7 @@ impl Reader {
             }
         }
         if let Some(usage) = self.parser.answer.usage {
-            self.exchange().facts.1.early_usage.get_or_init(|| Box::new(usage));
+            self.exchange().facts.early_usage.get_or_init(|| Box::new(usage));
         }
         Poll::Ready(self.end.is_none())
     }
@@ -209,8 +216,7 @@ impl Reader {
     /// Gives the parser another chunk, or else ends the answer.
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let answer = &self.parser.answer;
-        self.source.thinking =
-            self.clocks.offers_tools || !answer.has_output() || answer.block_open;
+        self.source.thinking = self.offers_tools || !answer.has_output() || answer.block_open;
         let Poll::Ready(next) = self.source.poll_chunk(cx) else {
             self.hold_buffers(false);
             return Poll::Pending;
@@ -218,8 +224,8 @@ impl Reader {
         self.hold_buffers(true);
         match next {
             Ok(chunk) => {
-                // gzip does not always come with its header.
-                if self.source.is_first(&chunk) && chunk[0] == 0x1f {
+                // A first chunk that starts like gzip is taken for it, since the header may be missing.
+                if self.source.watchdog.bytes == chunk.len() as u64 && chunk[0] == 0x1f {
                     self.end = Some(End::Foreign);
                 }
                 if let Err(failure) = self.parser.push(chunk) {
@@ -309,7 +315,7 @@ impl Reader {
     #[inline(always)]
     fn on_frame(&mut self) -> Result<(), ModelError> {
         let marks = self.parser.answer.marks;
-        self.clocks.restart(&mut self.source, &self.parser);
+        self.restart_clocks();
         if let Some(on_id) = &self.source.exchange.on_id {
             previous::shown_in(self.parser.frame(), &**on_id);
         }
@@ -357,6 +363,61 @@ impl Reader {
         self.check_size()
     }
 
+    /// Restarts the clocks that the frame which the parser has just read bears on.
+    #[inline(always)]
+    fn restart_clocks(&mut self) {
+        let marks = self.parser.answer.marks;
+        if !marks.progress && !marks.ending {
+            return;
+        }
+        let was_closing = mem::replace(&mut self.closing, self.parser.is_closing());
+        let exchange = &mut self.source.exchange;
+        if marks.progress {
+            exchange.report_output();
+        }
+        let settings = &exchange.settings;
+        let answer = &self.parser.answer;
+        // Only text has a minimum rate: a model may rightly be silent while it thinks or calls a tool.
+        if settings.min_bytes_per_minute > 0
+            && marks.text_bytes > 0
+            && !answer.block_open
+            && !self.closing
+        {
+            let so_far = self.trickled.map(|bytes| bytes + marks.text_bytes as usize);
+            self.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
+            if self.trickled.is_none() {
+                self.trickled = Some(0);
+                let minute = exchange.stretch.of(Duration::from_secs(60).min(settings.no_output));
+                self.source.allow_on(Clock::Throughput, minute);
+            }
+        } else if marks.progress || self.closing != was_closing {
+            let limit = if self.closing {
+                settings.closing()
+            } else {
+                exchange.stretch.of(settings.no_output)
+            };
+            self.trickled = None;
+            self.source.allow(limit);
+        }
+    }
+
+    #[inline(always)]
+    fn hold_buffers(&mut self, holds: bool) {
+        if mem::replace(&mut self.has_buffers, holds) == holds {
+            return;
+        }
+        // On a thread that is ending there is no spare set, and the reader keeps its own.
+        _ = SPARE.try_with(|spare| {
+            let (parser, queue) = &mut *spare.borrow_mut();
+            self.parser.swap_buffers(parser);
+            if self.unsent.events.is_empty()
+                && self.unsent.events.capacity() <= ParserBuffers::MAX_EVENTS
+            {
+                mem::swap(&mut self.unsent.events, queue);
+            }
+        });
+    }
+
     /// Adds the frame's events to the last one that is held where it can, since each takes more room
     /// than a token does.
     fn join_events(&mut self) {
@@ -390,86 +451,10 @@ impl Reader {
     }
 }
 
-// What a [`Reader`] needs only while it reads a chunk.
+// The buffers that a reader needs only while it reads a chunk.
 //
-// A reader that waits leaves its buffers to the next one on its thread. So an open stream holds
-// none, and a thousand streams share one set, which stays in the cache.
-
+// A reader that waits leaves them to the next one on its thread. So an open stream holds none, and
+// a thousand streams share one set, which stays in the cache.
 thread_local! {
     static SPARE: RefCell<(ParserBuffers, VecDeque<Event>)> = RefCell::default();
-}
-
-impl Reader {
-    #[inline(always)]
-    fn hold_buffers(&mut self, holds: bool) {
-        if mem::replace(&mut self.has_buffers, holds) == holds {
-            return;
-        }
-        // On a thread that is ending there is no spare set, and the reader keeps its own.
-        _ = SPARE.try_with(|spare| {
-            let (parser, queue) = &mut *spare.borrow_mut();
-            self.parser.swap_buffers(parser);
-            if self.unsent.events.is_empty()
-                && self.unsent.events.capacity() <= ParserBuffers::MAX_EVENTS
-            {
-                mem::swap(&mut self.unsent.events, queue);
-            }
-        });
-    }
-}
-
-// Restarts a reader's limits on time as output arrives.
-
-/// What decides which of the source's clocks run.
-pub(super) struct Clocks {
-    /// A server may hold a tool call back until it is whole, so any pause gets the longer limit.
-    pub(super) offers_tools: bool,
-    /// The finish reason has come, and `finish_timeout` runs.
-    closing: bool,
-    /// Bytes of text since the clock on throughput was last restarted, while that clock runs.
-    trickled: Option<usize>,
-}
-
-impl Clocks {
-    pub(super) fn new(offers_tools: bool) -> Self {
-        Self { offers_tools, closing: false, trickled: None }
-    }
-
-    /// Restarts the clocks that the frame which `parser` has just read bears on.
-    #[inline(always)]
-    pub(super) fn restart(&mut self, source: &mut Source, parser: &Parser) {
-        let marks = parser.answer.marks;
-        if !marks.progress && !marks.ending {
-            return;
-        }
-        let was_closing = std::mem::replace(&mut self.closing, parser.is_closing());
-        let exchange = &mut source.exchange;
-        if marks.progress {
-            exchange.report_output();
-        }
-        let settings = &exchange.settings;
-        let answer = &parser.answer;
-        // Only text has a pace: a model may rightly be silent while it thinks or calls a tool.
-        if settings.min_bytes_per_minute > 0
-            && marks.text_bytes > 0
-            && !answer.block_open
-            && !self.closing
-        {
-            let so_far = self.trickled.map(|bytes| bytes + marks.text_bytes as usize);
-            self.trickled = so_far.filter(|bytes| *bytes < settings.min_bytes_per_minute);
-            if self.trickled.is_none() {
-                self.trickled = Some(0);
-                let minute = exchange.stretch.of(Duration::from_secs(60).min(settings.no_output));
-                source.allow_on(Clock::Throughput, minute);
-            }
-        } else if marks.progress || self.closing != was_closing {
-            let limit = if self.closing {
-                settings.closing()
-            } else {
-                exchange.stretch.of(settings.no_output)
-            };
-            self.trickled = None;
-            source.allow(limit);
-        }
-    }
 }
