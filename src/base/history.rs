@@ -47,7 +47,7 @@ impl History {
     }
 
     /// Whether the call gave up after retries, and not only because its caller had had output.
-    pub(crate) fn was_retried_in_vain(&self) -> bool {
+    pub(crate) fn gave_up_after_retries(&self) -> bool {
         self.attempts > 1 && self.stop.is_some_and(|stop| stop != StopReason::Delivered)
     }
 

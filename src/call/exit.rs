@@ -42,7 +42,8 @@ impl Discarded {
         }
     }
 
-    pub(super) fn homes_failure(
+    /// The failure at the request's own target, even if the `last` one was at a fallback.
+    pub(super) fn failure_for_caller(
         mut self,
         last: Outcome,
         schedule: &Schedule,

@@ -225,7 +225,7 @@ impl Call {
         // Once `Health` has delayed a call, it may have moved the attempts into the next outage. So
         // retries of refusals count as half, within `max_wait` of the call's start.
         let is_early = || self.state.started.elapsed() < self.resolved.chain.limits.max_wait;
-        vote.tally.by_halves = digest.is_free && self.was_delayed && is_early();
+        vote.tally.retries_count_half = digest.is_free && self.was_delayed && is_early();
         outcome.iter_mut().for_each(|response| response.0.request = self.state.request.clone());
         (outcome.map(Candidate), digest, vote)
     }
@@ -262,7 +262,7 @@ impl Call {
                 // A refusal is the provider's own word that it did nothing.
                 self.may_have_acted &= !digest.was_refused;
                 // The user's judge has the last word. An answer that is only empty or malformed is
-                // its target's failure, and must not hide home's.
+                // its target's failure, and must not hide that of the request's own target.
                 if failure.is_none() && !self.resolved.is_a_default(vote.tally.objector) {
                     self.discarded = None;
                 }
@@ -367,9 +367,11 @@ impl Call {
             (Some(stop), Some(job)) => exit::lose_job(last, job, stop),
             _ if self.may_have_acted => exit::with_failure(last, ModelError::after_acting),
             _ if recovery.follows_output() || is_late => last,
-            _ => {
-                discarded.unwrap_or_default().homes_failure(last, schedule, &mut self.state.request)
-            }
+            _ => discarded.unwrap_or_default().failure_for_caller(
+                last,
+                schedule,
+                &mut self.state.request,
+            ),
         };
 
         let history = self.state.history();
@@ -390,6 +392,7 @@ impl Call {
     fn abandon_all(&mut self, outcome: &'static str) {
         if let Some(open) = self.open.take() {
             self.state.record(open.ended(Err(outcome)));
+            // A call that is dropped after a minute without output counts as a stall.
             let silence = open.ticket.sent.elapsed();
             if silence >= SILENT && open.facts.first_output.get().is_none() {
                 self.learn(open.permit, Evidence::Stalled(silence), &self.route.aimed);

@@ -104,8 +104,8 @@ impl Call {
             deadline: self.deadline,
             stretch: self.route.schedule.stretch(),
             lease: limited
-                .map(|permit| permit.held_by(Lease::new(values.max_wait, self.deadline.at))),
-            was_given_up: false,
+                .map(|permit| permit.attach_lease(Lease::new(values.max_wait, self.deadline.at))),
+            was_retried_below: false,
             continuing: matches!(recovery, Recovery::Resume(_)),
             on_output,
             sent: ticket.sent,
@@ -161,7 +161,8 @@ impl Call {
         let now = Instant::now();
         let not_before = after(now, backoff);
         let owed = places.iter().map(|place| self.route.schedule.ready_at(*place).unwrap_or(now));
-        // Half of the time that the call has left is kept for its attempts.
+        // `Health` never fails a call. It may delay one by `max_wait` in all, and by half of what is
+        // left of `retry_for` or `call_timeout`. Waiting is no attempt, and no stall clock runs.
         let time_left = resolved.chain.limits.time_left(self.state.started.elapsed());
         let half = |time: Duration| time.saturating_sub(backoff) / 2;
         let allowed = max_wait.saturating_sub(self.waited).min(half(time_left));
@@ -184,7 +185,7 @@ impl Call {
                 Ok(admitted) => break admitted,
                 Err(wait) => wait,
             };
-            self.was_delayed |= wait.is_healths_choice;
+            self.was_delayed |= wait.is_imposed_by_health;
             let is_new = std::mem::replace(&mut self.waits_for, wait.reason) != wait.reason;
             if let Some(reason) = wait.reason.filter(|_| is_new || told.elapsed() >= REMINDER) {
                 told = Instant::now();
@@ -223,6 +224,7 @@ impl Call {
         self.route.move_to(place, request, counts);
     }
 
+    /// A request that may take effect, or that starts a job, is never sent twice at once.
     fn may_hedge(&self, recovery: &Recovery) -> bool {
         let profile = self.state.request.profile();
         self.resolved.values.hedge_after != NEVER
@@ -233,7 +235,8 @@ impl Call {
             && profile.background == Background::None
     }
 
-    /// Whichever attempt has output first, or `first` if both fail.
+    /// Whichever attempt has output first, or `first` if both fail. Reasoning is output, but headers
+    /// and keep-alives are not. If one fails, the other runs on. The loser may still be billed.
     async fn race(&mut self, first: impl Future<Output = Progress>) -> Progress {
         let mut first = pin!(first);
         let second = match select(&mut first, pin!(self.send_hedge())).await {
@@ -269,7 +272,8 @@ impl Call {
         }
     }
 
-    /// Waits until a hedge is due and allowed, and sends it.
+    /// Waits until a hedge is due and allowed, and sends it. It counts towards `max_attempts` and
+    /// the retry budget. A call whose target has become held is exempt from the hedge budget.
     async fn send_hedge(&mut self) -> impl Future<Output = Progress> + use<> {
         let resolved = self.resolved.clone();
         let budget = &resolved.setup.hedges;

@@ -29,7 +29,7 @@ pub(crate) struct Tally<Req> {
     /// The delay that a `Retry` without one takes over.
     inherited: Duration,
     /// Each retry so far counts as half, towards the policies' limits and their backoff.
-    pub(crate) by_halves: bool,
+    pub(crate) retries_count_half: bool,
 }
 
 impl<Req> Tally<Req> {
@@ -42,12 +42,12 @@ impl<Req> Tally<Req> {
             retriers: Vec::new(),
             floors: Vec::new(),
             inherited: Duration::ZERO,
-            by_halves: false,
+            retries_count_half: false,
         }
     }
 
     pub(super) fn counted(&self, retries: u32) -> u32 {
-        if self.by_halves { retries / 2 } else { retries }
+        if self.retries_count_half { retries / 2 } else { retries }
     }
 
     pub(super) fn cast(&mut self, policy: usize, verdict: Verdict<Req>) {

@@ -38,7 +38,7 @@ pub(crate) struct Details {
     /// The answer so far shows that no tool which acts on the outside world had begun.
     pub(crate) ran_no_tool: bool,
     /// A model layer below has already retried it.
-    pub(crate) was_given_up: bool,
+    pub(crate) was_retried_below: bool,
 }
 
 impl ModelError {
@@ -76,7 +76,7 @@ impl ModelError {
             since_output: None,
             is_a_break: false,
             ran_no_tool: false,
-            was_given_up: false,
+            was_retried_below: false,
         }))
     }
 

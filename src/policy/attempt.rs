@@ -29,7 +29,7 @@ impl<'a> ModelAttempt<'a> {
     /// The wait that the server named, or else the time until its empty bucket is full again.
     ///
     /// That can be far longer than it takes for one request to fit, so it counts only if it is
-    /// short, and leaves the call time to back off as well.
+    /// a minute or less, and leaves the call time to back off as well.
     pub(super) fn server_wait(&self) -> Option<Duration> {
         let failure = &self.failure()?.0.failure;
         let longest = Duration::from_secs(60).min(self.longest_wait() / 2);

@@ -33,7 +33,7 @@ use crate::{
 pub fn transient() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
     let decide = |attempt: &ModelAttempt<'_>| match attempt.failure() {
         Some(failure) if !failure.is_transient() => Verdict::Pass,
-        Some(failure) if failure.0.was_given_up => {
+        Some(failure) if failure.0.was_retried_below => {
             Verdict::Exhausted(format!("a layer below has given up: {failure}").into())
         }
         Some(failure) if attempt.retries() > 0 && attempt.request().earlier_tries() > 0 => {
@@ -148,7 +148,7 @@ fn flaw(attempt: &ModelAttempt<'_>) -> Option<String> {
     if let Some(failure) = attempt.failure() {
         let worth_retrying = failure.kind() == ErrorKind::BadSample
             && failure.should_retry() != Some(false)
-            && !failure.0.was_given_up;
+            && !failure.0.was_retried_below;
         return worth_retrying.then(|| failure.to_string());
     }
     let reply = attempt.response().filter(|response| !response.is_live())?.reply()?;

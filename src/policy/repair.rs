@@ -6,7 +6,7 @@ use crate::{
     wire::repair::Permitted,
 };
 
-/// How many more requests one target gets.
+/// How many more requests one target gets. A refusal is not billed, so each follows at once.
 const MOST_TRIES: u32 = 5;
 
 /// Mends a conversation that a target refuses for another provider's habits, and sends it again.

@@ -38,8 +38,8 @@ pub(crate) struct Admission<'a> {
 /// Why a call waits, and when it should look again. One that is only backing off has no reason.
 pub(crate) struct Wait {
     pub(crate) reason: Option<&'static str>,
-    /// It waits for an outage or a pace, and not for a ceiling that the user set.
-    pub(crate) is_healths_choice: bool,
+    /// It waits for an outage or the adaptive rate limit, and not for a ceiling that the user set.
+    pub(crate) is_imposed_by_health: bool,
     pub(crate) until: Instant,
 }
 
@@ -50,12 +50,13 @@ impl Admission<'_> {
     pub(crate) fn try_start(&self) -> Result<Admitted, Wait> {
         let now = Instant::now();
         if now < self.not_before[0] {
+            // A call that is backing off fails over as soon as its target is held and another is not.
             let may_leave = self.targets[0].is_held();
             return self.try_each(Claim::HasChoice, |_| may_leave).map_err(|blocks| {
                 let until = blocks.iter().map(|(_, blocked)| self.next_look(blocked, now));
                 Wait {
                     reason: None,
-                    is_healths_choice: false,
+                    is_imposed_by_health: false,
                     until: until.fold(self.not_before[0], Instant::min),
                 }
             });
@@ -85,11 +86,12 @@ impl Admission<'_> {
             looks.chain(overdue.filter(|at| *at > now)).fold(now + LONGEST_SLEEP, Instant::min);
         // A target that is well and at its ceiling is the one that the call is really waiting for.
         let cause = blocks.iter().find(|(_, b)| b.obstacle == Obstacle::Ceiling).or(blocks.first());
-        let is_healths_choice = cause.is_some_and(|(_, b)| b.obstacle != Obstacle::Ceiling);
-        Err(Wait { reason: cause.map(|(_, blocked)| blocked.reason), is_healths_choice, until })
+        let is_imposed_by_health = cause.is_some_and(|(_, b)| b.obstacle != Obstacle::Ceiling);
+        Err(Wait { reason: cause.map(|(_, blocked)| blocked.reason), is_imposed_by_health, until })
     }
 
-    /// Asks the targets that are `wanted` in order, and queues at those alone.
+    /// Asks the targets that are `wanted` in order, and queues at those alone. The first that
+    /// admits the call wins, since a change of target loses the prompt cache.
     fn try_each(
         &self,
         claim: Claim,
@@ -115,7 +117,7 @@ impl Admission<'_> {
     }
 
     fn overdue_at(&self, blocked: &Blocked, now: Instant) -> Instant {
-        let Obstacle::Pace(moved) = blocked.obstacle else {
+        let Obstacle::RateLimit(moved) = blocked.obstacle else {
             return self.not_after.min(self.latest);
         };
         let overdue = moved
@@ -145,8 +147,8 @@ impl Drop for Admission<'_> {
 const CALLS_FOR_A_HEDGE: u32 = 10;
 const BURST: u32 = 10;
 
-/// Limits hedges to a tenth of calls, plus a burst. The number is how many more calls it takes to
-/// pay for the hedges so far.
+/// Limits hedges to a tenth of calls, plus a burst of ten. The number is how many more calls it
+/// takes to pay for the hedges so far.
 #[derive(Default)]
 pub(crate) struct HedgeBudget(AtomicU32);
 

@@ -26,7 +26,8 @@ pub(crate) struct Digest {
     pub(crate) was_silent: bool,
     /// One of our clocks ended it.
     pub(crate) stalled: bool,
-    pub(crate) will_pass: bool,
+    /// It is a transient failure of a model call.
+    pub(crate) is_transient: bool,
     /// The failure is transient, and nothing was billed.
     pub(crate) is_free: bool,
     pub(crate) is_a_500: bool,
@@ -52,6 +53,7 @@ pub(crate) enum Evidence {
     Overtaken,
     /// With the server's hint.
     Limited(Option<Duration>),
+    /// The key is out of quota, or is a fallback's and was refused.
     Spent(Option<Duration>),
     /// The fault is the request's, the caller's or our own.
     #[default]
@@ -76,7 +78,7 @@ impl Digest {
         };
         let lost = error.0.since_output.unwrap_or_else(|| sent.elapsed());
         let was_silent = !error.is_unsent() && (error.kind() == ErrorKind::Stall || lost >= SILENT);
-        let will_pass = error.is_transient() && request.profile().is_a_model_call();
+        let is_transient = error.is_transient() && request.profile().is_a_model_call();
         let was_refused = error.is_unsent() || is_a_refusal(error);
         Self {
             kind: Some(error.kind()),
@@ -84,8 +86,8 @@ impl Digest {
             lost,
             was_silent,
             stalled: error.downcast_ref::<Stalled>().is_some(),
-            will_pass,
-            is_free: will_pass && !was_silent && is_unbilled(error),
+            is_transient,
+            is_free: is_transient && !was_silent && is_unbilled(error),
             is_a_500: error.status().is_some_and(|status| status == 500),
             blames_the_target: blames_the_target(error, request),
             named_wait: error.retry_after(),
@@ -121,6 +123,8 @@ fn is_unbilled(error: &ModelError) -> bool {
         && !matches!(error.status().map(u16::from), Some(409 | 501))
 }
 
+/// Whether the call fails over at once. A blocked prompt, the caller's own 401 and any other 4xx
+/// do not, since the caller has to see those.
 fn blames_the_target(error: &ModelError, request: &ModelRequest) -> bool {
     match error.kind() {
         ErrorKind::ContentFilter => false,

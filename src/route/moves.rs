@@ -90,6 +90,7 @@ impl Route {
 
     /// The request as it would be sent to another target, if the call may go there.
     pub(crate) fn aimed_at(&self, to: usize, request: &ModelRequest) -> Option<ModelRequest> {
+        // A request moves only where it is known to mean the same, so uploads, batches and jobs stay.
         let may_move = match request.profile().purpose {
             Purpose::Generate | Purpose::Compute => !self.pinned,
             Purpose::Unknown => !self.pinned && !self.forwarded,

@@ -48,7 +48,7 @@ pub(crate) struct Exchange {
     /// Keeps its place under `max_concurrency`, while it is being read.
     pub(crate) lease: Option<Arc<Lease>>,
     /// A model layer below has already retried, and its response is the last of that.
-    pub(crate) was_given_up: bool,
+    pub(crate) was_retried_below: bool,
     /// The caller is reading already, and this attempt continues what it has.
     pub(crate) continuing: bool,
     /// Told that output is arriving.
@@ -79,7 +79,7 @@ impl Exchange {
     /// Whether the request starts a background job that we cannot rejoin. The caller then gets the
     /// head and the job's id at once, in any delivery, so that it has no reason to start a second
     /// job.
-    pub(super) fn starts_a_lone_job(&self) -> bool {
+    pub(super) fn starts_unrejoinable_job(&self) -> bool {
         self.streams() && self.request.profile().background == Background::NotRejoined
     }
 
@@ -129,7 +129,7 @@ impl Exchange {
 
     pub(super) fn record_head(&mut self, head: &Parts) {
         self.status = Some(head.status);
-        self.was_given_up = head.extensions.get().is_some_and(History::was_retried_in_vain);
+        self.was_retried_below = head.extensions.get().is_some_and(History::gave_up_after_retries);
         self.span.record("http.response.status_code", i64::from(head.status.as_u16()));
         let id = REQUEST_IDS.iter().find_map(|name| head.headers.get(name)?.to_str().ok());
         if let Some(id) = id {
@@ -161,7 +161,8 @@ impl Exchange {
     /// Redacts and classifies `error` as a failure of this attempt.
     pub(super) fn own_error(&self, mut error: ModelError) -> ModelError {
         error.0.status = error.0.status.or(self.status);
-        error.0.was_given_up |= self.was_given_up || error.history().was_retried_in_vain();
+        error.0.was_retried_below |=
+            self.was_retried_below || error.history().gave_up_after_retries();
         let error = self.settings.clean_and_classify(error, Some(&self.request));
         self.span.record("error.type", error.kind().as_str());
         error
@@ -205,6 +206,8 @@ pub(crate) struct ReadSettings {
     pub(crate) first_response: Silence,
     pub(crate) plain_response: Silence,
     pub(crate) gap: Silence,
+    /// Longer than `gap`, since healthy models go silent: minutes before a first token are on
+    /// record, and 329 s inside a tool call.
     pub(crate) thinking_gap: Silence,
     pub(crate) no_output: Duration,
     pub(crate) finish: Duration,
@@ -217,7 +220,7 @@ pub(crate) struct ReadSettings {
 }
 
 impl ReadSettings {
-    /// How long to read on after the finish reason.
+    /// How long to read on after the finish reason. The answer is whole even if that runs out.
     pub(super) fn closing(&self) -> Duration {
         self.finish.min(self.no_output)
     }

@@ -94,7 +94,7 @@ pub(crate) fn send(
             None => Reader::new(dialect, source),
         };
         // If the caller is reading already, the response need not be released again.
-        if continuing || reader.is_released() || reader.exchange().starts_a_lone_job() {
+        if continuing || reader.is_released() || reader.exchange().starts_unrejoinable_job() {
             Progress::Live(reader.release(head), reader)
         } else if poll_fn(|cx| reader.poll_output(cx)).await {
             Progress::Output(reader, head)

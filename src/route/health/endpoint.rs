@@ -12,13 +12,14 @@ use tokio::{
 };
 
 use super::{
-    hold::{Hold, HoldCause, Outcomes},
+    breaker::{CircuitBreaker, HoldCause, Outcomes},
     outage::Outage,
-    pace::{Pace, Spacing},
     queue::{Queue, QueueOrder},
+    rate_limit::{RateLimiter, Spacing},
 };
 use crate::{base::lock, model::read::Lease};
 
+/// How many keys are remembered, beyond those in use.
 const KEYS_AT_AN_ENDPOINT: usize = 256;
 /// An attempt with no outcome yet must be at least this old to count as accepted.
 const QUICKEST_ACCEPTANCE: Duration = Duration::from_millis(250);
@@ -44,7 +45,7 @@ pub(crate) struct TargetRef {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) hold: Hold,
+    pub(super) breaker: CircuitBreaker,
     pub(super) outcomes: Outcomes,
     pub(super) outage: Outage,
     pub(super) keys: BTreeMap<u64, Key>,
@@ -60,8 +61,8 @@ pub(super) struct State {
 
 #[derive(Default)]
 pub(super) struct Key {
-    pub(super) hold: Hold,
-    pub(super) pace: Pace,
+    pub(super) breaker: CircuitBreaker,
+    pub(super) limiter: RateLimiter,
     pub(super) ceiling: Spacing,
     pub(super) in_flight: u32,
     /// Those of the attempts in flight that have one, by their number.
@@ -72,16 +73,16 @@ pub(super) struct Key {
 }
 
 impl State {
-    /// The endpoint's hold, and the key.
-    pub(super) fn key(&mut self, id: u64, now: Instant) -> (&mut Hold, &mut Key) {
+    /// The endpoint's circuit breaker, and the key.
+    pub(super) fn key(&mut self, id: u64, now: Instant) -> (&mut CircuitBreaker, &mut Key) {
         if !self.keys.contains_key(&id) {
             make_room(&mut self.keys, KEYS_AT_AN_ENDPOINT, |key| {
-                (key.in_flight == 0 && key.queue.len() == 0).then(|| key.worth())
+                (key.in_flight == 0 && key.queue.len() == 0).then(|| key.keep_order())
             });
         }
         let key = self.keys.entry(id).or_default();
         key.used = Some(now);
-        (&mut self.hold, key)
+        (&mut self.breaker, key)
     }
 
     /// Counts as accepted the attempts that have run for much longer than a refusal takes, and
@@ -102,7 +103,7 @@ impl State {
         let Some((id, _)) = self.undecided.remove(&attempt) else { return };
         let (_, key) = self.key(id, now);
         key.last_accepted = Some(now);
-        key.pace.accept(attempt.0, now, key.queue.len() > 0);
+        key.limiter.accept(attempt.0, now, key.queue.len() > 0);
         if self.outage.end() {
             self.wake_all();
         }
@@ -119,16 +120,16 @@ impl Key {
         self.in_flight < ceiling || self.in_flight - lapsed() < ceiling
     }
 
-    fn worth(&self) -> KeepOrder {
-        (self.hold.state().is_some() || self.pace.rate().is_some(), self.used)
+    fn keep_order(&self) -> KeepOrder {
+        (self.breaker.state().is_some() || self.limiter.rate().is_some(), self.used)
     }
 }
 
 impl Endpoint {
-    pub(super) fn worth(&self) -> KeepOrder {
+    pub(super) fn keep_order(&self) -> KeepOrder {
         let state = lock(&self.state);
-        let own = (state.hold.state().is_some(), None);
-        state.keys.values().map(Key::worth).fold(own, |a, b| (a.0 || b.0, a.1.max(b.1)))
+        let own = (state.breaker.state().is_some(), None);
+        state.keys.values().map(Key::keep_order).fold(own, |a, b| (a.0 || b.0, a.1.max(b.1)))
     }
 
     /// If the outbox is full, the other replicas find out for themselves.
@@ -143,10 +144,10 @@ impl Endpoint {
         let mut state = lock(&self.state);
         let now = Instant::now();
         let (endpoint, key) = state.key(id, now);
-        for hold in [endpoint, &mut key.hold] {
-            hold.lift().into_iter().for_each(|cause| self.publish(id, cause, now));
+        for breaker in [endpoint, &mut key.breaker] {
+            breaker.lift().into_iter().for_each(|cause| self.publish(id, cause, now));
         }
-        key.pace = Pace::default();
+        key.limiter = RateLimiter::default();
         state.outcomes = Outcomes::default();
         state.outage = Outage::default();
         state.wake_all();
@@ -157,14 +158,14 @@ impl Endpoint {
         let state = lock(&self.state);
         let now = Instant::now();
         let describe = |(id, key): (&u64, &Key)| {
-            let holds = state.hold.state().into_iter().chain(key.hold.state());
+            let holds = state.breaker.state().into_iter().chain(key.breaker.state());
             let hold = holds.max_by_key(|(_, until)| *until);
             TargetHealth {
                 name: name.clone(),
                 key: *id,
                 hold: hold.map(|(cause, _)| cause.as_str()),
                 held_for: hold.map_or(Duration::ZERO, |(_, until)| until - now),
-                pace: key.pace.rate(),
+                pace: key.limiter.rate(),
                 in_flight: key.in_flight,
                 waiting: key.queue.len(),
                 endpoint: self.id,
@@ -176,8 +177,8 @@ impl Endpoint {
 
 // Keeps a table bounded, since a gateway's callers choose the models and keys.
 
-/// Orders entries for eviction, lowest first: whether one has a hold or a pace, and when it was
-/// last used.
+/// Orders entries for eviction, lowest first: whether one has a tripped breaker or a rate limit,
+/// and when it was last used.
 pub(super) type KeepOrder = (bool, Option<Instant>);
 
 /// Once the table has `most` entries, evicts those with the lowest [`KeepOrder`]. The closure
@@ -185,13 +186,13 @@ pub(super) type KeepOrder = (bool, Option<Instant>);
 pub(super) fn make_room<V>(
     map: &mut BTreeMap<u64, V>,
     most: usize,
-    worth: impl Fn(&V) -> Option<KeepOrder>,
+    keep_order: impl Fn(&V) -> Option<KeepOrder>,
 ) {
     let batch = most / 4;
     if map.len() < most || !map.len().is_multiple_of(batch) {
         return;
     }
-    let mut idle: Vec<_> = map.iter().filter_map(|(id, v)| Some((worth(v)?, *id))).collect();
+    let mut idle: Vec<_> = map.iter().filter_map(|(id, v)| Some((keep_order(v)?, *id))).collect();
     idle.sort_unstable();
     idle.truncate(map.len() + batch - most);
     for (_, id) in idle {

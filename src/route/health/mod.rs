@@ -1,11 +1,11 @@
-//! What calls have learnt about their targets.
+//! What calls have learnt about their targets: circuit breakers, outages and adaptive rate limits.
 
+mod breaker;
 mod endpoint;
-mod hold;
 mod outage;
-mod pace;
 mod permit;
 mod queue;
+mod rate_limit;
 #[cfg(feature = "redis")]
 mod replicas;
 
@@ -28,6 +28,7 @@ use crate::{
     model::{ModelRequest, request::TargetHashes},
 };
 
+// About 512 pairs of endpoint and model are remembered, beyond those in use.
 const SHARDS: usize = 16;
 const ENDPOINTS_IN_A_SHARD: usize = 32;
 
@@ -35,7 +36,7 @@ const ENDPOINTS_IN_A_SHARD: usize = 32;
 /// one that limits them.
 ///
 /// Clones share what they know. It never fails a call: at worst, a call waits, and is then sent
-/// anyway. `docs/health.md` has the rules.
+/// anyway. It stores API keys only as keyed hashes.
 ///
 /// ```
 /// # use tower::{Layer, ServiceExt};
@@ -117,7 +118,7 @@ impl Health {
             return endpoint.clone();
         }
         make_room(&mut shard, ENDPOINTS_IN_A_SHARD, |endpoint| {
-            (Arc::strong_count(endpoint) == 1).then(|| endpoint.worth())
+            (Arc::strong_count(endpoint) == 1).then(|| endpoint.keep_order())
         });
         let endpoint = Endpoint { id, replicas: self.0.replicas.clone(), ..Endpoint::default() };
         shard.entry(id).or_insert(Arc::new(endpoint)).clone()

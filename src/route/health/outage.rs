@@ -1,4 +1,5 @@
-//! An endpoint that accepts nothing. Calls wait for it, and one at a time probes.
+//! An outage: an endpoint has failed 10 times in a row, for several calls. Calls then wait, while
+//! one of them probes every second or two. One attempt that is not refused ends the wait for all.
 
 use std::time::Duration;
 

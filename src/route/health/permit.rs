@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
+    breaker::{HoldCause, Outcomes},
     endpoint::{State, TargetRef},
-    hold::{HoldCause, Outcomes},
-    pace::Undecided,
     queue::{GRACE, QueueOrder},
+    rate_limit::Undecided,
 };
 use crate::{
     base::{backoff::Backoff, lock},
@@ -18,7 +18,7 @@ use crate::{
 
 /// The longest hold, whatever a server or a replica says.
 pub(super) const LONGEST_HOLD: Duration = Duration::from_secs(3600);
-/// The hold of a spent key, if the server names no time.
+/// The hold of a spent key, if the server names no time, and of a fallback's refused key.
 const SPENT: Duration = Duration::from_secs(300);
 
 /// Beyond this many older attempts, all that are undecided are taken to be older.
@@ -31,15 +31,15 @@ pub(crate) struct Permit {
     pub(crate) is_probe: bool,
     pub(super) call: u64,
     pub(super) attempt: (Instant, u64),
-    /// For the endpoint's hold and the key's, as they were when the attempt began: the epoch, and
-    /// whether the hold was running.
-    pub(super) holds: [(u32, bool); 2],
+    /// For the endpoint's breaker and the key's, as they were when the attempt began: the epoch, and
+    /// whether it was open.
+    pub(super) breakers: [(u32, bool); 2],
     pub(super) has_output: bool,
 }
 
 impl Permit {
     /// From now on, its place counts only while `lease` holds.
-    pub(crate) fn held_by(&self, lease: Lease) -> Arc<Lease> {
+    pub(crate) fn attach_lease(&self, lease: Lease) -> Arc<Lease> {
         let mut state = lock(&self.target.endpoint.state);
         let (_, key) = state.key(self.target.key, Instant::now());
         key.leases.entry(self.attempt.1).or_insert(Arc::new(lease)).clone()
@@ -55,17 +55,18 @@ impl Permit {
         let now = Instant::now();
         state.accept(self.attempt, now);
         let (shared, key) = state.key(*id, now);
-        if key.hold.epoch == self.holds[1].0 {
-            key.hold.level = 0;
+        if key.breaker.epoch == self.breakers[1].0 {
+            key.breaker.level = 0;
         }
-        for (hold, (epoch, _)) in [shared, &mut key.hold].into_iter().zip(self.holds) {
-            if let Some(cause) = (hold.epoch == epoch).then(|| hold.succeed(now)).flatten() {
+        for (breaker, (epoch, _)) in [shared, &mut key.breaker].into_iter().zip(self.breakers) {
+            if let Some(cause) = (breaker.epoch == epoch).then(|| breaker.succeed(now)).flatten() {
                 endpoint.publish(*id, cause, now);
             }
         }
     }
 
-    /// Returns the reason and the length of a hold that this begins.
+    /// Returns the reason and the length of the hold, if this trips a breaker. The whole stream
+    /// counts, so a 200 that then stalls is a failure.
     pub(crate) fn settle(
         &mut self,
         evidence: Evidence,
@@ -84,11 +85,13 @@ impl Permit {
         }
         let (shared, key) = state.key(*id, now);
         // An attempt from before a hold, or in spite of one, does not lengthen it.
-        let has_say =
-            [self.holds[0] == (shared.epoch, false), self.holds[1] == (key.hold.epoch, false)];
+        let may_trip = [
+            self.breakers[0] == (shared.epoch, false),
+            self.breakers[1] == (key.breaker.epoch, false),
+        ];
         let hint = |hint: Option<Duration>| hint.filter(|hint| !hint.is_zero());
-        let (cause, length) = match (evidence, has_say) {
-            (Evidence::Well, _) if self.holds[0].0 == shared.epoch => {
+        let (cause, length) = match (evidence, may_trip) {
+            (Evidence::Well, _) if self.breakers[0].0 == shared.epoch => {
                 if shared.state().is_none() {
                     shared.level = 0;
                 }
@@ -110,25 +113,26 @@ impl Permit {
                     .then_some((HoldCause::Failing, length))?
             }
             // Without a wait from the server, a rate limit gets a quarter of the backoff.
-            (Evidence::Limited(wait), [_, true]) => {
-                (HoldCause::Limited, hint(wait).unwrap_or(rules.backoff.delay(key.hold.level) / 4))
-            }
+            (Evidence::Limited(wait), [_, true]) => (
+                HoldCause::Limited,
+                hint(wait).unwrap_or(rules.backoff.delay(key.breaker.level) / 4),
+            ),
             (Evidence::Spent(wait), [_, true]) => (HoldCause::Spent, hint(wait).unwrap_or(SPENT)),
             _ => return None,
         };
         let length = length.min(LONGEST_HOLD);
         if cause == HoldCause::Failing {
             state.outcomes = Outcomes::default();
-            state.hold.begin(cause, now, now + length);
+            state.breaker.trip(cause, now, now + length);
         } else {
-            state.key(*id, now).1.hold.begin(cause, now, now + length);
+            state.key(*id, now).1.breaker.trip(cause, now, now + length);
         }
         state.wake_all();
         endpoint.publish(*id, cause, now + length);
         Some((cause.as_str(), length))
     }
 
-    /// Counts towards what makes calls wait: an outage, or a pace.
+    /// Counts towards what makes calls wait: an outage, or the adaptive rate limit.
     fn count_refusal(&self, state: &mut State, evidence: Evidence, now: Instant) {
         let began = self.attempt.0;
         let id = self.target.key;
@@ -143,7 +147,7 @@ impl Permit {
                 Some(older.count()).filter(|n| *n < COUNTED).unwrap_or(state.undecided.len());
             let older = Undecided { count: count as u32, refused_before };
             let hint = hint.unwrap_or_default().min(LONGEST_HOLD);
-            state.key(id, now).1.pace.refuse(began, older, hint, now);
+            state.key(id, now).1.limiter.refuse(began, older, hint, now);
         } else {
             state.outage.fail(self.call, older.next().is_some(), now);
         }
@@ -158,9 +162,9 @@ impl Drop for Permit {
         let (shared, key) = state.key(self.target.key, Instant::now());
         key.in_flight -= 1;
         key.leases.remove(&self.attempt.1);
-        for (hold, seen) in [shared, &mut key.hold].into_iter().zip(self.holds) {
-            if seen == (hold.epoch, false) && !self.has_output {
-                hold.give_back();
+        for (breaker, seen) in [shared, &mut key.breaker].into_iter().zip(self.breakers) {
+            if seen == (breaker.epoch, false) && !self.has_output {
+                breaker.give_back();
             }
         }
         key.queue.wake_first();
@@ -184,9 +188,9 @@ pub(crate) struct Rules {
 pub(crate) enum Claim {
     /// It is optional, as a hedge is, so it starts only at a healthy target.
     Spare,
-    /// It can go elsewhere, so a hold refuses it.
+    /// It can fail over, so an open breaker refuses it.
     HasChoice,
-    /// It waits only for an outage, a pace or a ceiling.
+    /// It waits only for an outage, the adaptive rate limit or a user's ceiling.
     NoChoice,
     /// It has waited enough. Only the user's ceilings stop it.
     Overdue,
@@ -194,11 +198,11 @@ pub(crate) enum Claim {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Obstacle {
-    Hold,
+    Breaker,
     SpentKey,
     Outage,
     /// With the time at which its queue last moved.
-    Pace(Option<Instant>),
+    RateLimit(Option<Instant>),
     Ceiling,
 }
 
@@ -221,7 +225,7 @@ impl TargetRef {
     pub(crate) fn is_held(&self) -> bool {
         let mut state = lock(&self.endpoint.state);
         let (endpoint, key) = state.key(self.key, Instant::now());
-        endpoint.is_on_trial() || key.hold.is_on_trial()
+        endpoint.is_on_trial() || key.breaker.is_on_trial()
     }
 
     /// Registers `woken`, which is notified when a hold begins or an outage ends. If the call
@@ -252,11 +256,12 @@ impl TargetRef {
         let next_acceptance = state.accept_by_age(now);
         let probe = state.outage.next_probe(attempts, now).filter(|_| claim < Claim::Overdue);
         let (endpoint, key) = state.key(self.key, now);
-        let holds = [&mut *endpoint, &mut key.hold].map(|h| h.objection(now, rules.probe_timeout));
-        let paced = key.pace.next(now, key.queue.len() > 1);
-        let is_paced = key.pace.rate().is_some() && claim < Claim::Overdue;
-        let is_unwell = is_paced || endpoint.state().or(key.hold.state()).is_some();
-        let pace = Obstacle::Pace(key.last_accepted);
+        let holds =
+            [&mut *endpoint, &mut key.breaker].map(|h| h.blocks_until(now, rules.probe_timeout));
+        let next_slot = key.limiter.next(now, key.queue.len() > 1);
+        let is_limited = key.limiter.rate().is_some() && claim < Claim::Overdue;
+        let is_unwell = is_limited || endpoint.state().or(key.breaker.state()).is_some();
+        let limit = Obstacle::RateLimit(key.last_accepted);
         let is_behind = !key.queue.is_first(call);
         let has_ceiling = rules.max_concurrency < u32::MAX || !rules.min_interval.is_zero();
         let blocked = |obstacle, reason, until, is_behind| {
@@ -267,32 +272,35 @@ impl TargetRef {
             holds.into_iter().flatten().max().filter(|_| claim < Claim::NoChoice)
         {
             let obstacle =
-                if cause == HoldCause::Spent { Obstacle::SpentKey } else { Obstacle::Hold };
+                if cause == HoldCause::Spent { Obstacle::SpentKey } else { Obstacle::Breaker };
             return blocked(obstacle, cause.as_str(), Some(until), false);
         } else if let Some(probe) = probe.filter(|probe| now < *probe) {
             let until = next_acceptance.map_or(probe, |next| next.min(probe));
             return blocked(Obstacle::Outage, HoldCause::Failing.as_str(), Some(until), false);
-        } else if is_paced && paced.is_some() || claim == Claim::Spare && is_unwell {
-            return blocked(pace, "calls are paced for a rate limit", paced, is_behind);
+        } else if is_limited && next_slot.is_some() || claim == Claim::Spare && is_unwell {
+            return blocked(limit, "calls are paced for a rate limit", next_slot, is_behind);
         } else if !key.has_room_under(rules.max_concurrency) {
             return blocked(Obstacle::Ceiling, "`max_concurrency` is reached", None, is_behind);
         } else if let next @ Some(_) = key.ceiling.next(now) {
             let reason = "`max_requests_per_minute` is reached";
             return blocked(Obstacle::Ceiling, reason, next, is_behind);
-        } else if (is_paced || has_ceiling) && probe.is_none() && !key.queue.gives_way_to(call, now)
+        } else if (is_limited || has_ceiling)
+            && probe.is_none()
+            && !key.queue.gives_way_to(call, now)
         {
-            let obstacle = if is_paced { pace } else { Obstacle::Ceiling };
+            let obstacle = if is_limited { limit } else { Obstacle::Ceiling };
             return blocked(obstacle, "older calls go first", Some(now + GRACE), false);
         }
         key.in_flight += 1;
-        key.pace.start(now);
-        let refused = key.pace.refused;
+        key.limiter.start(now);
+        let refused = key.limiter.refused;
         if !rules.min_interval.is_zero() {
             key.ceiling.start(now, rules.min_interval);
         }
-        let holds = [endpoint, &mut key.hold];
-        let seen = holds.each_ref().map(|hold| (hold.epoch, hold.is_running(now)));
-        let is_probe = holds.map(|hold| hold.start(now)).contains(&true) | state.outage.start(now);
+        let breakers = [endpoint, &mut key.breaker];
+        let seen = breakers.each_ref().map(|breaker| (breaker.epoch, breaker.is_open(now)));
+        let is_probe =
+            breakers.map(|breaker| breaker.start(now)).contains(&true) | state.outage.start(now);
         state.attempts += 1;
         let attempt = (now, state.attempts);
         state.undecided.insert(attempt, (self.key, refused));
@@ -301,7 +309,7 @@ impl TargetRef {
             is_probe,
             call: call.1,
             attempt,
-            holds: seen,
+            breakers: seen,
             has_output: false,
         })
     }

@@ -9,7 +9,7 @@ use std::{
 use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection};
 use tokio::{runtime::Handle, sync::mpsc, time::Instant};
 
-use super::{Health, Table, hold::HoldCause, permit::LONGEST_HOLD};
+use super::{Health, Table, breaker::HoldCause, permit::LONGEST_HOLD};
 use crate::base::{lock, setting::ConfigError};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -67,11 +67,11 @@ impl Health {
         let endpoint = self.endpoint(endpoint);
         let now = Instant::now();
         let mut state = lock(&endpoint.state);
-        let hold = match cause {
-            HoldCause::Failing => &mut state.hold,
-            _ => &mut state.key(key, now).1.hold,
+        let breaker = match cause {
+            HoldCause::Failing => &mut state.breaker,
+            _ => &mut state.key(key, now).1.breaker,
         };
-        if hold.learn(cause, now, until) {
+        if breaker.learn(cause, now, until) {
             state.wake_all();
         }
     }

@@ -2,7 +2,8 @@
 //! its place in the route.
 //!
 //! A call stays at a target until it has lost `fallback_after` there, and then goes to the open
-//! target at which it has lost least. When none is open, patience tries those that failed for free.
+//! target at which it has lost least. When none is open, patience tries those whose failure was
+//! not billed.
 
 use std::time::Duration;
 
@@ -18,10 +19,12 @@ use crate::{
     wire::ErrorKind,
 };
 
-/// What the official SDKs allow: three attempts of ten minutes.
+/// What the official SDKs allow: three attempts of ten minutes. The defaults start no attempt after
+/// this much silence, so a call that is never answered ends within 40 minutes.
 const MAX_SILENCE: Duration = Duration::from_secs(30 * 60);
 /// So that rounds are never a flood, whatever the backoff.
 const SHORTEST_ROUNDS: Backoff = Backoff::exponential(Duration::from_millis(50)).up_to(SECOND);
+/// Patience tries a target at least this often, unless the server names a wait.
 const LONGEST_ROUND: Duration = Duration::from_secs(15);
 
 /// What the policies want at the current target.
@@ -30,7 +33,7 @@ pub(crate) enum Wanted {
     RetryAfter(Duration),
     /// A retry that its count or the limits do not allow.
     Spent,
-    /// No retry, since the failure will not pass.
+    /// No retry, since the failure is not transient.
     Nothing,
 }
 
@@ -63,6 +66,7 @@ pub(crate) struct Step {
 #[derive(Clone, Copy, Debug, Default)]
 struct Standing {
     state: State,
+    /// Its waits, and each failed attempt's time since its last output or its start.
     lost: Duration,
     /// When the wait that it owes there ends.
     ready_at: Option<Instant>,
@@ -97,7 +101,7 @@ pub(crate) struct Schedule {
     standings: Vec<Standing>,
     last: Digest,
     silence: Duration,
-    home_found_it_too_long: bool,
+    overflowed_at_home: bool,
     is_patient: bool,
 }
 
@@ -112,7 +116,7 @@ impl Schedule {
             standings: Vec::new(),
             last: Digest::default(),
             silence: Duration::ZERO,
-            home_found_it_too_long: false,
+            overflowed_at_home: false,
             is_patient: false,
         }
     }
@@ -185,7 +189,7 @@ impl Schedule {
         if digest.was_silent {
             self.silence = self.silence.saturating_add(digest.lost);
         }
-        self.home_found_it_too_long |=
+        self.overflowed_at_home |=
             digest.kind == Some(ErrorKind::ContextOverflow) && self.is_at_home();
         self.last = digest;
     }
@@ -236,7 +240,7 @@ impl Schedule {
         now: Instant,
         may_go: impl Fn(usize) -> bool,
     ) -> Option<Step> {
-        if self.home_found_it_too_long || self.silence_left().is_zero() {
+        if self.overflowed_at_home || self.silence_left().is_zero() {
             return None;
         }
         let left = self.after(Wanted::Spent, now);
@@ -279,8 +283,9 @@ impl Schedule {
         here.billed = here.billed.saturating_add((!self.last.is_free).into());
         // Refusals during an outage must not use up the retries for a billed failure that follows
         // it.
-        let is_owed_a_retry =
-            self.last.will_pass && here.billed < here.failures && here.billed <= self.max_retries;
+        let is_owed_a_retry = self.last.is_transient
+            && here.billed < here.failures
+            && here.billed <= self.max_retries;
         if let Wanted::RetryAfter(wait) = wanted {
             here.lost = here.lost.saturating_add(wait);
             return Standing { state: State::Open, ready_at: Some(after(now, wait)), ..here };

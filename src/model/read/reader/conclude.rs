@@ -62,7 +62,9 @@ impl Reader {
         let finished = match self.end.take() {
             Some(End::Reported(error) | End::Failed(error)) => Err(error),
             Some(End::Foreign) => Err(self.source.exchange.fail(Failure::not_spliceable())),
-            Some(End::Whole) | None => self.keeps_its_promise().and_then(|()| self.finish_splice()),
+            Some(End::Whole) | None => {
+                self.check_tool_call_came().and_then(|()| self.finish_splice())
+            }
         };
         let Err(error) = finished else {
             let (mut head, ()) = Response::new(()).into_parts();
@@ -83,7 +85,7 @@ impl Reader {
         head: Parts,
     ) -> Result<(ModelResponse, Remainder), ModelError> {
         let reported = match self.end.take() {
-            Some(End::Whole) | None => match self.keeps_its_promise() {
+            Some(End::Whole) | None => match self.check_tool_call_came() {
                 Ok(()) => return Ok(self.into_whole(head, false)),
                 Err(error) => Some(self.stamp(error)),
             },
@@ -100,7 +102,8 @@ impl Reader {
         Ok((response, rest))
     }
 
-    fn keeps_its_promise(&mut self) -> Result<(), ModelError> {
+    /// Fails an answer that announced a tool call and has none.
+    fn check_tool_call_came(&mut self) -> Result<(), ModelError> {
         let Some(failure) = self.parser.answer.broken_promise() else { return Ok(()) };
         self.splicer.iter_mut().for_each(|splicer| splicer.expect_tool());
         Err(self.source.exchange.fail(failure))
@@ -177,7 +180,7 @@ impl Reader {
             // Anything further is half an event.
             _ => self.parser.scanner.take(self.unsent.ready_bytes + self.unsent.held_bytes),
         };
-        let ending = self.lacks_its_ending.then(|| self.parser.missing_ending(&last));
+        let ending = self.lacks_end_marker.then(|| self.parser.missing_ending(&last));
         let Some(ending) = ending.filter(|ending| !ending.is_empty()) else { return last };
         tracing::warn!(
             "a whole answer's stream stopped before its end, so its usage may be missing"
@@ -197,7 +200,7 @@ impl Reader {
         error.0.delivered = self.delivered;
         error.0.since_output = self.parser.answer.has_output().then(|| self.source.since_output());
         error.0.ran_no_tool = self.parser.ran_no_tool();
-        if self.exchange().starts_a_lone_job() {
+        if self.exchange().starts_unrejoinable_job() {
             error.0.job = self.id().map(str::to_owned);
         }
         error

@@ -66,7 +66,7 @@ pub(crate) struct Reader {
     pub(crate) delivered: u64,
     has_buffers: bool,
     /// The answer is whole, but its stream was broken or given up before its end.
-    lacks_its_ending: bool,
+    lacks_end_marker: bool,
     end: Option<End>,
 }
 
@@ -105,7 +105,7 @@ impl Reader {
         let watchers = exchange.plan.watchers.iter().map(|make| make()).collect();
         source.allow(exchange.stretch.of(exchange.settings.no_output));
         let holds_after_the_id =
-            delivery == Delivery::Complete && source.exchange.starts_a_lone_job();
+            delivery == Delivery::Complete && source.exchange.starts_unrejoinable_job();
         Box::new(Self {
             source,
             parser,
@@ -126,7 +126,7 @@ impl Reader {
             view: None,
             delivered: 0,
             has_buffers: false,
-            lacks_its_ending: false,
+            lacks_end_marker: false,
             end: None,
         })
     }
@@ -246,7 +246,7 @@ impl Reader {
         self.unsent.is_holding |= matches!(last, Ok(true));
         self.on_parsed(last);
         self.source.close();
-        self.lacks_its_ending = !matches!(stop, Stop::End) || self.parser.broke_in_frame();
+        self.lacks_end_marker = !matches!(stop, Stop::End) || self.parser.broke_in_frame();
         self.end = self.end.take().or_else(|| {
             Some(match self.parser.ending(matches!(stop, Stop::End)) {
                 Ending::Whole => End::Whole,

@@ -1,6 +1,7 @@
-//! Finds the rate that a key is allowed, and spaces attempts by it.
+//! An adaptive rate limit, which the public API calls a pace. It finds the rate that a key is
+//! allowed, and spaces attempts by it, oldest call first.
 //!
-//! Pacing begins when two in three recent attempts are refused, and the rate is cut when one in four
+//! Limiting begins when two in three recent attempts get a 429, and the rate is cut when one in four
 //! still are. It grows with each accepted attempt. It ends when no call needs it, or when cuts do not help.
 
 use std::{collections::VecDeque, time::Duration};
@@ -35,7 +36,7 @@ impl Spacing {
 }
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct RateLimiter {
     state: State,
     /// Accepted attempts, a second at a time.
     accepted: VecDeque<(Instant, u32)>,
@@ -47,9 +48,9 @@ pub(super) struct Pace {
 #[derive(Default)]
 enum State {
     #[default]
-    Free,
-    Paced(Paced),
-    /// Pacing did not help, so refusals do not count before this time.
+    Unlimited,
+    Limited(Limit),
+    /// Limiting did not help, so refusals do not count before this time.
     Suspended(Instant),
 }
 
@@ -71,11 +72,11 @@ impl Latest {
 /// The older attempts that are neither accepted nor refused. They count as accepted.
 pub(super) struct Undecided {
     pub(super) count: u32,
-    /// [`Pace::refused`] when the first of them began.
+    /// [`RateLimiter::refused`] when the first of them began.
     pub(super) refused_before: u32,
 }
 
-struct Paced {
+struct Limit {
     /// Attempts a second.
     rate: f64,
     spacing: Spacing,
@@ -91,29 +92,29 @@ struct Paced {
     futile_cuts: u32,
 }
 
-impl Pace {
+impl RateLimiter {
     pub(super) fn rate(&self) -> Option<f64> {
-        let State::Paced(paced) = &self.state else { return None };
-        Some(paced.rate)
+        let State::Limited(limit) = &self.state else { return None };
+        Some(limit.rate)
     }
 
-    /// When the next attempt may start, if not now. Pacing ends once no call has needed it lately.
+    /// When the next attempt may start, if not now. Limiting ends once no call has needed it lately.
     pub(super) fn next(&mut self, now: Instant, calls_wait: bool) -> Option<Instant> {
-        let State::Paced(paced) = &mut self.state else { return None };
-        let next = paced.spacing.next(now);
+        let State::Limited(limit) = &mut self.state else { return None };
+        let next = limit.spacing.next(now);
         if next.is_some() || calls_wait {
-            paced.wanted = paced.wanted.max(now);
-        } else if now > paced.wanted + SECOND.mul_f64((4.0 / paced.rate).max(5.0)) {
-            self.state = State::Free;
+            limit.wanted = limit.wanted.max(now);
+        } else if now > limit.wanted + SECOND.mul_f64((4.0 / limit.rate).max(5.0)) {
+            self.state = State::Unlimited;
         }
         next
     }
 
     pub(super) fn start(&mut self, now: Instant) {
-        if let State::Paced(paced) = &mut self.state
-            && paced.spacing.next(now).is_none()
+        if let State::Limited(limit) = &mut self.state
+            && limit.spacing.next(now).is_none()
         {
-            paced.spacing.start(now, SECOND.div_f64(paced.rate));
+            limit.spacing.start(now, SECOND.div_f64(limit.rate));
         }
     }
 
@@ -124,15 +125,15 @@ impl Pace {
             _ => self.accepted.push_back((began, 1)),
         }
         self.latest.push(false);
-        let State::Paced(paced) = &mut self.state else { return };
-        if began >= paced.since && (calls_wait || now < paced.wanted + SECOND) {
-            if !paced.tested {
-                paced.tested = true;
+        let State::Limited(limit) = &mut self.state else { return };
+        if began >= limit.since && (calls_wait || now < limit.wanted + SECOND) {
+            if !limit.tested {
+                limit.tested = true;
                 self.latest = Latest { refusals: 0, count: 1 };
             }
-            paced.accepted_in_a_row = CLEAR.min(paced.accepted_in_a_row + 1);
-            let growth = if paced.accepted_in_a_row == CLEAR { 1.15 } else { 1.015 };
-            paced.rate = (paced.rate * growth).min(FASTEST);
+            limit.accepted_in_a_row = CLEAR.min(limit.accepted_in_a_row + 1);
+            let growth = if limit.accepted_in_a_row == CLEAR { 1.15 } else { 1.015 };
+            limit.rate = (limit.rate * growth).min(FASTEST);
         }
     }
 
@@ -147,8 +148,8 @@ impl Pace {
         self.refused = self.refused.wrapping_add(1);
         match &mut self.state {
             State::Suspended(until) if now < *until => return,
-            State::Paced(paced) if began < paced.since => return,
-            State::Paced(paced) if paced.tested => paced.accepted_in_a_row = 0,
+            State::Limited(limit) if began < limit.since => return,
+            State::Limited(limit) if limit.tested => limit.accepted_in_a_row = 0,
             _ => {}
         }
         self.latest.push(true);
@@ -158,7 +159,7 @@ impl Pace {
         let beside = self.refused.wrapping_sub(older.refused_before).max(refused);
         let seen = self.latest.count + older.count.saturating_mul(refused) / beside;
         let enough = match self.state {
-            State::Paced(_) => seen.div_ceil(4).max(3),
+            State::Limited(_) => seen.div_ceil(4).max(3),
             // Under a real rate limit, retries push refusals to two in three. Random refusals stay
             // below that.
             _ => (seen * 2).div_ceil(3).max(6),
@@ -168,11 +169,11 @@ impl Pace {
         }
         let (accepted, recent) = self.recent(older.count, now);
         self.state = match &self.state {
-            State::Paced(paced) => paced.cut(self.latest, seen, recent, hint, now),
+            State::Limited(limit) => limit.cut(self.latest, seen, recent, hint, now),
             // With too few accepted attempts to go by, the rate starts low and grows fast.
-            _ => State::Paced(Paced {
+            _ => State::Limited(Limit {
                 accepted_in_a_row: if accepted < 3 { CLEAR } else { 0 },
-                ..Paced::new((0.9 * recent).max(2.0), hint, now)
+                ..Limit::new((0.9 * recent).max(2.0), hint, now)
             }),
         };
         self.latest = Latest::default();
@@ -187,7 +188,7 @@ impl Pace {
     }
 }
 
-impl Paced {
+impl Limit {
     fn new(rate: f64, hint: Duration, now: Instant) -> Self {
         let rate = rate.clamp(SLOWEST, FASTEST);
         Self {
@@ -207,7 +208,7 @@ impl Paced {
         if !self.tested {
             // Nothing was accepted at all, so it is not the rate that the server refuses.
             let Self { accepted_in_a_row, futile_cuts, .. } = *self;
-            return State::Paced(Self {
+            return State::Limited(Self {
                 accepted_in_a_row,
                 futile_cuts,
                 ..Self::new(self.rate, hint, now)
@@ -228,7 +229,7 @@ impl Paced {
             true => (3.0 * recent).clamp(self.rate / 2.0, self.rate),
             false => 0.8 * recent.clamp(self.rate / 2.0, self.rate),
         };
-        State::Paced(Self { futile_cuts, ..Self::new(rate, hint, now) })
+        State::Limited(Self { futile_cuts, ..Self::new(rate, hint, now) })
     }
 }
 
@@ -238,19 +239,19 @@ mod tests {
 
     /// The rate after a script of one step each 100 ms: `+` is accepted, `-` refused, `.` an idle second.
     fn rate_after(script: &str) -> Option<f64> {
-        let mut pace = Pace::default();
+        let mut limiter = RateLimiter::default();
         let mut now = Instant::now();
         for step in script.chars().filter(|step| *step != ' ') {
             now += if step == '.' { SECOND } else { SECOND / 10 };
-            pace.next(now, step != '.');
-            let none_older = Undecided { count: 0, refused_before: pace.refused };
+            limiter.next(now, step != '.');
+            let none_older = Undecided { count: 0, refused_before: limiter.refused };
             match step {
-                '+' => pace.accept(now, now, true),
-                '-' => pace.refuse(now, none_older, Duration::ZERO, now),
+                '+' => limiter.accept(now, now, true),
+                '-' => limiter.refuse(now, none_older, Duration::ZERO, now),
                 _ => {}
             }
         }
-        pace.rate().map(|rate| (rate * 100.0).round() / 100.0)
+        limiter.rate().map(|rate| (rate * 100.0).round() / 100.0)
     }
 
     #[test]
@@ -258,7 +259,7 @@ mod tests {
         for (claim, script, rate) in [
             ("five refusals are too few", "-----", None),
             ("so is every second one", "+-+-+-+-+-+-+-+-", None),
-            ("six begin a pace", "------", Some(2.0)),
+            ("six begin a limit", "------", Some(2.0)),
             ("it starts near the accepted rate", "+++------", Some(2.7)),
             ("it grows slowly from there", "+++------ +", Some(2.74)),
             ("and fast if nothing is known", "------ +", Some(2.3)),

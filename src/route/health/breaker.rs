@@ -1,5 +1,8 @@
-//! A hold steers calls to other targets. When it ends, one attempt may probe the target, and each
-//! success lets two more start.
+//! The circuit breaker of an endpoint, or of one key there. The time for which it is open is what
+//! the public API calls a hold.
+//!
+//! While it is open, calls fail over to other targets, but one that has no other is not delayed.
+//! Then it is half-open: one real call goes through as a probe, and each success lets two more start.
 
 use std::time::Duration;
 
@@ -7,9 +10,9 @@ use tokio::time::Instant;
 
 use super::outage::Run;
 
-/// Successes after which a target is open again.
-const PROVEN: u32 = 8;
-/// With fewer successes than this, one failure renews the hold.
+/// Successes after which a half-open breaker closes.
+const SUCCESSES_TO_CLOSE: u32 = 8;
+/// With fewer successes than this, one failure trips a half-open breaker again.
 const ON_TRIAL: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,10 +34,10 @@ impl HoldCause {
 }
 
 #[derive(Default)]
-pub(super) struct Hold {
-    /// Rises when a hold begins or is lifted. The outcome of an attempt from an earlier epoch is ignored.
+pub(super) struct CircuitBreaker {
+    /// Rises when it trips or is reset. The outcome of an attempt from an earlier epoch is ignored.
     pub(super) epoch: u32,
-    /// Holds since the target was last well.
+    /// Trips since the target was last healthy. Each doubles the next hold, up to `max_backoff`.
     pub(super) level: u32,
     held: Option<Period>,
 }
@@ -62,7 +65,7 @@ pub(super) struct Outcomes {
 }
 
 impl Outcomes {
-    /// Returns whether the endpoint should be held, as it is when two calls stall in a row.
+    /// Returns whether the breaker should trip, as it also does when two calls stall in a row.
     pub(super) fn add_stall(&mut self, call: u64) -> bool {
         let follows_another = self.stalled_call.is_some_and(|earlier| earlier != call);
         let fails_often = self.add(Some(call));
@@ -70,7 +73,8 @@ impl Outcomes {
         follows_another || fails_often
     }
 
-    /// Returns whether the endpoint should be held.
+    /// Returns whether the breaker should trip: after 5 failures in a row from at least 2 calls, or
+    /// when most of the last 10 to 20 attempts failed.
     pub(super) fn add(&mut self, failed_call: Option<u64>) -> bool {
         self.stalled_call = None;
         self.failures = (self.failures << 1 | u32::from(failed_call.is_some())) % (1 << 20);
@@ -84,17 +88,18 @@ impl Outcomes {
     }
 }
 
-impl Hold {
-    /// Its cause and its end, until the target is open again.
+impl CircuitBreaker {
+    /// Its cause and its end, until the breaker has closed.
     pub(super) fn state(&self) -> Option<(HoldCause, Instant)> {
         self.held.as_ref().map(|held| (held.cause, held.until))
     }
 
+    /// Whether it is open, or half-open with too few successes to survive a failure.
     pub(super) fn is_on_trial(&self) -> bool {
         self.held.as_ref().is_some_and(|held| held.successes < ON_TRIAL)
     }
 
-    pub(super) fn begin(&mut self, cause: HoldCause, now: Instant, until: Instant) {
+    pub(super) fn trip(&mut self, cause: HoldCause, now: Instant, until: Instant) {
         self.epoch = self.epoch.wrapping_add(1);
         self.level = self.level.saturating_add(1);
         self.held =
@@ -108,9 +113,9 @@ impl Hold {
         if until <= own.map_or(now, |held| held.until.max(now)) {
             return false;
         }
-        let is_new = own.is_some() || !self.is_running(now);
+        let is_new = own.is_some() || !self.is_open(now);
         if is_new {
-            self.begin(cause, now, until);
+            self.trip(cause, now, until);
         }
         if let Some(held) = &mut self.held {
             held.until = until;
@@ -119,20 +124,20 @@ impl Hold {
         is_new
     }
 
-    /// Returns the cause that it had.
+    /// Closes the breaker, and returns why it had tripped.
     pub(super) fn lift(&mut self) -> Option<HoldCause> {
         self.epoch = self.epoch.wrapping_add(1);
         self.level = 0;
         self.held.take().map(|held| held.cause)
     }
 
-    pub(super) fn is_running(&self, now: Instant) -> bool {
+    pub(super) fn is_open(&self, now: Instant) -> bool {
         self.held.as_ref().is_some_and(|held| now < held.until)
     }
 
     /// Why calls should stay away, and until when. If a probe is silent for `timeout`, another may
     /// start.
-    pub(super) fn objection(
+    pub(super) fn blocks_until(
         &mut self,
         now: Instant,
         timeout: Duration,
@@ -178,7 +183,7 @@ impl Hold {
         held.until = held.until.min(now);
         held.places += 2;
         held.successes += 1;
-        if held.successes >= PROVEN || held.cause == HoldCause::Limited {
+        if held.successes >= SUCCESSES_TO_CLOSE || held.cause == HoldCause::Limited {
             self.held = None;
         }
         cut_short
