@@ -43,7 +43,7 @@ impl Discarded {
     }
 
     /// The failure at the request's own target, even if the `last` one was at a fallback.
-    pub(super) fn failure_for_caller(
+    pub(super) fn final_outcome(
         mut self,
         last: Outcome,
         schedule: &Schedule,

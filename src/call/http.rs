@@ -271,7 +271,9 @@ async fn run_kept_alive(mut call: Box<Call>, started: Instant, allowed: Allowed)
         Err(early) => early,
     };
     let writer = || request.own_events(&head.headers).expect("only a stream's head is offered");
-    let additions = Additions::new(writer(), request.clone(), allowed).with_filler_due();
+    let mut additions = Additions::new(writer(), request.clone(), allowed);
+    // The client has already waited a whole interval, so the first filler goes at once.
+    additions.due = Some(Instant::now());
     let body = ModelBody::new(Box::new(BehindHead::Waiting(running, writer())), Some(additions));
     head.headers.remove(header::CONTENT_LENGTH);
     head.extensions.insert(History::default());

@@ -33,10 +33,8 @@ pub(super) fn next_attempt(
     }
     let mut voted = vote.tally.retry();
     // After so much silence, only a policy of the user's may go on.
-    let user_wants_retry = vote.tally.retriers.iter().any(|at| !resolved.is_a_default(*at));
-    if schedule.silence_left().is_zero()
-        && !user_wants_retry
-        && voted != Err(StopReason::NotRetryable)
+    let user_retries = vote.tally.retriers.iter().any(|at| !resolved.is_a_default(*at));
+    if schedule.silence_left().is_zero() && !user_retries && voted != Err(StopReason::NotRetryable)
     {
         voted = Err(StopReason::Silence);
     }

@@ -166,8 +166,8 @@ impl Call {
                             continue;
                         }
                         Progress::Live(mut response, reader) => {
-                            // A live answer goes to the caller unjudged. Its attempt stays open, for a
-                            // vote at its end.
+                            // A live answer goes to the caller unjudged. Its attempt stays open,
+                            // for a vote at its end.
                             response.0.request = self.state.request.clone();
                             response.0.history.clone_from(self.state.history());
                             return Ok((Ok(response), Some(reader)));
@@ -367,11 +367,9 @@ impl Call {
             (Some(stop), Some(job)) => exit::lose_job(last, job, stop),
             _ if self.may_have_acted => exit::with_failure(last, ModelError::after_acting),
             _ if recovery.follows_output() || is_late => last,
-            _ => discarded.unwrap_or_default().failure_for_caller(
-                last,
-                schedule,
-                &mut self.state.request,
-            ),
+            _ => {
+                discarded.unwrap_or_default().final_outcome(last, schedule, &mut self.state.request)
+            }
         };
 
         let history = self.state.history();

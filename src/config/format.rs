@@ -78,14 +78,11 @@ impl<'de> DeserializeSeed<'de> for Setting<'_> {
         }
         let text = as_text(key, Value::deserialize(deserializer)?).map_err(Error::custom)?;
         let Some(text) = text else { return Ok(()) };
-        let version = || {
-            if text == VERSION.to_string() {
-                Ok(())
-            } else {
-                Err("1, the only version that this release reads")
-            }
+        let read = match config.read(key, &text, None) {
+            Some(read) => read,
+            None if text == VERSION.to_string() => Ok(()),
+            None => Err("1, the only version that this release reads"),
         };
-        let read = config.read(key, &text, None).unwrap_or_else(version);
         read.map_err(|expected| Error::custom(ConfigError::invalid(key, &text, expected)))
     }
 }

@@ -125,18 +125,13 @@ pub(crate) struct Additions {
     request: ModelRequest,
     allowed: Allowed,
     /// When filler is due. It is set at the first wait after any bytes.
-    due: Option<Instant>,
+    pub(crate) due: Option<Instant>,
     alarm: Alarm,
 }
 
 impl Additions {
     pub(crate) fn new(events: OwnEvents, request: ModelRequest, allowed: Allowed) -> Self {
         Self { events, request, allowed, due: None, alarm: Alarm::default() }
-    }
-
-    /// Sends the first filler at once, for a client that has already waited a whole interval.
-    pub(crate) fn with_filler_due(self) -> Self {
-        Self { due: Some(Instant::now()), ..self }
     }
 
     pub(super) fn follow(&mut self, bytes: &[u8]) {

@@ -91,7 +91,12 @@ impl<Res: 'static, E: 'static> RetryPolicy<ModelRequest, Res, E> for ErrorRetry<
     fn decide(&self, attempt: &Attempt<'_, ModelRequest, Res, E>) -> Decision<ModelRequest> {
         let request = attempt.request();
         let scope = request.extensions().get::<Scope>();
-        scope.inspect(|scope| scope.note_request(request));
+        if let Some(scope) = scope {
+            let mut last = request.clone();
+            // Otherwise the scope and the request would keep each other alive.
+            last.extensions_mut().remove::<Scope>();
+            lock(&scope.0).last_request = Some(last);
+        }
         let Some(error) = error_of(attempt) else { return Verdict::Pass.into() };
         let cause = (self.as_error)(error);
         let is_marked =
@@ -237,12 +242,5 @@ impl Scope {
     /// The request of the latest attempt, with any note, to keep in the agent's history.
     pub fn last_request(&self) -> Option<ModelRequest> {
         lock(&self.0).last_request.clone()
-    }
-
-    fn note_request(&self, request: &ModelRequest) {
-        let mut request = request.clone();
-        // Otherwise the scope and the request would keep each other alive.
-        request.extensions_mut().remove::<Self>();
-        lock(&self.0).last_request = Some(request);
     }
 }

@@ -85,13 +85,11 @@ impl Permit {
         }
         let (shared, key) = state.key(*id, now);
         // An attempt from before a hold, or in spite of one, does not lengthen it.
-        let may_trip = [
-            self.breakers[0] == (shared.epoch, false),
-            self.breakers[1] == (key.breaker.epoch, false),
-        ];
+        let [at_endpoint, at_key] = self.breakers;
+        let may_trip = [at_endpoint == (shared.epoch, false), at_key == (key.breaker.epoch, false)];
         let hint = |hint: Option<Duration>| hint.filter(|hint| !hint.is_zero());
         let (cause, length) = match (evidence, may_trip) {
-            (Evidence::Well, _) if self.breakers[0].0 == shared.epoch => {
+            (Evidence::Well, _) if at_endpoint.0 == shared.epoch => {
                 if shared.state().is_none() {
                     shared.level = 0;
                 }
@@ -113,10 +111,10 @@ impl Permit {
                     .then_some((HoldCause::Failing, length))?
             }
             // Without a wait from the server, a rate limit gets a quarter of the backoff.
-            (Evidence::Limited(wait), [_, true]) => (
-                HoldCause::Limited,
-                hint(wait).unwrap_or(rules.backoff.delay(key.breaker.level) / 4),
-            ),
+            (Evidence::Limited(wait), [_, true]) => {
+                let backoff = rules.backoff.delay(key.breaker.level) / 4;
+                (HoldCause::Limited, hint(wait).unwrap_or(backoff))
+            }
             (Evidence::Spent(wait), [_, true]) => (HoldCause::Spent, hint(wait).unwrap_or(SPENT)),
             _ => return None,
         };

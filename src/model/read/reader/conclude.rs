@@ -62,9 +62,7 @@ impl Reader {
         let finished = match self.end.take() {
             Some(End::Reported(error) | End::Failed(error)) => Err(error),
             Some(End::Foreign) => Err(self.source.exchange.fail(Failure::not_spliceable())),
-            Some(End::Whole) | None => {
-                self.check_tool_call_came().and_then(|()| self.finish_splice())
-            }
+            Some(End::Whole) | None => self.require_tool_call().and_then(|()| self.finish_splice()),
         };
         let Err(error) = finished else {
             let (mut head, ()) = Response::new(()).into_parts();
@@ -85,7 +83,7 @@ impl Reader {
         head: Parts,
     ) -> Result<(ModelResponse, Remainder), ModelError> {
         let reported = match self.end.take() {
-            Some(End::Whole) | None => match self.check_tool_call_came() {
+            Some(End::Whole) | None => match self.require_tool_call() {
                 Ok(()) => return Ok(self.into_whole(head, false)),
                 Err(error) => Some(self.stamp(error)),
             },
@@ -103,7 +101,7 @@ impl Reader {
     }
 
     /// Fails an answer that announced a tool call and has none.
-    fn check_tool_call_came(&mut self) -> Result<(), ModelError> {
+    fn require_tool_call(&mut self) -> Result<(), ModelError> {
         let Some(failure) = self.parser.answer.broken_promise() else { return Ok(()) };
         self.splicer.iter_mut().for_each(|splicer| splicer.expect_tool());
         Err(self.source.exchange.fail(failure))

@@ -224,7 +224,7 @@ impl Reader {
         self.hold_buffers(true);
         match next {
             Ok(chunk) => {
-                // A first chunk that starts like gzip is taken for it, since the header may be missing.
+                // gzip does not always come with its header, so the first chunk is checked.
                 if self.source.watchdog.bytes == chunk.len() as u64 && chunk[0] == 0x1f {
                     self.end = Some(End::Foreign);
                 }
