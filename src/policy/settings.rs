@@ -69,7 +69,7 @@ where
 /// let provider = Provider::new([Turn::answer("Not JSON").usage(400, 100)]);
 /// let layer = ModelRetryLayer::new()
 ///     .policy(policy::stop_after_tokens(1200))
-///     .policy(policy::parses_as::<Vec<u32>>());
+///     .policy(policy::parses_as::<Vec<u32>>().times(9));
 ///
 /// let response = layer.layer(provider).oneshot(request).await?;
 /// assert_eq!(response.history().usage().total_tokens(), 1500);
