@@ -95,7 +95,7 @@ impl Proxy {
 
     fn choose(&self, head: &Parts) -> Result<(&Provider, Uri), Refusal> {
         if websocket::is_asked_for(&head.headers) && websocket::can_do_without(head) {
-            let why = "use HTTP for Responses, so that the gateway can retry";
+            let why = "use HTTP so that the gateway can retry, or name your client in User-Agent";
             return Err((StatusCode::UPGRADE_REQUIRED, why.into()));
         }
         let no_path = || (StatusCode::BAD_REQUEST, "the request's target is not a path".to_owned());

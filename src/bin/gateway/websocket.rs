@@ -26,12 +26,13 @@ pub fn is_asked_for(headers: &HeaderMap) -> bool {
     headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-/// Codex goes on over HTTP after a 426, and its calls can then be retried. Other clients would fail.
+/// Codex goes on over HTTP after a 426, and its calls can then be retried. A client that names
+/// itself as another would fail. One that gives no name is told of HTTP too, and how to go without it.
 pub fn can_do_without(head: &Parts) -> bool {
     let says_codex =
         |name| head.headers.get(name).is_some_and(|value| value.as_bytes().starts_with(b"codex"));
-    head.uri.path().ends_with("/responses")
-        && (says_codex("originator") || says_codex("user-agent"))
+    let is_another = head.headers.contains_key(header::USER_AGENT) && !says_codex("user-agent");
+    head.uri.path().ends_with("/responses") && (says_codex("originator") || !is_another)
 }
 
 pub fn add_upgrade(headers: &mut HeaderMap) {

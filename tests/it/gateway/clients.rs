@@ -58,16 +58,23 @@ async fn a_call_that_unpacks_to_too_much_is_refused_and_a_broken_one_is_the_prov
 }
 
 #[tokio::test]
-async fn codexs_websocket_for_responses_gets_a_426_and_goes_no_further() {
+async fn a_websocket_for_responses_gets_a_426_unless_it_names_a_client_other_than_codex() {
     let provider = Provider::new([Turn::status(405)]);
     let server = provider.serve().await.unwrap();
     let gateway = Gateway::start(server.url(), "").await;
-    let handshake = http::Request::get("/v1/responses")
-        .header("connection", "upgrade")
-        .header("upgrade", "WebSocket")
-        .header("originator", "codex_exec");
-    assert_eq!(gateway.send(handshake.body("").unwrap().into()).await.status(), 426);
-    assert!(provider.requests().is_empty());
+    for (name, value, status) in [
+        ("originator", "codex_exec", 426),
+        ("user-agent", "codex_cli_rs/1", 426),
+        ("accept", "*/*", 426),
+        ("user-agent", "OpenAI/JS 6", 405),
+    ] {
+        let handshake = http::Request::get("/v1/responses")
+            .header("connection", "upgrade")
+            .header("upgrade", "WebSocket")
+            .header(name, value);
+        assert_eq!(gateway.send(handshake.body("").unwrap().into()).await.status(), status);
+    }
+    assert_eq!(provider.requests().len(), 1);
 }
 
 #[tokio::test]
