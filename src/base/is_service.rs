@@ -18,13 +18,3 @@ impl<S: Service<Req>, Req> IsService<Req> for S {
     type Ok = S::Response;
     type Err = S::Error;
 }
-
-/// The same for `Clone`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not `Clone`, and each attempt needs a copy of the request",
-    note = "derive `Clone` for it, or put it in an `Arc`. For an `http::Request`, use `ModelRetryLayer::for_http`"
-)]
-pub trait IsClone {}
-
-#[diagnostic::do_not_recommend]
-impl<Req: Clone> IsClone for Req {}

@@ -116,9 +116,11 @@ async fn with_new_body(
     if let Some(factory) = request.extensions_mut().remove::<HttpRequestFactory>() {
         let (head, body) = http::Request::<Body>::try_from(factory.build().await?)?.into_parts();
         // They have the new body's boundary and length.
-        let of_the_body = [CONTENT_TYPE, CONTENT_LENGTH]
-            .map(|name| Some((name.clone(), head.headers.get(name)?.clone())));
-        request.headers_mut().extend(of_the_body.into_iter().flatten());
+        for name in [CONTENT_TYPE, CONTENT_LENGTH] {
+            if let Some(value) = head.headers.get(&name) {
+                request.headers_mut().insert(name, value.clone());
+            }
+        }
         *request.body_mut() = body;
     }
     Ok(client.oneshot(request).await?)

@@ -8,7 +8,7 @@ use tower::Service;
 use tower_layer::Layer;
 
 use super::{Chain, ResponseFuture, chain_methods};
-use crate::base::is_service::{IsClone, IsService};
+use crate::base::is_service::IsService;
 
 /// Runs a chain of [`RetryPolicy`](super::RetryPolicy) values on every outcome of a service.
 ///
@@ -78,7 +78,7 @@ impl<Req: 'static, Res: 'static, E: 'static> RetryHookLayer<Req, Res, E> {
 impl<S, Req, Res, E> Layer<S> for RetryHookLayer<Req, Res, E>
 where
     S: IsService<Req, Ok = Res, Err = E>,
-    Req: IsClone,
+    Req: Clone,
 {
     type Service = RetryHook<S, Req>;
 
