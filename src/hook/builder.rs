@@ -20,10 +20,7 @@ macro_rules! chain_methods {
         where
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> bool + Send + Sync + 'static,
         {
-            self.chain_mut().add_closure("retry_if", move |a| match predicate(a) {
-                true => $crate::Decision::against(a.result()),
-                false => $crate::Verdict::Pass.into(),
-            });
+            self.chain_mut().add_unlimited($crate::hook::RetryIf(predicate));
             self
         }
 

@@ -39,8 +39,13 @@ impl<Req, Res, E> Chain<Req, Res, E> {
     where
         F: Fn(&Attempt<'_, Req, Res, E>) -> Decision<Req> + Send + Sync + 'static,
     {
+        self.add_unlimited(Closure::new(name, decide));
+    }
+
+    /// Adds a user's closure, which has no limit of its own.
+    pub(crate) fn add_unlimited(&mut self, policy: impl RetryPolicy<Req, Res, E> + 'static) {
         self.has_closures = true;
-        self.entries.push(Entry { policy: Arc::new(Closure::new(name, decide)), setting: None });
+        self.entries.push(Entry { policy: Arc::new(policy), setting: None });
     }
 
     /// Adjusts the policy that was added last.

@@ -92,7 +92,7 @@ pub(crate) use self::{
     builder::chain_methods,
     chain::Chain,
     observe::tell,
-    policy::Closure,
+    policy::{Closure, RetryIf},
     state::{RetryState, Ticket, Vote, pause},
     tally::{Count, Tally},
 };

@@ -182,3 +182,29 @@ where
         self.0
     }
 }
+
+/// A predicate as a policy. As a [`Closure`] its decision would be copied on each healthy call.
+pub(crate) struct RetryIf<F>(pub(crate) F);
+
+impl<Req, Res, E, F> RetryPolicy<Req, Res, E> for RetryIf<F>
+where
+    F: Fn(&Attempt<'_, Req, Res, E>) -> bool + Send + Sync,
+{
+    fn decide(&self, attempt: &Attempt<'_, Req, Res, E>) -> Decision<Req> {
+        if !(self.0)(attempt) {
+            return Decision::Now(Verdict::Pass);
+        }
+        retry_without_a_reason(attempt.result().is_ok())
+    }
+
+    fn name(&self) -> &'static str {
+        "retry_if"
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn retry_without_a_reason<Req>(is_ok: bool) -> Decision<Req> {
+    let reason = if is_ok { "the response was not accepted" } else { "the attempt failed" };
+    Decision::Now(Verdict::Retry(super::Retry::because(reason)))
+}

@@ -111,15 +111,6 @@ impl<Req> Retry<Req> {
 }
 
 impl<Req: 'static> Decision<Req> {
-    /// A retry with no reason of its own.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn against<Res, E>(result: &Result<Res, E>) -> Self {
-        let reason =
-            if result.is_ok() { "the response was not accepted" } else { "the attempt failed" };
-        Retry::because(reason).into()
-    }
-
     /// Changes the retry that this decides on, if it does.
     pub(crate) fn map_retry(
         self,

@@ -102,7 +102,7 @@ async fn the_readme_shows_how_real_clients_do_under_injected_faults() {
         ("OpenAI's SDK", sdk("openai")),
         ("Anthropic's SDK", sdk("anthropic")),
         ("Google's SDK", sdk("gemini")),
-        ("Strands", STRANDS.into()),
+        ("Strands", STRANDS.replace("openai", "defaults")),
     ];
     let turns = &[Turn::answer(TEXT)];
     let mut table = String::new();

@@ -1,4 +1,7 @@
-"""A Strands agent with one tool, a short clock and no retries. Usage: strands_agent.py API"""
+"""A Strands agent with one tool, a short clock and no retries. Usage: strands_agent.py API
+
+With `defaults` in place of the API, it has the usual clock and retries, on OpenAI.
+"""
 
 import sys
 
@@ -24,4 +27,7 @@ def model(api: str) -> Model:
 
 
 if __name__ == "__main__":
-    Agent(model=model(sys.argv[1]), tools=[read], retry_strategy=None)("Read note.txt.")
+    if sys.argv[1] == "defaults":
+        Agent(model=OpenAIModel(model_id="gpt-5"), tools=[read])("Read note.txt.")
+    else:
+        Agent(model=model(sys.argv[1]), tools=[read], retry_strategy=None)("Read note.txt.")
