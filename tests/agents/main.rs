@@ -79,7 +79,8 @@ fn reads() -> Turn {
 #[ignore = "needs tests/agents/run"]
 async fn agents_outlast_an_outage_a_cut_and_an_answer_that_is_slower_than_their_clocks() {
     let answer = Turn::answer(TEXT);
-    let mut turns = vec![Turn::status(503); 7];
+    // These spend the retries. Each further refusal takes a second of the clients' two.
+    let mut turns = vec![Turn::status(503); 6];
     turns.extend([
         reads().overload_after(0),
         reads().cut_after(1),

@@ -299,7 +299,7 @@ async fn holds_websockets() -> String {
 
 async fn websocket(gateway: &Gateway) -> (TcpStream, bool) {
     let mut socket = TcpStream::connect(&gateway.address).await.unwrap();
-    let head = "GET /v1/responses HTTP/1.1\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
+    let head = "GET /v1/realtime HTTP/1.1\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
     socket.write_all(head.as_bytes()).await.unwrap();
     let mut answer = [0; 4096];
     assert!(timeout(LONG_ENOUGH, socket.read(&mut answer)).await.unwrap().unwrap() > 0);
