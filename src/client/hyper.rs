@@ -150,7 +150,7 @@ fn builder() -> Builder {
         .http1_max_headers(512)
         // Each open answer keeps a buffer, and the default lets that grow to 400 KB. This also
         // limits a response's head.
-        .http1_max_buf_size(64 << 10)
+        .http1_max_buf_size(32 << 10)
         .http2_keep_alive_interval(Duration::from_secs(20))
         .http2_keep_alive_timeout(Duration::from_secs(10))
         .http2_keep_alive_while_idle(true)
