@@ -148,9 +148,6 @@ fn builder() -> Builder {
         .pool_timer(TokioTimer::new())
         // The default is 100, which a chain of routers can pass.
         .http1_max_headers(512)
-        // Each open answer keeps a buffer, and the default lets that grow to 400 KB. This also
-        // limits a response's head.
-        .http1_max_buf_size(32 << 10)
         .http2_keep_alive_interval(Duration::from_secs(20))
         .http2_keep_alive_timeout(Duration::from_secs(10))
         .http2_keep_alive_while_idle(true)

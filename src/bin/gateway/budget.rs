@@ -103,9 +103,7 @@ impl State {
         let exempt = most.map_or(0, |at| staying.remove(at).bytes);
         staying.retain(|call| !call.is_finished && call.bytes >= SMALL.min(limit / 100).max(1));
         // Of calls of about the same size the newest goes first, or else they would keep ending each other.
-        // All small calls count as one size, so that a crowd of them does not grow side by side.
-        let least = (limit / 64).min(1 << 20);
-        staying.sort_by_key(|call| call.bytes.max(call.announced).max(least).ilog2());
+        staying.sort_by_key(|call| call.bytes.max(call.announced).ilog2());
         while self.used - self.ending - exempt > limit
             && let Some(largest) = staying.pop()
         {
