@@ -17,7 +17,8 @@ const SLOWEST_UPLOAD: f64 = 4096.0;
 
 /// A body that fails if it stops, or trickles.
 pub struct Upload {
-    body: Incoming,
+    /// `None` once it has ended.
+    body: Option<Incoming>,
     grace: Duration,
     /// How much longer we will wait for it.
     left: Duration,
@@ -25,16 +26,18 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(body: Incoming, grace: Duration) -> Self {
-        Self { body, grace, left: grace }
+        Self { body: Some(body), grace, left: grace }
     }
 
     pub async fn next(&mut self) -> Result<Option<Bytes>, ModelError> {
+        let Some(body) = &mut self.body else { return Ok(None) };
         let due = Instant::now() + self.left;
-        let Ok(Ok(frame)) = timeout_at(due, self.body.frame()).await.map(Option::transpose) else {
+        let Ok(Ok(frame)) = timeout_at(due, body.frame()).await.map(Option::transpose) else {
             let message = "the request's body broke off or took too long";
             return Err(ModelError::new(ErrorKind::InvalidRequest, message));
         };
         let chunk = frame.map(|frame| frame.into_data().unwrap_or_default());
+        self.body.take_if(|_| chunk.is_none());
         let earned =
             Duration::from_secs_f64(chunk.as_ref().map_or(0, Bytes::len) as f64 / SLOWEST_UPLOAD);
         self.left = (due - Instant::now() + earned).min(self.grace);
@@ -42,7 +45,7 @@ impl Upload {
     }
 
     pub fn length(&self) -> Option<u64> {
-        self.body.size_hint().exact()
+        self.body.as_ref()?.size_hint().exact()
     }
 
     /// Reads the body, unless it turns out to be over `limit`.
@@ -61,13 +64,15 @@ impl Upload {
         }
         Ok(Kept::Whole(bytes.into()))
     }
+}
 
-    /// Reads the rest and throws it away, since many clients read no answer until they have sent all.
-    pub fn discard(mut self) {
-        tokio::spawn(timeout(
-            self.grace,
-            async move { while let Ok(Some(_)) = self.next().await {} },
-        ));
+/// Reads the rest and throws it away, since many clients read no answer until they have sent all.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.body.take().filter(|body| !body.is_end_stream()) {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            tokio::spawn(timeout(self.grace, discard));
+        }
     }
 }
 

@@ -68,10 +68,7 @@ impl Proxy {
                 describe(&mut response, lock(&call.state).attempts);
                 response
             }
-            Err((status, why)) => {
-                upload.discard();
-                answer::error(status, ErrorKind::InvalidRequest, &why)
-            }
+            Err((status, why)) => answer::error(status, ErrorKind::InvalidRequest, &why),
         };
         response.headers_mut().extend(call.id.parse().map(|id| (CALL_ID, id)));
         lock(&call.state).status = Some(response.status());
@@ -182,18 +179,15 @@ impl Proxy {
         call: &Arc<OpenCall>,
     ) -> Result<Answer, ModelError> {
         let limit = provider.max_request_bytes.min(self.budget.limit);
-        let body = match upload.read(limit, &call.share).await {
-            Ok(Kept::Whole(body)) => {
+        let body = match upload.read(limit, &call.share).await? {
+            Kept::Whole(body) => {
                 incoming::unpack(&mut head, body, limit, call.share.clone()).await?
             }
-            Ok(Kept::Start(start)) if !incoming::is_model_call(&head) => {
+            Kept::Start(start) if !incoming::is_model_call(&head) => {
                 outgoing::attach_large_body(&mut head.extensions, start, upload);
                 Bytes::new()
             }
-            refused => {
-                upload.discard();
-                return Err(refused.err().unwrap_or_else(|| incoming::too_large(limit)));
-            }
+            Kept::Start(_) => return Err(incoming::too_large(limit)),
         };
         head.extensions.insert(call.share.meter());
         head.extensions.insert(call.clone());

@@ -64,6 +64,32 @@ async fn past_the_budget_a_new_call_gets_a_503_and_the_others_go_on() {
 }
 
 #[tokio::test]
+async fn a_client_whose_upload_is_ended_for_room_may_finish_it_and_then_reads_its_503() {
+    let server = Provider::new([busy_for("10"), Turn::answer(TEXT)]).serve().await.unwrap();
+    let mut gateway = Gateway::start(server.url(), "--max-buffered 25MiB").await;
+    let begin = async |address: &str, length: usize, start: &[u8]| {
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        let head = format!(
+            "POST /v1/chat/completions HTTP/1.1\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n"
+        );
+        socket.write_all(&[head.as_bytes(), start].concat()).await.unwrap();
+        socket
+    };
+    let (largest, ended) = (chat_of(24), chat_of(23));
+    let _waiting = begin(&gateway.address, largest.len(), &largest).await;
+    gateway.line_with("retrying").await;
+    let (start, rest) = ended.split_at(11 << 20);
+    let mut paused = begin(&gateway.address, ended.len(), start).await;
+
+    let smaller = write_then_read(&gateway.address, "/v1/chat/completions", &chat_of(15), false).await;
+    assert!(smaller.contains("[DONE]"));
+    paused.write_all(rest).await.unwrap();
+    let mut response = String::new();
+    paused.read_to_string(&mut response).await.unwrap();
+    assert!(response.starts_with("HTTP/1.1 503"), "{response}");
+}
+
+#[tokio::test]
 async fn an_upload_that_is_too_large_to_keep_is_sent_once_and_such_a_model_call_is_refused() {
     for is_chunked in [false, true] {
         let provider = Provider::new([Turn::status(429), Turn::status(429)]);
