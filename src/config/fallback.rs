@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
@@ -181,9 +181,5 @@ impl Serialize for Fallback {
     }
 }
 
-/// Leaves out the URL, which may hold a key.
-impl fmt::Debug for Fallback {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fallback").field("model", &self.fields.get("model")).finish_non_exhaustive()
-    }
-}
+// Leaves out the URL, which may hold a key.
+debug_as!(Fallback, model = fields.get("model"));

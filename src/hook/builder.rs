@@ -31,7 +31,7 @@ macro_rules! chain_methods {
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> $crate::Verdict<$Req>,
             F: Send + Sync + 'static,
         {
-            self.chain_mut().add_closure("decide", move |a| decide(a).into());
+            self.chain_mut().add_unlimited($crate::hook::Closure::new("decide", decide));
             self
         }
 
@@ -44,8 +44,10 @@ macro_rules! chain_methods {
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> Fut + Send + Sync + 'static,
             Fut: Future<Output = $crate::Verdict<$Req>> + Send + 'static,
         {
-            let later = $crate::Decision::Later;
-            self.chain_mut().add_closure("decide_async", move |a| later(Box::pin(decide(a))));
+            let later = move |a: &$crate::Attempt<'_, $Req, $Res, $E>| {
+                $crate::Decision::Later(Box::pin(decide(a)))
+            };
+            self.chain_mut().add_unlimited($crate::hook::Closure::new("decide_async", later));
             self
         }
 

@@ -1,8 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use super::{
-    Attempt, CallEvent, Closure, Decision, RetryPolicy, limits::Limits, observe::Observer,
-};
+use super::{CallEvent, RetryPolicy, limits::Limits, observe::Observer};
 
 type Policy<Req, Res, E> = Arc<dyn RetryPolicy<Req, Res, E>>;
 type FailWith<Res, E> = Arc<dyn Fn(Res, &str) -> E + Send + Sync>;
@@ -33,13 +31,6 @@ impl<Req, Res, E> Chain<Req, Res, E> {
         self.prepares = true;
         self.entries.push(Entry { policy: Arc::new(policy), setting: None });
         self.entries.last_mut().expect("added on the line above")
-    }
-
-    pub(crate) fn add_closure<F>(&mut self, name: &'static str, decide: F)
-    where
-        F: Fn(&Attempt<'_, Req, Res, E>) -> Decision<Req> + Send + Sync + 'static,
-    {
-        self.add_unlimited(Closure::new(name, decide));
     }
 
     /// Adds a user's closure, which has no limit of its own.

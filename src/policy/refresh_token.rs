@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
     time::Duration,
@@ -195,8 +194,4 @@ impl RetryPolicy<ModelRequest, Candidate, ModelError> for RefreshToken {
     }
 }
 
-impl fmt::Debug for RefreshToken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RefreshToken").field("host", &self.origin.host()).finish_non_exhaustive()
-    }
-}
+debug_as!(RefreshToken, host = origin.host());
