@@ -70,26 +70,18 @@ impl Fallback {
     pub(crate) fn target(&self) -> Result<Target, ConfigError> {
         self.clone().checked()?;
         let [model, url, variable, header, requested, ..] = FIELDS.map(|field| self.text(field));
-        let mut target = match (url, model) {
-            (Some(url), Some(model)) => Target::endpoint(url)?.with_model(model),
-            (Some(url), None) => Target::endpoint(url)?,
-            (None, Some(model)) => Target::model(model),
-            (None, None) if variable.is_some() => Target::original(),
-            (None, None) => {
-                return Err(ConfigError::new(
-                    "an entry of `fallbacks` needs a `model` or a `url`, or an `api_key_env` for a key of a pool",
-                ));
-            }
-        };
-        let omitted = self.fields.get("omit").and_then(Value::as_array);
-        for field in omitted.into_iter().flatten().filter_map(Value::as_str) {
-            target = target.omit(field);
+        if model.is_none() && url.is_none() && variable.is_none() {
+            return Err(ConfigError::new(
+                "an entry of `fallbacks` needs a `model` or a `url`, or an `api_key_env` for a key of a pool",
+            ));
         }
-        for (field, value) in
-            self.fields.get("set").and_then(Value::as_object).into_iter().flatten()
-        {
-            target = target.set(field, value.clone());
-        }
+        let mut target = url.map_or(Ok(Target::original()), Target::endpoint)?;
+        target.model = model.map(str::to_owned);
+        let omitted = self.fields.get("omit").and_then(Value::as_array).into_iter().flatten();
+        target.omitted.extend(omitted.filter_map(Value::as_str).map(str::to_owned));
+        target
+            .set
+            .extend(self.fields.get("set").and_then(Value::as_object).cloned().unwrap_or_default());
         if let Some(pattern) = requested {
             target = target.for_model(pattern);
         }

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, Uri};
 use serde_json::Value;
 use wildmatch::WildMatch;
 
@@ -97,11 +97,8 @@ impl Target {
     ///
     /// If it is not a valid header.
     pub fn with_header(mut self, name: &str, value: impl AsRef<str>) -> Result<Self, ConfigError> {
-        let header =
-            HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.as_ref().trim()).ok());
-        let (name, mut value) = header.ok_or_else(|| {
-            ConfigError::new(format!("a fallback's header {name:?} is not valid"))
-        })?;
+        let (name, mut value) = secrets::parse_header(name, value.as_ref())
+            .map_err(|_| ConfigError::new(format!("a fallback's header {name:?} is not valid")))?;
         value.set_sensitive(true);
         self.headers.insert(name, value);
         Ok(self)

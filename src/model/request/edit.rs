@@ -8,6 +8,8 @@ use http::{HeaderName, HeaderValue, Uri, header};
 use super::{Inner, ModelRequest, secrets};
 use crate::wire::{Dialect, EditError, Reply, Role, ToolCall, edit, model_in_url, shorten, url};
 
+const URL_TOO_LONG: EditError = EditError("its URL would be too long");
+
 /// Edits. Each leaves the bytes and the order of every other field alone, and on an error leaves
 /// the request unchanged. Those that can fail do so for a request with an AWS signature, which they
 /// would break: sign in a layer below.
@@ -62,12 +64,8 @@ impl ModelRequest {
     ///
     /// If it belongs in a body that is not a JSON object, or in a URL that has no place for it.
     pub fn set_model(&mut self, model: &str) -> Result<(), EditError> {
-        let uri = model_in_url::names_model(self.uri())
-            .then(|| {
-                model_in_url::with_model(self.uri(), model)
-                    .ok_or(EditError("its URL would be too long"))
-            })
-            .transpose()?;
+        let with_model = || model_in_url::with_model(self.uri(), model).ok_or(URL_TOO_LONG);
+        let uri = model_in_url::names_model(self.uri()).then(with_model).transpose()?;
         if uri.is_none() && self.dialect() == Some(Dialect::Gemini) && self.model().is_none() {
             return Err(EditError("its URL has no place for a model"));
         }
@@ -126,10 +124,7 @@ impl ModelRequest {
             target.push_str(pair);
         }
         let uri = Uri::builder().scheme(scheme.clone()).authority(authority.clone());
-        let uri = uri
-            .path_and_query(target)
-            .build()
-            .map_err(|_| EditError("its URL would be too long"))?;
+        let uri = uri.path_and_query(target).build().map_err(|_| URL_TOO_LONG)?;
 
         let dialect = self.dialect();
         let model = self.model().map(str::to_owned);

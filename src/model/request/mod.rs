@@ -160,7 +160,7 @@ impl ModelRequest {
 
     /// As [`with_header`](Self::with_header), in place, for an edit.
     pub fn set_header(&mut self, name: &str, value: impl AsRef<str>) {
-        match parse_header(name, value.as_ref()) {
+        match secrets::parse_header(name, value.as_ref()) {
             Ok((name, value)) => drop(self.headers_mut().insert(name, value)),
             Err(why) => {
                 self.attempt.iter().for_each(|attempt| drop(attempt.defect.set(why.clone())));
@@ -457,15 +457,6 @@ impl ModelRequest {
         inner.profile.take();
         inner
     }
-}
-
-/// The error leaves the value out, since that may be a key.
-fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let name = HeaderName::try_from(name).map_err(|_| "a header's name is not valid")?;
-    let mut value = HeaderValue::try_from(value.trim())
-        .map_err(|_| format!("the value of the `{name}` header has a control character"))?;
-    value.set_sensitive(secrets::is_credential(name.as_str()));
-    Ok((name, value))
 }
 
 /// A [`Dialect`] among the extensions has the effect of [`ModelRequest::with_dialect`].

@@ -48,6 +48,15 @@ pub(crate) fn is_credential(name: &str) -> bool {
         && !name.windows("idempotency".len()).any(|part| is(part, "idempotency"))
 }
 
+/// The error leaves the value out, since that may be a key.
+pub(crate) fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let name = HeaderName::try_from(name).map_err(|_| "a header's name is not valid")?;
+    let mut value = HeaderValue::try_from(value.trim())
+        .map_err(|_| format!("the value of the `{name}` header has a control character"))?;
+    value.set_sensitive(is_credential(name.as_str()));
+    Ok((name, value))
+}
+
 /// Whether a header is a credential for the provider, or names the account that goes with one.
 pub(crate) fn is_of_the_account(name: &HeaderName, value: &HeaderValue) -> bool {
     const NAMES: [&str; 6] = [
