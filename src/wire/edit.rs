@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Dialect, Role,
-    dialect::ToolResult,
+    dialect::{ToolResult, turn_of},
     json::{Json, patch::Patch, quote},
     model_in_url,
     request::Profile,
@@ -131,8 +131,14 @@ pub(crate) fn append_json(body: &[u8], dialect: Dialect, turns: &str) -> Edited 
     if turns.is_empty() { Ok(body.to_vec()) } else { append_or_join(body, dialect, turns, None) }
 }
 
+/// Appends the entries that carry the results of tool calls. No results make no entries.
 pub(crate) fn append_results(body: &[u8], dialect: Dialect, results: &[ToolResult<'_>]) -> Edited {
-    append_json(body, dialect, &dialect.wire().tool_results(results).join(","))
+    let wire = dialect.wire();
+    let mut entries: Vec<_> = results.iter().map(|result| wire.tool_result(result)).collect();
+    if let Some(key) = wire.results_key() {
+        entries = turn_of("user", key, entries);
+    }
+    append_json(body, dialect, &entries.join(","))
 }
 
 fn append_or_join(body: &[u8], dialect: Dialect, turns: &str, prefill: Option<&str>) -> Edited {

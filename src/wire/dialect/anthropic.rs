@@ -211,8 +211,7 @@ impl Turns for Anthropic {
         turn_of("assistant", "content", blocks.into_iter().map(|(block, _)| block).collect())
     }
 
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let blocks = results.iter().map(|(call, result)| {
+    fn tool_result(&self, (call, result): &ToolResult<'_>) -> String {
         let (Ok(text) | Err(text)) = result;
         let id = quote(call.id());
         let text = quote(text);
@@ -222,8 +221,10 @@ impl Turns for Anthropic {
         format!(
             r#"{{"type":"tool_result","tool_use_id":{id},{toolset}"content":{text},"is_error":{is_error}}}"#
         )
-    });
-        turn_of("user", "content", blocks.collect())
+    }
+
+    fn results_key(&self) -> Option<&'static str> {
+        Some("content")
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {

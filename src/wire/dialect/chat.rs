@@ -147,13 +147,10 @@ impl Turns for Chat {
         vec![whole.unwrap_or_else(|| message.finish(reply))]
     }
 
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let turn = |(call, result): &ToolResult<'_>| {
-            let id = quote(call.id());
-            let content = quote(&as_text(result));
-            format!(r#"{{"role":"tool","tool_call_id":{id},"content":{content}}}"#)
-        };
-        results.iter().map(turn).collect()
+    fn tool_result(&self, (call, result): &ToolResult<'_>) -> String {
+        let id = quote(call.id());
+        let content = quote(&as_text(result));
+        format!(r#"{{"role":"tool","tool_call_id":{id},"content":{content}}}"#)
     }
 }
 

@@ -117,18 +117,17 @@ impl Turns for Converse {
         turn_of("assistant", "content", whole)
     }
 
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let blocks = results.iter().map(|(call, result)| {
-            let (Ok(text) | Err(text)) = result;
-            // Only some models take a status, so a success has none.
-            let status = if result.is_err() { r#","status":"error""# } else { "" };
-            let id = quote(call.id());
-            let text = quote(text);
-            format!(
-                r#"{{"toolResult":{{"toolUseId":{id},"content":[{{"text":{text}}}]{status}}}}}"#
-            )
-        });
-        turn_of("user", "content", blocks.collect())
+    fn tool_result(&self, (call, result): &ToolResult<'_>) -> String {
+        let (Ok(text) | Err(text)) = result;
+        // Only some models take a status, so a success has none.
+        let status = if result.is_err() { r#","status":"error""# } else { "" };
+        let id = quote(call.id());
+        let text = quote(text);
+        format!(r#"{{"toolResult":{{"toolUseId":{id},"content":[{{"text":{text}}}]{status}}}}}"#)
+    }
+
+    fn results_key(&self) -> Option<&'static str> {
+        Some("content")
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {

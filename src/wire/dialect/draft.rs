@@ -19,7 +19,7 @@ pub(in crate::wire) fn list(items: impl IntoIterator<Item: ToString>) -> String 
 }
 
 /// The one turn that has these blocks under `key`. The APIs refuse an empty turn, so no blocks make none.
-pub(super) fn turn_of(role: &str, key: &str, blocks: Vec<impl ToString>) -> Vec<String> {
+pub(in crate::wire) fn turn_of(role: &str, key: &str, blocks: Vec<impl ToString>) -> Vec<String> {
     let turn = |blocks| format!(r#"{{"role":"{role}","{key}":{}}}"#, list(blocks));
     if blocks.is_empty() { Vec::new() } else { vec![turn(blocks)] }
 }

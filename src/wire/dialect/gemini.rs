@@ -205,19 +205,20 @@ impl Turns for Gemini {
         turn_of("model", "parts", parts)
     }
 
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let parts = results.iter().map(|(call, result)| {
-            let (Ok(text) | Err(text)) = result;
-            let name = quote(call.name());
-            let key = if result.is_ok() { "output" } else { "error" };
-            let id = (!call.id().is_empty()).then(|| format!(r#""id":{},"#, quote(call.id())));
-            let id = id.unwrap_or_default();
-            format!(
-                r#"{{"functionResponse":{{{id}"name":{name},"response":{{"{key}":{}}}}}}}"#,
-                quote(text)
-            )
-        });
-        turn_of("user", "parts", parts.collect())
+    fn tool_result(&self, (call, result): &ToolResult<'_>) -> String {
+        let (Ok(text) | Err(text)) = result;
+        let name = quote(call.name());
+        let key = if result.is_ok() { "output" } else { "error" };
+        let id = (!call.id().is_empty()).then(|| format!(r#""id":{},"#, quote(call.id())));
+        let id = id.unwrap_or_default();
+        format!(
+            r#"{{"functionResponse":{{{id}"name":{name},"response":{{"{key}":{}}}}}}}"#,
+            quote(text)
+        )
+    }
+
+    fn results_key(&self) -> Option<&'static str> {
+        Some("parts")
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {

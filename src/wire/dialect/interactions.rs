@@ -226,16 +226,13 @@ impl Turns for Interactions {
         if streamed.is_empty() { whole } else { streamed.into_values().map(Step::finish).collect() }
     }
 
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let step = |(call, result): &ToolResult<'_>| {
-            let (Ok(text) | Err(text)) = result;
-            let is_error = result.is_err();
-            let [id, name, text] = [call.id(), call.name(), text].map(quote);
-            format!(
-                r#"{{"type":"function_result","call_id":{id},"name":{name},"result":{text},"is_error":{is_error}}}"#
-            )
-        };
-        results.iter().map(step).collect()
+    fn tool_result(&self, (call, result): &ToolResult<'_>) -> String {
+        let (Ok(text) | Err(text)) = result;
+        let is_error = result.is_err();
+        let [id, name, text] = [call.id(), call.name(), text].map(quote);
+        format!(
+            r#"{{"type":"function_result","call_id":{id},"name":{name},"result":{text},"is_error":{is_error}}}"#
+        )
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {

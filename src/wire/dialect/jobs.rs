@@ -168,8 +168,14 @@ pub(in crate::wire) trait Turns {
     /// The entries that a whole answer adds to the conversation, as JSON.
     fn native_turn(&self, frames: Frames<'_>, reply: &Reply) -> Vec<String>;
 
-    /// The entries that carry the results of tool calls, as JSON. No results make no entries.
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String>;
+    /// The result of one tool call, as JSON.
+    fn tool_result(&self, result: &ToolResult<'_>) -> String;
+
+    /// The key under which one user turn holds all results. Without one, each result is an entry
+    /// of the conversation.
+    fn results_key(&self) -> Option<&'static str> {
+        None
+    }
 
     fn offer(&self, body: Json<'_>) -> Offer {
         Offer::read(body)

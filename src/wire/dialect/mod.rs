@@ -16,7 +16,7 @@ mod responses;
 use self::jobs::Wire;
 pub use self::name::Dialect;
 pub(super) use self::{
-    draft::{ToolResult, list},
+    draft::{ToolResult, list, turn_of},
     jobs::Decoded,
 };
 pub(crate) use self::{jobs::Background, offer::Offer, responses::job::Job};

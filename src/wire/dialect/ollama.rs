@@ -99,12 +99,9 @@ impl Turns for Ollama {
         vec![message.to_string()]
     }
 
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let turn = |(call, result): &ToolResult<'_>| {
-            let [id, name, text] = [call.id(), call.name(), &as_text(result)].map(quote);
-            format!(r#"{{"role":"tool","tool_call_id":{id},"tool_name":{name},"content":{text}}}"#)
-        };
-        results.iter().map(turn).collect()
+    fn tool_result(&self, (call, result): &ToolResult<'_>) -> String {
+        let [id, name, text] = [call.id(), call.name(), &as_text(result)].map(quote);
+        format!(r#"{{"role":"tool","tool_call_id":{id},"tool_name":{name},"content":{text}}}"#)
     }
 }
 

@@ -228,14 +228,11 @@ impl Turns for Responses {
         }
     }
 
-    fn tool_results(&self, results: &[ToolResult<'_>]) -> Vec<String> {
-        let item = |(call, result): &ToolResult<'_>| {
-            let kind = if call.free_form { "custom_tool_call" } else { "function_call" };
-            let id = quote(call.id());
-            let output = quote(&as_text(result));
-            format!(r#"{{"type":"{kind}_output","call_id":{id},"output":{output}}}"#)
-        };
-        results.iter().map(item).collect()
+    fn tool_result(&self, (call, result): &ToolResult<'_>) -> String {
+        let kind = if call.free_form { "custom_tool_call" } else { "function_call" };
+        let id = quote(call.id());
+        let output = quote(&as_text(result));
+        format!(r#"{{"type":"{kind}_output","call_id":{id},"output":{output}}}"#)
     }
 
     fn offer(&self, body: Json<'_>) -> Offer {
