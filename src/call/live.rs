@@ -12,20 +12,17 @@ use futures::{FutureExt, future::BoxFuture};
 use super::{Call, Recovery};
 use crate::{
     base::history::{History, Record, StopReason},
-    config::Resolved,
     model::{
         Continuation, Delivery, ModelError, ModelRequest, ModelResponse, NextPiece, Outcome, Piece,
         Pieces, View,
         read::{Form, Progress, Reader},
-        request::Plan,
     },
     wire::{Dialect, ErrorKind, Event, Reply, request::Purpose},
 };
 
 /// Sends the first attempt at once if it is admitted, and runs the call up to its release.
 pub(super) fn start(mut call: Box<Call>) -> impl Future<Output = Outcome> {
-    let Call { state, plan, resolved, route, .. } = &*call;
-    let refused = check_readable(&state.request, plan, resolved, route.forwarded).err();
+    let refused = check_readable(&call).err();
     let permit = if refused.is_some() { None } else { call.admit_at_once().ok() };
     let mut first = permit.map(|permit| call.send(permit, &Recovery::None, None));
     if first.is_none() {
@@ -156,20 +153,16 @@ impl Pieces for LiveCall {
 }
 
 /// Why the call should not be made: its answer could not be read, or could not be judged.
-fn check_readable(
-    request: &ModelRequest,
-    plan: &Plan,
-    resolved: &Resolved,
-    forwarded: bool,
-) -> Result<(), ModelError> {
-    let profile = request.profile();
-    let is_chat = profile.dialect == Some(Dialect::Chat) && (profile.stream || !forwarded);
+fn check_readable(call: &Call) -> Result<(), ModelError> {
+    let Call { state, plan, resolved, route, .. } = call;
+    let profile = state.request.profile();
+    let is_chat = profile.dialect == Some(Dialect::Chat) && (profile.stream || !route.forwarded);
     let is_unread = profile.dialect.is_none()
         && matches!(profile.purpose, Purpose::Generate | Purpose::Unknown);
     let message = if resolved.reading.form != Form::Http && !is_chat {
         "a service that does not speak HTTP answers as a Chat stream does: make its request with \
          `ModelRequest::chat`"
-    } else if is_unread && plan.needs_reply && !forwarded {
+    } else if is_unread && plan.needs_reply && !route.forwarded {
         "no policy can judge the answer, since the request is in no known dialect: name one with \
          `ModelRequest::with_dialect`"
     } else {

@@ -7,18 +7,16 @@ use tokio::time::Instant;
 use crate::{
     base::{history::StopReason, text},
     config::Resolved,
-    hook::{RetryState, Verdict, Vote},
-    model::{Candidate, ModelError, ModelRequest},
-    route::{Patience, Route, Step, Wanted},
+    hook::{Verdict, Vote},
+    model::{ModelError, ModelRequest},
+    route::{CallState, Patience, Route, Step, Wanted},
 };
-
-pub(super) type State = RetryState<ModelRequest, Candidate, ModelError>;
 
 /// Asks the route and the limits about an attempt that was not accepted. Returns the wait for the
 /// next one, and its step if it is the route's and not a policy's. An `obstacle` rules out any
 /// attempt.
 pub(super) fn next_attempt(
-    state: &State,
+    state: &CallState,
     route: &Route,
     resolved: &Resolved,
     vote: &mut Vote<ModelRequest>,

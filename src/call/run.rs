@@ -17,7 +17,7 @@ use tracing::{Instrument, Span};
 use super::{
     Recovery,
     exit::{self, Discarded},
-    next::{State, next_attempt},
+    next::next_attempt,
 };
 use crate::{
     base::{
@@ -31,14 +31,14 @@ use crate::{
         read::{self, Erased, FirstHead, Progress, Reader, spans},
         request::Plan,
     },
-    route::{Digest, Evidence, Permit, QueueOrder, Route, SILENT},
+    route::{CallState, Digest, Evidence, Permit, QueueOrder, Route, SILENT},
     wire::{ErrorKind, request::Effect},
 };
 
 /// One model call. It outlives the release of a live answer.
 pub(super) struct Call {
     /// Its request is the caller's own, with the policies' edits.
-    pub(super) state: State,
+    pub(super) state: CallState,
     pub(super) plan: Plan,
     pub(super) route: Route,
     pub(super) resolved: Arc<Resolved>,
@@ -114,7 +114,7 @@ impl Call {
         }
         let copies = Copies::of(&request);
         let (plan, route) = span.in_scope(|| prepare(&resolved, &mut request, forwarded));
-        let mut state = State::begin(resolved.chain.clone(), request, started);
+        let mut state = CallState::begin(resolved.chain.clone(), request, started);
         state.introduce(|request| (request.target_name(), request.extensions().clone()));
         static CALLS: AtomicU64 = AtomicU64::new(0);
         let number = resolved.health.as_ref().map_or(0, |_| CALLS.fetch_add(1, Relaxed));
@@ -287,10 +287,9 @@ impl Call {
         let outcome = exit::judged(result, objection);
         let discarded = discarded.get_or_insert_default();
         discarded.add(outcome, &route.schedule, to, &before, &mut state.request);
-        let (request, counts) = state.request_and_counts();
-        route.follow_edit(&before, request, counts);
+        route.follow_edit(&before, state);
         if to != from {
-            route.move_to(to, request, counts);
+            route.move_to(to, state);
         }
         self.copies.count([&self.state.request, &self.route.aimed]);
         Ok(wait)

@@ -198,7 +198,7 @@ impl Call {
         self.waits_for = None;
         self.waited += not_before.elapsed();
         if let Some(place) = place.checked_sub(1) {
-            self.move_to(places[place]);
+            self.route.move_to(places[place], &mut self.state);
         }
         Some(permit)
     }
@@ -217,11 +217,6 @@ impl Call {
             tell!(self.state.notifier().map(|to| to.at(target)), Held { reason, length });
         }
         Some(permit)
-    }
-
-    fn move_to(&mut self, place: usize) {
-        let (request, counts) = self.state.request_and_counts();
-        self.route.move_to(place, request, counts);
     }
 
     /// A request that may take effect, or that starts a job, is never sent twice at once.
@@ -353,7 +348,7 @@ impl Call {
             self.learn(first.permit, evidence, &self.route.aimed);
         }
         if let Some(place) = hedge.place {
-            self.move_to(place);
+            self.route.move_to(place, &mut self.state);
         }
     }
 }

@@ -91,9 +91,9 @@ impl<Req, Res, E> RetryState<Req, Res, E> {
         &self.ledger.get_or_default().history
     }
 
-    /// The request, and the policies' counts by their place in the chain.
-    pub(crate) fn request_and_counts(&mut self) -> (&mut Req, &mut Vec<Count>) {
-        (&mut self.request, &mut self.ledger.get_mut_or_default().counts)
+    /// The policies' counts, by their place in the chain.
+    pub(crate) fn counts_mut(&mut self) -> &mut Vec<Count> {
+        &mut self.ledger.get_mut_or_default().counts
     }
 
     pub(crate) fn open(&mut self, may_act: bool) -> Ticket {

@@ -13,7 +13,7 @@ pub(crate) use self::{
     admission::{Admission, HedgeBudget},
     digest::{Digest, Evidence, SILENT},
     health::{Claim, Permit, QueueOrder, Rules},
-    moves::Route,
+    moves::{CallState, Route},
     schedule::{Patience, Schedule, Step, Wanted},
     stored::StoredAnswers,
 };

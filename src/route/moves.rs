@@ -11,10 +11,13 @@ use super::{
     aim::{self, aim},
 };
 use crate::{
-    hook::Count,
-    model::{ModelRequest, Target, request::secrets},
+    hook::{Count, RetryState},
+    model::{Candidate, ModelError, ModelRequest, Target, request::secrets},
     wire::{EditError, ErrorKind, model_in_url, request::Purpose, stored},
 };
+
+/// A model call's request, and the policies' votes and counts.
+pub(crate) type CallState = RetryState<ModelRequest, Candidate, ModelError>;
 
 /// A call's targets. The [`Schedule`] says when to move, and this alone whether the call may. The
 /// schedule, `Health` and the hedge only propose a target, by its place.
@@ -69,7 +72,7 @@ impl Route {
         route.schedule.start_at(place);
         if route.aim_again(request).is_err() {
             route.schedule.start_at(0);
-            route.move_to(0, request, &mut Vec::new());
+            route.arrive(0, request);
         }
         route
     }
@@ -127,15 +130,14 @@ impl Route {
         open.filter_map(|to| Some((to, self.aimed_at(to, request)?))).collect()
     }
 
-    /// Moves the call. The policies' `counts` stay with the target that it leaves.
-    pub(crate) fn move_to(
-        &mut self,
-        to: usize,
-        request: &mut ModelRequest,
-        counts: &mut Vec<Count>,
-    ) {
-        self.entries[self.schedule.current()].counts = mem::take(counts);
-        *counts = mem::take(&mut self.entries[to].counts);
+    /// Moves the call. The policies' counts stay with the target that it leaves.
+    pub(crate) fn move_to(&mut self, to: usize, state: &mut CallState) {
+        self.entries[self.schedule.current()].counts = mem::take(state.counts_mut());
+        *state.counts_mut() = mem::take(&mut self.entries[to].counts);
+        self.arrive(to, &mut state.request);
+    }
+
+    fn arrive(&mut self, to: usize, request: &mut ModelRequest) {
         self.schedule.arrive(to);
         aim::choose(request, self.entries[to].target.as_ref());
         // The request's own address always fits, and any other was checked by `aimed_at`.
@@ -144,20 +146,16 @@ impl Route {
     }
 
     /// Follows a policy's edit. If that gave the request another URL or model, it goes there.
-    pub(crate) fn follow_edit(
-        &mut self,
-        before: &ModelRequest,
-        request: &mut ModelRequest,
-        counts: &mut Vec<Count>,
-    ) {
+    pub(crate) fn follow_edit(&mut self, before: &ModelRequest, state: &mut CallState) {
+        let request = &mut state.request;
         if secrets::origin(before.uri()) != secrets::origin(request.uri()) {
             request.memory_mut().has_left_its_origin = true;
         }
         let is_readdressed = request.memory().target.is_some() && aim::chosen(request).is_none();
         if is_readdressed || self.aim_again(request).is_err() {
-            self.move_to(0, request, counts);
+            self.move_to(0, state);
         }
-        if before.endpoint() != request.endpoint() {
+        if before.endpoint() != state.request.endpoint() {
             self.schedule.forget_stalls();
         }
     }
