@@ -159,7 +159,7 @@ pub(in crate::wire) trait WriteStream {
 
     /// With the default, an answer that is cut cannot be resumed.
     fn splice(&self) -> Box<dyn Splice> {
-        Box::new(NoSplice)
+        Box::default()
     }
 }
 
@@ -247,6 +247,12 @@ pub(in crate::wire) trait Splice: Send + Sync {
 /// The splice of a dialect that cannot be resumed. It always reports an obstacle, so it is never
 /// asked to write.
 struct NoSplice;
+
+impl Default for Box<dyn Splice> {
+    fn default() -> Self {
+        Box::new(NoSplice)
+    }
+}
 
 impl Splice for NoSplice {
     fn delivered(&mut self, _: Json<'_>, _: &str) {}

@@ -25,6 +25,7 @@ const HALF_A_CHARACTER: &str = "it broke off between the two halves of a charact
 const NO_ANCHOR: &str = "it repeats itself so much that no place in it can be named";
 const NO_SEAM: &str = "the continuation does not go on from the delivered text";
 
+#[derive(Default)]
 pub(crate) struct Splicer {
     dialect: Box<dyn Splice>,
     out: Output,
@@ -64,19 +65,8 @@ struct HeldFrame {
 
 impl Splicer {
     pub(crate) fn new(dialect: Dialect, prefill: &str) -> Self {
-        Self {
-            dialect: dialect.wire().splice(),
-            out: Output::default(),
-            text: prefill.to_owned(),
-            start: prefill.len(),
-            usage: UsageSum::default(),
-            obstacle: None,
-            notes: 0,
-            ends_in_half_a_character: false,
-            tool_begun: false,
-            misses: 0,
-            continuation: None,
-        }
+        let dialect = dialect.wire().splice();
+        Self { dialect, text: prefill.to_owned(), start: prefill.len(), ..Self::default() }
     }
 
     pub(crate) fn text(&self) -> &str {
