@@ -11,7 +11,6 @@
 //! let proxy: HttpRetry = ModelRetryLayer::new().for_http().layer(hyper_client());
 //! ```
 
-mod exit;
 mod http;
 mod layer;
 mod live;

@@ -14,11 +14,7 @@ use std::{
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use super::{
-    Recovery,
-    exit::{self, Discarded},
-    next::next_attempt,
-};
+use super::{Recovery, next::next_attempt};
 use crate::{
     base::{
         duration::NEVER,
@@ -27,11 +23,11 @@ use crate::{
     config::Resolved,
     hook::{Ticket, Vote},
     model::{
-        Candidate, Copies, Deadline, ModelError, ModelRequest, Outcome, failure_of,
+        Candidate, Copies, Deadline, ModelError, ModelRequest, ModelResponse, Outcome, failure_of,
         read::{self, Erased, FirstHead, Progress, Reader, spans},
         request::Plan,
     },
-    route::{CallState, Digest, Evidence, Permit, QueueOrder, Route, SILENT},
+    route::{CallState, Digest, Evidence, Permit, QueueOrder, Route, SILENT, aim},
     wire::{ErrorKind, request::Effect},
 };
 
@@ -92,6 +88,29 @@ impl OpenAttempt {
         let label = |digest: Digest| digest.kind.map_or("ok", ErrorKind::as_str);
         let outcome = end.map_or_else(|abandoned| abandoned, label);
         Record { usage, facts: Some(self.facts.clone()), ..self.ticket.ended(outcome) }
+    }
+}
+
+/// The failures of earlier attempts that the caller may get, if it has had no output.
+#[derive(Default)]
+struct Discarded {
+    /// The last one at the request's own target. Agents act on it: they shorten their context, or
+    /// retry. A fallback's would mislead them.
+    at_home: Option<Outcome>,
+    /// The refusal that began the repairs at the target in that place, and the request before them.
+    first_refusal: Option<(usize, Outcome, ModelRequest)>,
+}
+
+impl Discarded {
+    /// Takes the `last` outcome at a target. If repairs were tried there and did not help, it
+    /// undoes them and returns the refusal of the unrepaired request.
+    fn without_repairs(&mut self, last: Outcome, at: usize, request: &mut ModelRequest) -> Outcome {
+        let is_refused =
+            failure_of(&last).is_some_and(|e| e.0.failure.refusal.is_some() && !e.is_transient());
+        let first = self.first_refusal.take().filter(|(place, ..)| is_refused && *place == at);
+        let Some((_, refusal, unrepaired)) = first else { return last };
+        request.memory_mut().repairs.clone_from(&unrepaired.memory().repairs);
+        refusal
     }
 }
 
@@ -244,8 +263,8 @@ impl Call {
         let objection = self.objection(&vote, recovery);
         if failure.is_none() && vote.tally.objection.is_none() {
             let may_be_judged = self.may_be_judged();
-            let last = result
-                .and_then(|Candidate(response)| exit::fail_if_unread(response, may_be_judged));
+            let last =
+                result.and_then(|Candidate(response)| fail_if_unread(response, may_be_judged));
             vote.record.outcome =
                 last.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
             self.state.record(vote.record);
@@ -268,7 +287,7 @@ impl Call {
                 }
                 self.state.record(vote.record);
                 self.state.finish(Some(stop));
-                return Err(exit::judged(result, objection));
+                return Err(judged(result, objection));
             }
         };
 
@@ -281,18 +300,33 @@ impl Call {
         }
         self.state.request.inherit(&before);
         self.state.request.add_to(&mut self.plan);
-        let Self { state, route, discarded, .. } = self;
-        let from = route.schedule.current();
-        let to = route.schedule.retry(step, wait, Instant::now());
-        let outcome = exit::judged(result, objection);
-        let discarded = discarded.get_or_insert_default();
-        discarded.add(outcome, &route.schedule, to, &before, &mut state.request);
-        route.follow_edit(&before, state);
+        let from = self.route.schedule.current();
+        let to = self.route.schedule.retry(step, wait, Instant::now());
+        self.discard(judged(result, objection), to, &before);
+        self.route.follow_edit(&before, &mut self.state);
         if to != from {
-            route.move_to(to, state);
+            self.route.move_to(to, &mut self.state);
         }
         self.copies.count([&self.state.request, &self.route.aimed]);
         Ok(wait)
+    }
+
+    /// Takes the `outcome` at the current target, before the call goes `to` the next. A policy's edit
+    /// has made the request of what it was `before`.
+    fn discard(&mut self, mut outcome: Outcome, to: usize, before: &ModelRequest) {
+        outcome.iter_mut().for_each(ModelResponse::hang_up);
+        let here = self.route.schedule.current();
+        let discarded = self.discarded.get_or_insert_default();
+        discarded.first_refusal.take_if(|(place, ..)| *place != here);
+        if aim::was_repaired(before, &self.state.request) {
+            discarded.first_refusal.get_or_insert((here, outcome, before.clone()));
+            return;
+        } else if to != here {
+            outcome = discarded.without_repairs(outcome, here, &mut self.state.request);
+        }
+        if self.route.schedule.is_at_home() && self.state.request.has_fallbacks {
+            discarded.at_home = Some(outcome);
+        }
     }
 
     /// What rules out another attempt, wherever it would go and whatever the policies say.
@@ -363,11 +397,15 @@ impl Call {
         let discarded = self.discarded.take();
         let mut outcome = match (self.state.history().stop, self.job.take()) {
             (None, _) => last,
-            (Some(stop), Some(job)) => exit::lose_job(last, job, stop),
-            _ if self.may_have_acted => exit::with_failure(last, ModelError::after_acting),
+            (Some(stop), Some(job)) => lose_job(last, job, stop),
+            _ if self.may_have_acted => with_failure(last, ModelError::after_acting),
             _ if recovery.follows_output() || is_late => last,
+            // The failure at the request's own target, even if the last one was at a fallback.
             _ => {
-                discarded.unwrap_or_default().final_outcome(last, schedule, &mut self.state.request)
+                let mut earlier = discarded.unwrap_or_default();
+                let last =
+                    earlier.without_repairs(last, schedule.current(), &mut self.state.request);
+                earlier.at_home.filter(|_| !schedule.is_at_home()).unwrap_or(last)
             }
         };
 
@@ -379,7 +417,7 @@ impl Call {
             }
         }
         spans::end_call(&self.span, history, failure_of(&outcome).map(ModelError::kind));
-        exit::with_failure(outcome, |mut error| {
+        with_failure(outcome, |mut error| {
             error.0.history.clone_from(history);
             error
         })
@@ -429,4 +467,46 @@ fn prepare(resolved: &Resolved, request: &mut ModelRequest, forwarded: bool) -> 
     let mut fallbacks = std::mem::take(&mut plan.fallbacks);
     fallbacks.extend(resolved.setup.fallbacks.iter().cloned());
     (plan, Route::new(resolved.schedule(), request, fallbacks, forwarded))
+}
+
+// The parts that a call's exit makes the caller's outcome from.
+
+/// The outcome after its vote. An answer with an `objection` can never again be read as a success.
+fn judged(result: Result<Candidate, ModelError>, objection: Option<String>) -> Outcome {
+    result.map(|Candidate(response)| match objection {
+        Some(why) if response.error().is_none() => response.into_rejected(&why),
+        _ => response,
+    })
+}
+
+/// Changes the error, or the failure that the response reports.
+fn with_failure(outcome: Outcome, change: impl Fn(ModelError) -> ModelError) -> Outcome {
+    let mut response = outcome.map_err(&change)?;
+    response.0.error = response.0.error.take().map(change);
+    Ok(response)
+}
+
+/// The error for a call that can no longer read its background job.
+fn lose_job(last: Outcome, job: String, stop: StopReason) -> Outcome {
+    last.and_then(ModelResponse::into_result).map_err(|mut error| {
+        // `Delivered` means that a watcher refused the job's output, and its error says more.
+        if stop != StopReason::Delivered && error.kind() != ErrorKind::CallTimeout {
+            let message =
+                format!("the job was not rejoined ({}: {})", error.kind(), error.message());
+            error = error.cannot_resume(message);
+        }
+        error.0.job = Some(job);
+        error.after_acting()
+    })
+}
+
+/// Fails an answer that is not in its dialect, if a judge or a closure may have passed it unseen.
+fn fail_if_unread(response: ModelResponse, may_be_judged: bool) -> Outcome {
+    if may_be_judged && response.is_unread() && response.request().dialect().is_some() {
+        let message = "the answer is compressed or not in its dialect, so no policy could judge it";
+        let mut error = ModelError::new(ErrorKind::UnknownFormat, message);
+        error.0.status = Some(response.status());
+        return Err(error);
+    }
+    Ok(response)
 }
