@@ -26,7 +26,7 @@ pub struct ScriptedBody(SyncWrapper<BoxStream<'static, io::Result<Bytes>>>);
 
 impl ScriptedBody {
     pub(super) fn new(turn: &Turn, encoded: Encoded, dialect: Dialect, is_a_stream: bool) -> Self {
-        let Encoded { preamble, pieces, rest } = encoded;
+        let Encoded { preamble, pieces, rest, .. } = encoded;
         let chunk = async |(wait, bytes): (Duration, Bytes)| {
             if !wait.is_zero() {
                 sleep(wait).await;

@@ -86,24 +86,19 @@ impl Provider {
         if let Content::Continuation = turn.content {
             answer.text = rest(&turn.answer.text, &body).into();
         }
-        let (encoded, kind) = match &turn.content {
+        let encoded = match &turn.content {
             Content::Reset => return Err(io::ErrorKind::ConnectionReset.into()),
             Content::Silence => return std::future::pending().await,
-            Content::Chunks(chunks) => {
-                (Encoded { pieces: chunks.clone(), ..Encoded::default() }, None)
-            }
-            Content::Answer | Content::Continuation if !profile.stream => {
-                (encode::plain(dialect, &answer, number), Some("application/json"))
-            }
+            Content::Chunks(chunks) => Encoded { pieces: chunks.clone(), ..Encoded::default() },
             Content::Answer | Content::Continuation => {
-                (encode::stream(dialect, &answer, number), Some(encode::stream_type(dialect)))
+                encode::body(dialect, &answer, number, profile.stream)
             }
         };
         let mut response = Response::builder().status(turn.status);
         for (name, value) in &turn.headers {
             response = response.header(name, value);
         }
-        if let Some((headers, kind)) = response.headers_mut().zip(kind) {
+        if let Some((headers, kind)) = response.headers_mut().zip(encoded.content_type) {
             headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
         }
         let body = ScriptedBody::new(turn, encoded, dialect, profile.stream);

@@ -17,6 +17,7 @@ use crate::wire::Dialect;
 /// A body, divided at the places where a script may pause or break it.
 #[derive(Default)]
 pub(super) struct Encoded {
+    pub(super) content_type: Option<&'static str>,
     pub(super) preamble: Bytes,
     pub(super) pieces: Vec<Bytes>,
     /// What follows the last piece. Events are written here, until they become the preamble or a piece.
@@ -49,42 +50,33 @@ impl Encoded {
     }
 }
 
+type WritePlain = fn(&Answer, usize) -> Value;
+type WriteStream = fn(&Answer, usize, &mut Encoded);
+
 /// `number` makes the ids, so that those of two attempts differ.
-pub(super) fn stream(dialect: Dialect, answer: &Answer, number: usize) -> Encoded {
-    let mut out = Encoded::default();
-    match dialect {
-        Dialect::Chat => chat::stream(answer, number, &mut out),
-        Dialect::Responses => responses::stream(answer, number, &mut out),
-        Dialect::Anthropic => anthropic::stream(answer, number, &mut out),
-        Dialect::Gemini => gemini::stream(answer, number, &mut out),
-        Dialect::Ollama => ollama::stream(answer, &mut out),
-        Dialect::Interactions => interactions::stream(answer, number, &mut out),
-        Dialect::Converse => converse::stream(answer, number, &mut out),
+pub(super) fn body(dialect: Dialect, answer: &Answer, number: usize, is_a_stream: bool) -> Encoded {
+    const EVENTS: &str = "text/event-stream";
+    let (plain, stream, stream_type): (WritePlain, WriteStream, _) = match dialect {
+        Dialect::Chat => (chat::plain, chat::stream, EVENTS),
+        Dialect::Responses => (responses::plain, responses::stream, EVENTS),
+        Dialect::Anthropic => (anthropic::plain, anthropic::stream, EVENTS),
+        Dialect::Gemini => (gemini::plain, gemini::stream, EVENTS),
+        Dialect::Ollama => (ollama::plain, ollama::stream, "application/x-ndjson"),
+        Dialect::Interactions => (interactions::plain, interactions::stream, EVENTS),
+        Dialect::Converse => {
+            (converse::plain, converse::stream, "application/vnd.amazon.eventstream")
+        }
+    };
+    let content_type = Some(if is_a_stream { stream_type } else { "application/json" });
+    let mut out = Encoded { content_type, ..Encoded::default() };
+    if is_a_stream {
+        stream(answer, number, &mut out);
+    } else {
+        // A plain body is two pieces, its halves.
+        let mut body = Bytes::from(plain(answer, number).to_string());
+        out.pieces = vec![body.split_to(body.len() / 2), body];
     }
     out
-}
-
-/// A plain body is two pieces, its halves.
-pub(super) fn plain(dialect: Dialect, answer: &Answer, number: usize) -> Encoded {
-    let value = match dialect {
-        Dialect::Chat => chat::plain(answer, number),
-        Dialect::Responses => responses::plain(answer, number),
-        Dialect::Anthropic => anthropic::plain(answer, number),
-        Dialect::Gemini => gemini::plain(answer, number),
-        Dialect::Ollama => ollama::plain(answer),
-        Dialect::Interactions => interactions::plain(answer, number),
-        Dialect::Converse => converse::plain(answer, number),
-    };
-    let mut body = Bytes::from(value.to_string());
-    Encoded { pieces: vec![body.split_to(body.len() / 2), body], ..Encoded::default() }
-}
-
-pub(super) fn stream_type(dialect: Dialect) -> &'static str {
-    match dialect {
-        Dialect::Ollama => "application/x-ndjson",
-        Dialect::Converse => "application/vnd.amazon.eventstream",
-        _ => "text/event-stream",
-    }
 }
 
 pub(super) fn keep_alive(dialect: Dialect) -> Bytes {

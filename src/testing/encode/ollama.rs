@@ -21,7 +21,7 @@ fn finished(mut line: Value, answer: &Answer) -> Value {
     line
 }
 
-pub(super) fn stream(answer: &Answer, out: &mut Encoded) {
+pub(super) fn stream(answer: &Answer, _: usize, out: &mut Encoded) {
     let thoughts = words(&answer.reasoning).map(|word| json!({"content": "", "thinking": word}));
     let text = words(&answer.text).map(|word| json!({"content": word}));
     let calls = calls(answer).map(|call| json!({"content": "", "tool_calls": [call]}));
@@ -29,7 +29,7 @@ pub(super) fn stream(answer: &Answer, out: &mut Encoded) {
     out.line(finished(line(json!({"content": ""})), answer));
 }
 
-pub(super) fn plain(answer: &Answer) -> Value {
+pub(super) fn plain(answer: &Answer, _: usize) -> Value {
     let calls: Vec<_> = calls(answer).collect();
     finished(
         line(json!({"content": answer.text, "thinking": answer.reasoning, "tool_calls": calls})),
