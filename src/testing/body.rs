@@ -1,4 +1,5 @@
 use std::{
+    future::ready,
     io,
     pin::Pin,
     task::{Context, Poll},
@@ -7,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{
-    StreamExt,
+    StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use http_body::{Body, Frame};
@@ -54,10 +55,8 @@ impl ScriptedBody {
                     .boxed()
             }
         };
-        let has_bytes = |chunk: &io::Result<Bytes>| {
-            std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty))
-        };
-        Self(SyncWrapper::new(stream::iter(start).then(chunk).chain(end).filter(has_bytes).boxed()))
+        let chunks = stream::iter(start).then(chunk).chain(end);
+        Self(SyncWrapper::new(chunks.try_filter(|bytes| ready(!bytes.is_empty())).boxed()))
     }
 }
 
