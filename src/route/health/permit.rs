@@ -96,19 +96,16 @@ impl Permit {
                 state.outcomes.add(None);
                 return None;
             }
-            (Evidence::Failing | Evidence::Overtaken, [true, _]) => {
+            (Evidence::Failing | Evidence::Overtaken | Evidence::Stalled(_), [true, _]) => {
                 let on_trial = shared.is_on_trial();
-                let length = rules.backoff.delay(shared.level);
-                (state.outcomes.add(Some(self.call)) || on_trial)
-                    .then_some((HoldCause::Failing, length))?
-            }
-            (Evidence::Stalled(silence), [true, _]) => {
+                let backoff = rules.backoff.delay(shared.level);
+                let (trips, silence) = match evidence {
+                    Evidence::Stalled(silence) => (state.outcomes.add_stall(self.call), silence),
+                    _ => (state.outcomes.add(Some(self.call)), Duration::ZERO),
+                };
                 // A probe may be silent for just as long, so the hold lasts at least as long as the
                 // silence did.
-                let length = rules.backoff.delay(shared.level).max(silence);
-                let on_trial = shared.is_on_trial();
-                (state.outcomes.add_stall(self.call) || on_trial)
-                    .then_some((HoldCause::Failing, length))?
+                (trips || on_trial).then_some((HoldCause::Failing, backoff.max(silence)))?
             }
             // Without a wait from the server, a rate limit gets a quarter of the backoff.
             (Evidence::Limited(wait), [_, true]) => {
