@@ -1,7 +1,6 @@
 //! Codes and sentences as plain words, so that rules need not know how they were spelled.
 
 /// Text in lower case, with one space around each word.
-#[derive(Clone, Default)]
 pub(super) struct Words(String);
 
 impl Words {

@@ -332,7 +332,6 @@ pub(super) const QUOTED_CHARS: usize = 32;
 const MAX_BYTES: usize = 4096;
 
 /// The end of the delivered text that marks the seam, and the words that ask for it.
-#[derive(Clone)]
 pub(super) struct Anchor {
     /// The shortest end of the text, trailing whitespace aside, that has [`MIN_CHARS`] or more and
     /// stands in it only once.
