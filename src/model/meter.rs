@@ -8,7 +8,7 @@ use super::ModelRequest;
 const STEP: usize = 32 << 10;
 
 /// Among a request's extensions, it hears how much its call holds beyond that request: edited copies
-/// of the body, and what is kept of responses.
+/// of the body, what is kept of responses, and an estimate of what the client has read ahead.
 ///
 /// The closure gets each change in bytes, in steps of at least 32 KiB, and they add up to zero once the
 /// call is dropped. It runs inside the call's `poll`. To make room, drop a call or
@@ -33,6 +33,7 @@ pub(crate) struct Counted {
 }
 
 impl Counted {
+    #[inline]
     pub(crate) fn set(&mut self, bytes: usize, request: &ModelRequest) {
         if bytes.abs_diff(self.bytes) >= STEP {
             self.report(bytes, request);

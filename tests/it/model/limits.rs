@@ -107,3 +107,24 @@ async fn a_meter_hears_of_edited_copies_and_held_answers_until_they_are_dropped(
     drop(outcome);
     assert_eq!(total(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_meter_counts_the_clients_read_buffer_only_for_an_answer_in_large_chunks() {
+    let event = r#"data: {"choices":[{"delta":{"content":"word "}}]}"#.to_owned() + "\n\n";
+    let peak = async |events_in_a_chunk: usize| {
+        let changes = Notes::new();
+        let notes = changes.clone();
+        let request =
+            chat().with_extension(model::MemoryMeter::new(move |change| notes.push(change)));
+        let chunks = vec![event.repeat(events_in_a_chunk); 2000 / events_in_a_chunk];
+        let turn = Turn::raw(200, chunks.into_iter().chain(["data: [DONE]\n\n".into()]));
+        drop(call(Model::new().delivery(Delivery::Complete), request, [turn]).await);
+        let totals = changes.all().into_iter().scan(0, |total, change| {
+            *total += change;
+            Some(*total)
+        });
+        totals.max().unwrap()
+    };
+    let read_ahead = peak(2000).await - peak(10).await;
+    assert!(read_ahead > 3 * 2000 * event.len() as isize, "{read_ahead}");
+}

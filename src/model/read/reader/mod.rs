@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     base::usage::Usage,
-    model::{Delivery, ModelError, Piece, View, request::Watcher},
+    model::{Counted, Delivery, ModelError, Piece, View, request::Watcher},
     stall::Clock,
     wire::{
         Answer, Dialect, Ending, ErrorKind, Event, Failure, Parser, ParserBuffers, Reply, Splicer,
@@ -30,6 +30,8 @@ use crate::{
 
 /// Up to this many events are held as they came.
 const MANY_EVENTS: usize = 1024;
+/// hyper's read buffer and the chunk that it has ready take at most about this much together.
+const MOST_READ_AHEAD: usize = 1 << 20;
 
 enum End {
     Whole,
@@ -55,6 +57,8 @@ pub(crate) struct Reader {
     /// What the attempts before a continuation reported.
     earlier_usage: Option<Box<Usage>>,
     unsent: Unsent,
+    /// What the client below holds of the body, going by the size of its chunks.
+    read_ahead: Counted,
     /// A server may hold a tool call back until it is whole, so any pause gets the longer limit.
     offers_tools: bool,
     /// The finish reason has come, and `finish_timeout` runs.
@@ -120,6 +124,7 @@ impl Reader {
                 holds_after_the_id,
                 ..Unsent::default()
             },
+            read_ahead: Counted::default(),
             offers_tools,
             closing: false,
             trickled: None,
@@ -228,6 +233,9 @@ impl Reader {
                 if self.source.watchdog.bytes == chunk.len() as u64 && chunk[0] == 0x1f {
                     self.end = Some(End::Foreign);
                 }
+                // A client doubles its buffer while reads fill it, and is two reads ahead of us.
+                let read_ahead = chunk.len().saturating_mul(4).min(MOST_READ_AHEAD);
+                self.read_ahead.set(read_ahead, &self.source.exchange.request);
                 if let Err(failure) = self.parser.push(chunk) {
                     self.on_failure(failure);
                 }
