@@ -119,16 +119,22 @@ impl Share {
         lock(&self.budget.state).calls.entry(self.id).or_default().announced = bytes;
     }
 
-    /// Appends `chunk`, unless the budget has no room for it. The buffer will not pass `most` bytes.
+    /// Appends `chunk`, unless the budget has no room for it. The whole `length` may be known.
     pub fn append(
         &self,
         buffer: &mut Vec<u8>,
         chunk: &[u8],
-        most: usize,
+        length: Option<usize>,
     ) -> Result<(), ModelError> {
         let needed = buffer.len() + chunk.len();
         if needed > buffer.capacity() {
-            let capacity = needed.saturating_mul(2).min(most).max(needed);
+            // Each step copies the buffer, so a known length is reached in few, and the last copies at
+            // most half. A client must still send a sixteenth of the room that it gets.
+            let capacity = match length {
+                Some(length) if length / 16 <= needed => length.max(needed),
+                Some(_) => needed * 8,
+                None => needed.saturating_mul(2).min(self.budget.limit).max(needed),
+            };
             self.budget.change(self.id, (capacity - buffer.capacity()) as isize);
             if self.must_end() || buffer.try_reserve_exact(capacity - buffer.len()).is_err() {
                 return Err(no_room());

@@ -60,7 +60,7 @@ impl Upload {
             if bytes.len() + chunk.len() > limit {
                 return Ok(Kept::Start(vec![bytes.into(), chunk]));
             }
-            share.append(&mut bytes, &chunk, length.unwrap_or(limit))?;
+            share.append(&mut bytes, &chunk, length)?;
         }
         Ok(Kept::Whole(bytes.into()))
     }
@@ -149,7 +149,7 @@ fn decode(
     while let length @ 1.. = decoder.read(&mut chunk).ok()? {
         if bytes.len() + length > limit {
             return Some(Err(too_large(limit)));
-        } else if let Err(error) = share.append(&mut bytes, &chunk[..length], limit) {
+        } else if let Err(error) = share.append(&mut bytes, &chunk[..length], None) {
             return Some(Err(error));
         }
     }

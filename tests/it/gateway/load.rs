@@ -81,7 +81,8 @@ async fn a_client_whose_upload_is_ended_for_room_may_finish_it_and_then_reads_it
     let (start, rest) = ended.split_at(11 << 20);
     let mut paused = begin(&gateway.address, ended.len(), start).await;
 
-    let smaller = write_then_read(&gateway.address, "/v1/chat/completions", &chat_of(15), false).await;
+    let smaller =
+        write_then_read(&gateway.address, "/v1/chat/completions", &chat_of(15), false).await;
     assert!(smaller.contains("[DONE]"));
     paused.write_all(rest).await.unwrap();
     let mut response = String::new();
