@@ -112,6 +112,7 @@ impl Exchange {
     }
 
     /// Reports that output is arriving, often enough for a status line and no more.
+    #[inline]
     pub(super) fn report_output(&mut self) {
         if self.reported.is_none() || self.on_output.is_some() {
             self.report_output_now();

@@ -219,6 +219,7 @@ impl Allowance {
     }
 
     /// Stops the clock, since the consumer is at work.
+    #[inline(always)]
     fn pause(&mut self) {
         let Some(since) = self.running_since.take() else { return };
         let spent = self.spent.saturating_add(since.elapsed());

@@ -121,17 +121,14 @@ impl Answer {
     }
 
     pub(super) fn text(&mut self, text: Json<'_>) {
-        if self.output(text, Event::Text) {
-            self.has_text = true;
-        }
+        self.has_text |= self.output(text, Event::Text);
     }
 
     pub(super) fn refusal(&mut self, text: Json<'_>) {
-        if self.output(text, Event::Refusal) {
-            self.has_text = true;
-        }
+        self.has_text |= self.output(text, Event::Refusal);
     }
 
+    #[inline]
     pub(super) fn reasoning(&mut self, text: Json<'_>) {
         if self.output(text, Event::Reasoning) {
             self.has_reasoning = true;

@@ -8,10 +8,10 @@ pub(crate) fn quote(text: &str) -> String {
 /// The place of the first quote after `at`, escaped or not.
 #[inline(always)]
 pub(super) fn next_quote(text: &[u8], at: u32) -> Option<usize> {
-    // Most strings are short keys, which end before a call to `memchr` would have begun.
+    // Most strings are keys, names or ids, which end before a call to `memchr` would have begun.
     const ONES: u64 = u64::MAX / 0xff;
     let mut at = at as usize + 1;
-    for _ in 0..3 {
+    for _ in 0..5 {
         let Some(word) = text.get(at..at + 8).and_then(<[u8]>::first_chunk) else { break };
         let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'"'));
         // The lowest byte that is zero is the lowest whose top bit is set by the borrow.
@@ -29,13 +29,14 @@ pub(super) fn ends_in_an_escape(raw: &[u8]) -> bool {
 }
 
 /// Decodes the inside of a JSON string. Whatever is not valid becomes U+FFFD.
+#[inline(always)]
 pub(super) fn unescape(raw: &[u8]) -> Cow<'_, str> {
     let raw = str::from_utf8(raw).map_or_else(|_| String::from_utf8_lossy(raw), Cow::Borrowed);
-    if memchr::memchr(b'\\', raw.as_bytes()).is_none() {
-        return raw;
-    }
-    let mut text = String::with_capacity(raw.len());
-    let mut rest = &*raw;
+    if memchr::memchr(b'\\', raw.as_bytes()).is_none() { raw } else { decode_escapes(&raw).into() }
+}
+
+fn decode_escapes(mut rest: &str) -> String {
+    let mut text = String::with_capacity(rest.len());
     while let Some((plain, escaped)) = rest.split_once('\\') {
         text.push_str(plain);
         let mut chars = escaped.chars();
@@ -52,7 +53,7 @@ pub(super) fn unescape(raw: &[u8]) -> Cow<'_, str> {
         }));
     }
     text.push_str(rest);
-    Cow::Owned(text)
+    text
 }
 
 /// Splits off a last escape that opens a surrogate pair.
@@ -87,11 +88,11 @@ mod tests {
 
     #[test]
     fn the_first_quote_is_found_among_any_bytes() {
-        for (filler, place) in (0..=u8::MAX).flat_map(|byte| (0..40).map(move |n| (byte, n))) {
-            let mut text = [filler; 36].to_vec();
+        for (filler, place) in (0..=u8::MAX).flat_map(|byte| (0..56).map(move |n| (byte, n))) {
+            let mut text = [filler; 52].to_vec();
             text.get_mut(place).into_iter().for_each(|byte| *byte = b'"');
-            for after in [0, 3, 30, 35, 36] {
-                let expected = (after + 1..36).find(|&at| text[at] == b'"');
+            for after in [0, 3, 30, 51, 52] {
+                let expected = (after + 1..52).find(|&at| text[at] == b'"');
                 assert_eq!(next_quote(&text, after as u32), expected, "{text:?}");
             }
         }
