@@ -14,7 +14,7 @@ use super::{aim, moves::only_the_model_differs};
 use crate::{
     base::lock,
     model::{ModelRequest, ModelResponse, Target, read::OnId, request::secrets},
-    wire::{previous, request::Purpose},
+    wire::{request::Purpose, stored},
 };
 
 /// At least this many of the latest ids are remembered, and at most twice as many.
@@ -60,7 +60,7 @@ impl StoredAnswers {
     ) {
         let key = self.key(response.request(), first_id);
         let at = elsewhere(response.request(), aimed);
-        if aimed.dialect().is_some_and(previous::is_kept_by)
+        if aimed.dialect().is_some_and(stored::is_kept_by)
             && let Some(id) = response.pieces().id().filter(|id| *id != first_id)
         {
             self.insert(key, Stored { at, id: Some(id.into()) });
@@ -70,7 +70,7 @@ impl StoredAnswers {
     /// `request` as it must be sent, if it names any part of these answers.
     pub(crate) fn follow(&self, request: &ModelRequest) -> Option<ModelRequest> {
         let profile = request.profile();
-        let may_name = profile.dialect.is_some_and(previous::is_kept_by)
+        let may_name = profile.dialect.is_some_and(stored::is_kept_by)
             || matches!(profile.purpose, Purpose::Manage | Purpose::Compute);
         if !may_name || lock(&self.halves)[0].is_empty() {
             return None;
@@ -80,12 +80,12 @@ impl StoredAnswers {
             Some((lock(&self.halves).iter().find_map(|half| half.get(&key).cloned())?, named))
         };
         let (Stored { at, id }, named) =
-            previous::named_in(request.uri(), request.body()).into_iter().find_map(find)?;
+            stored::named_in(request.uri(), request.body()).into_iter().find_map(find)?;
 
         let mut request = request.clone();
         if let Some(id) = &id {
             request.check_unsigned().ok()?;
-            let (uri, body) = previous::with_id(request.uri(), request.body(), &named, id)?;
+            let (uri, body) = stored::with_id(request.uri(), request.body(), &named, id)?;
             *request.uri_mut() = uri;
             request.set_body(body);
         }
@@ -95,10 +95,7 @@ impl StoredAnswers {
         // A target with a whole URL has no place for an id in the path.
         let aimed = aim::aim(&request).ok()?;
         let id = id.as_deref().unwrap_or(&named);
-        previous::named_in(aimed.uri(), aimed.body())
-            .iter()
-            .any(|kept| kept == id)
-            .then_some(request)
+        stored::named_in(aimed.uri(), aimed.body()).iter().any(|kept| kept == id).then_some(request)
     }
 
     /// It includes the caller's account, so that no caller can reach another's answers.
@@ -118,6 +115,6 @@ impl StoredAnswers {
 /// The target of `aimed`, if that keeps answers and has another account than the caller's `request`.
 fn elsewhere(request: &ModelRequest, aimed: &ModelRequest) -> Option<Arc<Target>> {
     let target = aimed.memory().target.clone()?;
-    (previous::is_kept_by(aimed.dialect()?) && !only_the_model_differs(request, aimed))
+    (stored::is_kept_by(aimed.dialect()?) && !only_the_model_differs(request, aimed))
         .then_some(target)
 }

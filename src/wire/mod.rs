@@ -13,7 +13,6 @@ mod message;
 pub(crate) mod model_in_url;
 mod own_events;
 mod parser;
-pub(crate) mod previous;
 pub(crate) mod repair;
 mod reply;
 pub(crate) mod request;
@@ -30,7 +29,7 @@ pub(crate) use self::{
     classify::Failure,
     dialect::{Background, Offer},
     own_events::OwnEvents,
-    parser::{Ending, Parser, ParserBuffers, Transcript},
+    parser::{Ending, Parser, ParserBuffers, reply_with_turn},
     reply::Facts,
     splice::{AFTER_QUOTE, Splicer},
 };

@@ -333,36 +333,23 @@ fn is_keep_alive(name: &[u8], json: Json<'_>) -> bool {
     !json.is_set() || says_so(name) || says_so(json.get("type").name())
 }
 
-// Assembles the provider's own assistant turn from the bytes of a whole answer.
-//
-// Those are the bytes that the caller would get, so a resumed answer needs nothing of its own.
-
-pub(crate) struct Transcript<'a> {
-    pub(crate) dialect: Dialect,
-    pub(crate) profile: &'a Profile,
-    pub(crate) bytes: Bytes,
-}
-
-impl Transcript<'_> {
-    /// The answer, with its turn.
-    pub(crate) fn assemble(&self) -> Reply {
-        let mut reply = Reply::default();
-        self.replay(|parser| parser.answer.events.iter().for_each(|event| reply.push(event)));
-        let each = |visit: &mut dyn FnMut(Json<'_>)| self.replay(|p| visit(p.frame().json));
-        let entries = self.dialect.wire().native_turn(&each, &reply);
-        reply.facts.turn = Some((self.dialect, list(entries)));
-        reply
-    }
-
-    fn replay(&self, mut visit: impl FnMut(&Parser)) {
+/// The answer in `bytes`, with the provider's own assistant turn.
+///
+/// Those are the bytes that the caller would get, so a resumed answer needs nothing of its own.
+pub(crate) fn reply_with_turn(dialect: Dialect, profile: &Profile, bytes: Bytes) -> Reply {
+    let replay = |visit: &mut dyn FnMut(&Parser)| {
         // These bytes were checked against the limits when they were first read.
-        let unlimited = (usize::MAX, usize::MAX);
-        let mut parser = Parser::new(self.dialect, self.profile, Bytes::new(), unlimited);
-        parser.scanner.push(self.bytes.clone());
+        let mut parser = Parser::new(dialect, profile, Bytes::new(), (usize::MAX, usize::MAX));
+        parser.scanner.push(bytes.clone());
         while !parser.answer.ended
             && parser.next().is_ok_and(|more| more || parser.last().is_ok_and(|last| last))
         {
             visit(&parser);
         }
-    }
+    };
+    let mut reply = Reply::default();
+    replay(&mut |parser| parser.answer.events.iter().for_each(|event| reply.push(event)));
+    let each = |visit: &mut dyn FnMut(Json<'_>)| replay(&mut |parser| visit(parser.frame().json));
+    reply.facts.turn = Some((dialect, list(dialect.wire().native_turn(&each, &reply))));
+    reply
 }

@@ -1,13 +1,27 @@
-//! Finds what a request names that only one account at one provider has.
+//! Finds what a request names that only one account at one provider has, and the ids that an answer shows.
 //!
 //! It looks only where the APIs put such names. A tool's schema or arguments may use the same words.
 
-use http::request::Parts;
+use http::{Uri, request::Parts};
 
 use super::{
-    json::{Index, Json},
-    tools,
+    Dialect,
+    json::{Index, Json, Key, patch::Patch, quote},
+    parser::Frame,
+    tools, url,
+    words::squeezed,
 };
+use crate::base::text::is_among;
+
+// The keys are [`squeezed`], since providers take them in either `snake_case` or `camelCase`.
+/// Fields of a request that name something stored, or ask for it.
+const STORED: &str = "previousresponseid previousinteractionid continuationtoken continuationid \
+    fallbackcredittoken mcpservers connectors datasources agent agentid voiceid workspaceid \
+    userprofileid environment conversation conversationid thread container cachedcontent \
+    promptvariables guardrailconfig amazonbedrockguardrailconfig compaction";
+/// Fields that hold turns or their parts, any of which may name a file.
+const CONTENT: &str = "messages input content contents requests system systeminstruction image \
+    images mask generatecontentrequest";
 
 /// Whether a request must stay with its account. It does if it names a stored response, conversation,
 /// file, vector store, container, cache, prompt, voice, agent or guardrail, or has a token or a tool with
@@ -16,48 +30,11 @@ use super::{
 pub(crate) fn is_bound_to_its_account(head: &Parts, body: &[u8]) -> bool {
     let mut index = Index::default();
     let body = index.parse(body).unwrap_or_default();
-    let at_the_top = body.has_any([
-        "previous_response_id",
-        "previous_interaction_id",
-        "continuation_token",
-        "continuationToken",
-        "continuation_id",
-        "fallback_credit_token",
-        "mcp_servers",
-        "connectors",
-        "data_sources",
-        "agent",
-        "agent_id",
-        "voice_id",
-        "workspace_id",
-        "user_profile_id",
-        "environment",
-        "conversation",
-        "conversation_id",
-        "thread",
-        "container",
-        "cachedContent",
-        "cached_content",
-        "promptVariables",
-        "guardrailConfig",
-        "amazon-bedrock-guardrailConfig",
-        "compaction",
-    ]);
-    let parts = body.pick([
-        "messages",
-        "input",
-        "content",
-        "contents",
-        "requests",
-        "system",
-        "systemInstruction",
-        "system_instruction",
-        "image",
-        "images",
-        "mask",
-        "generateContentRequest",
-    ]);
-    at_the_top
+    let names_one = |(key, value): (Key<'_>, Json<'_>)| match squeezed(&key.text()) {
+        key if is_among(CONTENT, &key) => is_named_by_part(value),
+        key => is_among(STORED, key) && value.is_set(),
+    };
+    body.members().any(names_one)
         || body.get("background").bool() == Some(true)
         || body.at(&["prompt", "id"]).is_set()
         || body.at(&["extra_body", "google", "cached_content"]).is_set()
@@ -67,7 +44,6 @@ pub(crate) fn is_bound_to_its_account(head: &Parts, body: &[u8]) -> bool {
         || head.uri.path().trim_end_matches('/').ends_with("/compact")
         || may_compact(body)
         || has_a_custom_voice(body)
-        || parts.into_iter().any(is_named_by_part)
 }
 
 fn may_compact(body: Json<'_>) -> bool {
@@ -116,4 +92,56 @@ fn is_private(uri: &str) -> bool {
 /// Whether an item is only the id of one that is stored.
 pub(super) fn is_a_reference(item: Json<'_>) -> bool {
     item.get("id").is_set() && item.members().all(|(key, _)| matches!(key.name(), b"id" | b"type"))
+}
+
+// The ids that an answer shows, and that a later request names.
+
+const PREVIOUS: [&str; 2] = ["previous_response_id", "previous_interaction_id"];
+
+/// Whether a provider of `dialect` keeps answers, for later requests to name.
+pub(crate) fn is_kept_by(dialect: Dialect) -> bool {
+    matches!(dialect, Dialect::Responses | Dialect::Interactions)
+}
+
+/// Visits the ids in a frame of an answer: its own, and those of its items, containers and files.
+pub(crate) fn shown_in(frame: Frame<'_>, visit: &dyn Fn(&str)) {
+    each_id(frame.json, |_| true, &mut |id| visit(id));
+}
+
+/// What a request may name, the answer that it goes on from first. An item that is given in full is
+/// not needed from the store.
+pub(crate) fn named_in(uri: &Uri, body: &[u8]) -> Vec<String> {
+    let mut index = Index::outline();
+    let body = index.parse(body).unwrap_or_default();
+    let previous = body.pick(PREVIOUS).into_iter().filter(|id| id.is_set());
+    let mut ids: Vec<_> = previous.map(|id| id.text().into()).collect();
+    ids.extend(uri.path().split('/').map(str::to_owned));
+    each_id(body, is_a_reference, &mut |id| ids.push(id.into()));
+    ids
+}
+
+/// `has_its_id` says of an object whether its `id` counts.
+fn each_id(json: Json<'_>, has_its_id: fn(Json<'_>) -> bool, visit: &mut dyn FnMut(&str)) {
+    json.items().for_each(|item| each_id(item, has_its_id, visit));
+    for (key, value) in json.members() {
+        match key.name() {
+            _ if !value.is_string() => each_id(value, has_its_id, visit),
+            b"id" if has_its_id(json) => visit(&value.text()),
+            b"container" | b"container_id" | b"environment" | b"environment_id" | b"file_id" => {
+                visit(&value.text())
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The same request for the answer `new` in place of `old`.
+pub(crate) fn with_id(uri: &Uri, body: &[u8], old: &str, new: &str) -> Option<(Uri, Vec<u8>)> {
+    let mut patch = Patch(body.to_vec());
+    patch.edit(|root, changes| {
+        changes.put(root.pick(PREVIOUS).into_iter().find(|id| id.text() == old)?, Some(quote(new)))
+    });
+    let target =
+        uri.path_and_query()?.as_str().replacen(&format!("s/{old}"), &format!("s/{new}"), 1);
+    Some((url::with_target(uri, &target)?, patch.0))
 }

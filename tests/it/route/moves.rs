@@ -143,6 +143,8 @@ async fn a_request_that_names_something_stored_changes_only_its_model() {
         responses(json!({"context_management": {"edits": [{"type": "compact_20260112"}]}})),
         responses(json!({"input": [{"type": "compaction_trigger"}]})),
         responses(json!({"guardrailConfig": {"guardrailIdentifier": "g"}})),
+        responses(json!({"guardrail_config": {"guardrail_identifier": "g"}})),
+        responses(json!({"previousInteractionId": "i"})),
         responses(json!({})).with_header("x-amzn-bedrock-guardrailidentifier", "g"),
         responses(json!({"input": [{"type": "item_reference", "id": "i"}]})),
         responses(json!({"input": [{"content": [{"type": "input_file", "file_id": "f"}]}]})),

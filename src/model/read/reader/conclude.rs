@@ -11,7 +11,7 @@ use crate::{
         read::{Remainder, remainder::Rest, source::Source, spans},
         request::secrets,
     },
-    wire::{Dialect, ErrorKind, Event, Facts, Failure, FinishReason, Reply, Splicer, Transcript},
+    wire::{self, Dialect, ErrorKind, Event, Facts, Failure, FinishReason, Reply, Splicer},
 };
 
 /// What a continuation takes over from the attempt that broke off.
@@ -155,8 +155,7 @@ impl Reader {
         let mut reply = Reply::default();
         if let Some((mut bytes, dialect)) = self.transcript.take().zip(request.dialect()) {
             bytes.extend_from_slice(last_bytes);
-            reply =
-                Transcript { dialect, profile: request.profile(), bytes: bytes.into() }.assemble();
+            reply = wire::reply_with_turn(dialect, request.profile(), bytes.into());
             let is_closing = |event: &&Event| matches!(event, Event::Usage(_) | Event::Finish(_));
             self.unsent.events.iter().filter(is_closing).for_each(|event| reply.push(event));
         }

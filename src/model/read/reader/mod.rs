@@ -24,7 +24,7 @@ use crate::{
     stall::Clock,
     wire::{
         Answer, Dialect, Ending, ErrorKind, Event, Failure, Parser, ParserBuffers, Reply, Splicer,
-        previous,
+        stored,
     },
 };
 
@@ -325,7 +325,7 @@ impl Reader {
         let marks = self.parser.answer.marks;
         self.restart_clocks();
         if let Some(on_id) = &self.source.exchange.on_id {
-            previous::shown_in(self.parser.frame(), &**on_id);
+            stored::shown_in(self.parser.frame(), &**on_id);
         }
         for watcher in &mut self.watchers {
             let watched = self.parser.answer.events.iter().try_for_each(watcher);
