@@ -8,8 +8,7 @@ use super::{
     Offer, bedrock,
     draft::{Draft, Frames, ToolResult, as_object, list, turn_of},
     jobs::{
-        Decoded, EditRequest, NewPath, OPEN_REASONING, Paths, ReadAnswer, ReadRequest, Splice,
-        Turns, WriteStream,
+        Decoded, NewPath, OPEN_REASONING, Paths, ReadAnswer, Requests, Splice, Turns, WriteStream,
     },
 };
 use crate::wire::{
@@ -23,7 +22,7 @@ use crate::wire::{
 
 pub(super) struct Anthropic;
 
-impl ReadRequest for Anthropic {
+impl Requests for Anthropic {
     fn serves(&self, path: &str, body: Json<'_>) -> bool {
         let vertex = path.ends_with("awPredict") && path.contains("/publishers/anthropic/");
         // Many other APIs have a `/messages`, and counting tokens on Vertex has the same suffix.
@@ -53,9 +52,7 @@ impl ReadRequest for Anthropic {
     fn is_constrained(&self, body: Json<'_>) -> bool {
         body.get("output_format").or(body.at(&["output_config", "format"])).is_set()
     }
-}
 
-impl EditRequest for Anthropic {
     fn thinking_budgets(&self) -> Paths {
         &[&["thinking", "budget_tokens"]]
     }

@@ -10,7 +10,7 @@ use http::Uri;
 
 use super::{
     draft::{Draft, Frames, ToolResult, as_text, list},
-    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Splice, Turns, WriteStream},
+    jobs::{Decoded, Paths, ReadAnswer, Requests, Splice, Turns, WriteStream},
 };
 use crate::wire::{
     Failure, Reply,
@@ -23,7 +23,7 @@ use crate::wire::{
 
 pub(super) struct Chat;
 
-impl ReadRequest for Chat {
+impl Requests for Chat {
     fn serves(&self, path: &str, _: Json<'_>) -> bool {
         path.ends_with("/chat/completions")
     }
@@ -53,9 +53,7 @@ impl ReadRequest for Chat {
                 (constrains || key.starts_with(b"guided_")) && value.is_set()
             })
     }
-}
 
-impl EditRequest for Chat {
     /// OpenAI's reasoning models reject the older field, and Ollama reads no other.
     fn usual_token_limit(&self, uri: &Uri) -> &'static [&'static str] {
         let host = uri.host().unwrap_or_default();

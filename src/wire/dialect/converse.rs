@@ -8,8 +8,7 @@ use super::{
     Offer, bedrock,
     draft::{Draft, Frames, ToolResult, as_object, list, turn_of},
     jobs::{
-        Decoded, EditRequest, NewPath, OPEN_REASONING, Paths, ReadAnswer, ReadRequest, Splice,
-        Turns, WriteStream,
+        Decoded, NewPath, OPEN_REASONING, Paths, ReadAnswer, Requests, Splice, Turns, WriteStream,
     },
 };
 use crate::wire::{
@@ -22,7 +21,7 @@ use crate::wire::{
 
 pub(super) struct Converse;
 
-impl ReadRequest for Converse {
+impl Requests for Converse {
     fn serves(&self, path: &str, _: Json<'_>) -> bool {
         matches!(bedrock::operation(path), Some("converse" | "converse-stream"))
     }
@@ -49,9 +48,7 @@ impl ReadRequest for Converse {
     fn is_constrained(&self, body: Json<'_>) -> bool {
         body.at(&["outputConfig", "textFormat"]).is_set()
     }
-}
 
-impl EditRequest for Converse {
     fn turn(&self, role: Role, text: &str) -> String {
         format!(r#"{{"role":"{}","content":[{}]}}"#, role.name(), self.text_part(text))
     }

@@ -7,7 +7,7 @@ use http::{HeaderMap, Uri};
 use super::{
     Offer,
     draft::{Draft, Frames, ToolResult, as_object, turn_of},
-    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Splice, Turns, WriteStream},
+    jobs::{Decoded, Paths, ReadAnswer, Requests, Splice, Turns, WriteStream},
 };
 use crate::wire::{
     Failure, Reply, Role,
@@ -22,7 +22,7 @@ pub(super) struct Gemini;
 
 const STREAMING: &str = ":streamGenerateContent";
 
-impl ReadRequest for Gemini {
+impl Requests for Gemini {
     fn serves(&self, path: &str, body: Json<'_>) -> bool {
         // Code Assist has the same methods, but wraps the request and every chunk.
         (path.ends_with(":generateContent") || path.ends_with(STREAMING))
@@ -67,9 +67,7 @@ impl ReadRequest for Gemini {
             key => key.starts_with(b"response") && key.ends_with(b"chema") && value.is_set(),
         })
     }
-}
 
-impl EditRequest for Gemini {
     fn turn(&self, role: Role, text: &str) -> String {
         let role = if role == Role::Assistant { "model" } else { role.name() };
         format!(r#"{{"role":"{role}","parts":[{}]}}"#, self.text_part(text))

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use super::{
     Offer,
     draft::{Draft, Frames, ToolResult, as_object, list},
-    jobs::{Background, Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Turns, WriteStream},
+    jobs::{Background, Decoded, Paths, ReadAnswer, Requests, Turns, WriteStream},
 };
 use crate::wire::{
     FinishReason, Reply, Role,
@@ -20,7 +20,7 @@ use crate::wire::{
 
 pub(super) struct Interactions;
 
-impl ReadRequest for Interactions {
+impl Requests for Interactions {
     fn serves(&self, path: &str, body: Json<'_>) -> bool {
         // Many other APIs have that path.
         path.ends_with("/interactions") && body.get("model").or(body.get("agent")).exists()
@@ -45,9 +45,7 @@ impl ReadRequest for Interactions {
     fn background(&self) -> Background {
         Background::NotRejoined
     }
-}
 
-impl EditRequest for Interactions {
     fn turn(&self, role: Role, text: &str) -> String {
         let kind = if role == Role::Assistant { "model_output" } else { "user_input" };
         format!(r#"{{"type":"{kind}","content":[{}]}}"#, self.text_part(text))

@@ -17,14 +17,14 @@ use crate::wire::{
 };
 
 pub(in crate::wire) trait Wire:
-    ReadRequest + EditRequest + ReadAnswer + WriteStream + Turns + Sync
+    Requests + ReadAnswer + WriteStream + Turns + Sync
 {
 }
 
-impl<T: ReadRequest + EditRequest + ReadAnswer + WriteStream + Turns + Sync> Wire for T {}
+impl<T: Requests + ReadAnswer + WriteStream + Turns + Sync> Wire for T {}
 
-/// Recognises a request, and says where its fields are.
-pub(in crate::wire) trait ReadRequest {
+/// Recognises a request, says where its fields are, and how they are written.
+pub(in crate::wire) trait Requests {
     /// Whether a `POST` of `body` to `path` is in this dialect.
     fn serves(&self, path: &str, body: Json<'_>) -> bool;
 
@@ -74,10 +74,7 @@ pub(in crate::wire) trait ReadRequest {
     fn background(&self) -> Background {
         Background::None
     }
-}
 
-/// Writes into a request.
-pub(in crate::wire) trait EditRequest: ReadRequest {
     /// One turn of the conversation, as JSON.
     fn turn(&self, role: Role, text: &str) -> String {
         format!(r#"{{"role":"{}","content":{}}}"#, role.name(), quote(text))

@@ -4,7 +4,7 @@ use http::Uri;
 
 use super::{
     draft::{Draft, Frames, ToolResult, as_text},
-    jobs::{Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Splice, Turns, WriteStream},
+    jobs::{Decoded, Paths, ReadAnswer, Requests, Splice, Turns, WriteStream},
 };
 use crate::wire::{
     Reply,
@@ -16,7 +16,7 @@ use crate::wire::{
 
 pub(super) struct Ollama;
 
-impl ReadRequest for Ollama {
+impl Requests for Ollama {
     fn serves(&self, path: &str, body: Json<'_>) -> bool {
         // Many web apps have an `/api/chat` too, but theirs takes no model.
         (path.ends_with("/api/chat") || path.ends_with("/api/generate"))
@@ -44,8 +44,6 @@ impl ReadRequest for Ollama {
         body.get("format").is_set()
     }
 }
-
-impl EditRequest for Ollama {}
 
 impl ReadAnswer for Ollama {
     fn decode<'a>(&self, json: Json<'a>, _: bool, answer: &mut Answer) -> Decoded<'a> {

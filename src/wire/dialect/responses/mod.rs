@@ -9,10 +9,7 @@ use memchr::memmem;
 use super::{
     Offer,
     draft::{Frames, ToolResult, as_text},
-    jobs::{
-        Background, Decoded, EditRequest, Paths, ReadAnswer, ReadRequest, Splice, Turns,
-        WriteStream,
-    },
+    jobs::{Background, Decoded, Paths, ReadAnswer, Requests, Splice, Turns, WriteStream},
 };
 use crate::wire::{
     ErrorKind, FinishReason, Reply, Role,
@@ -25,7 +22,7 @@ use crate::wire::{
 
 pub(super) struct Responses;
 
-impl ReadRequest for Responses {
+impl Requests for Responses {
     fn serves(&self, path: &str, _: Json<'_>) -> bool {
         path.ends_with("/responses")
     }
@@ -50,9 +47,7 @@ impl ReadRequest for Responses {
     fn background(&self) -> Background {
         Background::Rejoined
     }
-}
 
-impl EditRequest for Responses {
     fn turn(&self, role: Role, text: &str) -> String {
         // llama.cpp needs the `type`.
         format!(r#"{{"type":"message","role":"{}","content":{}}}"#, role.name(), quote(text))
