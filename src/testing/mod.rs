@@ -45,14 +45,12 @@
 //!
 //! An answer names its model `test-model`, whatever was asked for.
 
-mod body;
 mod encode;
 mod provider;
 mod turn;
 
 pub use self::{
-    body::ScriptedBody,
-    provider::{Provider, Server, request},
+    provider::{Provider, ScriptedBody, Server, request},
     turn::Turn,
 };
 use crate::wire::Dialect;
