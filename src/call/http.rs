@@ -11,8 +11,7 @@ use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, header};
 use http_body::Body;
 use tokio::time::{Instant, sleep_until, timeout_at};
-use tower::Service;
-use tower_layer::Layer;
+use tower::{Layer, Service};
 
 use super::{Call, ModelRetry, ModelRetryLayer, live};
 use crate::{
@@ -23,8 +22,8 @@ use crate::{
     },
     config::Resolved,
     model::{
-        Additions, Allowed, ModelBody, ModelError, ModelRequest, ModelResponse, NextPiece, Outcome,
-        Pieces, View, read::FirstHead,
+        Additions, Allowed, Deadline, ModelBody, ModelError, ModelRequest, ModelResponse,
+        NextPiece, Outcome, Pieces, View, read::FirstHead,
     },
     wire::{ErrorKind, OwnEvents},
 };
@@ -159,7 +158,8 @@ where
         let started = Instant::now();
         async move {
             let resolved = resolved?;
-            let body = resolved.deadline(started).guard(pin!(buffer(body, &resolved))).await;
+            let deadline = Deadline::new(started, resolved.values.call_timeout);
+            let body = deadline.guard(pin!(buffer(body, &resolved))).await;
             let body = body.map_err(|late| unreadable(ModelError::raw(late).into()))??;
             let request = ModelRequest::from(Request::from_parts(head, body));
             let keep_alive = keep_alive_interval(&request, resolved.values.keep_alive);
@@ -223,11 +223,7 @@ fn unreadable(cause: BoxError) -> ModelError {
         .caused_by(cause)
 }
 
-impl<B> Clone for HttpRetryLayer<B> {
-    fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), options: self.options }
-    }
-}
+clone_fields!(HttpRetryLayer<B> { inner, options });
 
 debug_as!(HttpRetryLayer<B>, inner = inner);
 

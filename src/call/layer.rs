@@ -10,8 +10,7 @@ use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, request::Parts};
 use http_body::Body;
 use tokio::time::Instant;
-use tower::{Service, ServiceExt};
-use tower_layer::Layer;
+use tower::{Layer, Service, ServiceExt};
 
 use super::{Call, live};
 use crate::{
@@ -235,11 +234,7 @@ impl<B> Default for ModelRetryLayer<B> {
     }
 }
 
-impl<B> Clone for ModelRetryLayer<B> {
-    fn clone(&self) -> Self {
-        Self { setup: self.setup.clone(), body: PhantomData }
-    }
-}
+clone_fields!(ModelRetryLayer<B> { setup, body });
 
 debug_as!(ModelRetryLayer<B>, policies = setup.chain);
 

@@ -142,7 +142,7 @@ impl Call {
             plan,
             route,
             copies,
-            deadline: resolved.deadline(started),
+            deadline: Deadline::new(started, resolved.values.call_timeout),
             resolved,
             client,
             open: None,

@@ -6,8 +6,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, header};
-use tower::Service;
-use tower_layer::Layer;
+use tower::{Layer, Service};
 
 use crate::model::ModelRequest;
 
@@ -74,17 +73,9 @@ impl<B> Default for TransportLayer<B> {
     }
 }
 
-impl<B> Clone for TransportLayer<B> {
-    fn clone(&self) -> Self {
-        Self::new()
-    }
-}
+clone_fields!(TransportLayer<B> { 0 });
 
-impl<S: Clone, B> Clone for Transport<S, B> {
-    fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), body: PhantomData }
-    }
-}
+clone_fields!(Transport<S: [Clone], B> { inner, body });
 
 debug_as!(TransportLayer<B>);
 

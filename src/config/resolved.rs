@@ -5,14 +5,12 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
-
 use super::{Config, Values};
 use crate::{
     base::setting::ConfigError,
     hook::{Backoff, Chain, PolicyExt},
     model::{
-        Candidate, Deadline, ModelError, ModelRequest, Target,
+        Candidate, ModelError, ModelRequest, Target,
         read::{Below, Form, ReadSettings, Rule, Silence},
     },
     policy,
@@ -144,10 +142,6 @@ impl Resolved {
 
     pub(crate) fn schedule(&self) -> Schedule {
         Schedule::new(self.values.fallback_after, self.values.max_retries, backoff(&self.values))
-    }
-
-    pub(crate) fn deadline(&self, started: Instant) -> Deadline {
-        Deadline::new(started, self.values.call_timeout)
     }
 }
 

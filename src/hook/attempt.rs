@@ -1,4 +1,4 @@
-use std::{fmt, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
 use tokio::time::Instant;
 
@@ -125,13 +125,10 @@ impl<'a, Req, Res, E> Attempt<'a, Req, Res, E> {
     }
 }
 
-impl<Req: fmt::Debug, Res: fmt::Debug, E: fmt::Debug> fmt::Debug for Attempt<'_, Req, Res, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Attempt")
-            .field("number", &self.number())
-            .field("request", self.request())
-            .field("result", self.result)
-            .field("verdict", self.verdict())
-            .finish_non_exhaustive()
-    }
-}
+debug_as!(
+    Attempt<'_, Req: Debug, Res: Debug, E: Debug>,
+    number = number(),
+    request = request(),
+    result = result,
+    verdict = verdict()
+);

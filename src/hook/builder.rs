@@ -31,7 +31,7 @@ macro_rules! chain_methods {
             F: Fn(&$crate::Attempt<'_, $Req, $Res, $E>) -> $crate::Verdict<$Req>,
             F: Send + Sync + 'static,
         {
-            self.chain_mut().add_unlimited($crate::hook::Closure::new("decide", decide));
+            self.chain_mut().add_unlimited($crate::hook::Closure("decide", decide));
             self
         }
 
@@ -47,7 +47,7 @@ macro_rules! chain_methods {
             let later = move |a: &$crate::Attempt<'_, $Req, $Res, $E>| {
                 $crate::Decision::Later(Box::pin(decide(a)))
             };
-            self.chain_mut().add_unlimited($crate::hook::Closure::new("decide_async", later));
+            self.chain_mut().add_unlimited($crate::hook::Closure("decide_async", later));
             self
         }
 

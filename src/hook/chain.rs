@@ -79,18 +79,9 @@ impl<Req, Res, E> Default for Chain<Req, Res, E> {
     }
 }
 
-impl<Req, Res, E> Clone for Chain<Req, Res, E> {
-    fn clone(&self) -> Self {
-        let entries = self.entries.iter().map(|e| Entry { policy: e.policy.clone(), ..*e });
-        Self {
-            entries: entries.collect(),
-            fail_with: self.fail_with.clone(),
-            observers: self.observers.clone(),
-            limits: self.limits.clone(),
-            ..*self
-        }
-    }
-}
+clone_fields!(Chain<Req, Res, E> { entries, prepares, has_closures, fail_with, observers, limits });
+
+clone_fields!(Entry<Req, Res, E> { policy, setting });
 
 impl<Req, Res, E> fmt::Debug for Chain<Req, Res, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,8 +4,7 @@ use std::{
     time::Duration,
 };
 
-use tower::Service;
-use tower_layer::Layer;
+use tower::{Layer, Service};
 
 use super::{Chain, ResponseFuture, chain_methods};
 use crate::base::is_service::IsService;
@@ -93,11 +92,7 @@ impl<Req: 'static, Res: 'static, E: 'static> Default for RetryHookLayer<Req, Res
     }
 }
 
-impl<Req, Res, E> Clone for RetryHookLayer<Req, Res, E> {
-    fn clone(&self) -> Self {
-        Self { chain: self.chain.clone() }
-    }
-}
+clone_fields!(RetryHookLayer < Req, Res, E > { chain });
 
 debug_as!(RetryHookLayer<Req, Res, E>, policies = chain);
 
@@ -124,10 +119,6 @@ impl<S: Service<Req> + Clone, Req: Clone> Service<Req> for RetryHook<S, Req> {
     }
 }
 
-impl<S: Service<Req> + Clone, Req> Clone for RetryHook<S, Req> {
-    fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), chain: self.chain.clone() }
-    }
-}
+clone_fields!(RetryHook<S: [Service<Req> + Clone], Req> { inner, chain });
 
 debug_as!(RetryHook<S: Service<Req>, Req>, policies = chain);

@@ -158,16 +158,7 @@ impl<Req, Res, E> RetryPolicy<Req, Res, E> for Backoff {
 
 /// A closure as a policy, under a name.
 #[derive(Clone)]
-pub(crate) struct Closure<F>(&'static str, F);
-
-impl<F> Closure<F> {
-    pub(crate) fn new<Req, Res, E, D>(name: &'static str, decide: F) -> Self
-    where
-        F: Fn(&Attempt<'_, Req, Res, E>) -> D,
-    {
-        Self(name, decide)
-    }
-}
+pub(crate) struct Closure<F>(pub(crate) &'static str, pub(crate) F);
 
 impl<Req, Res, E, F, D> RetryPolicy<Req, Res, E> for Closure<F>
 where

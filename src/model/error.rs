@@ -221,12 +221,8 @@ impl fmt::Display for ModelError {
     }
 }
 
-/// Leaves out the source, which may show a URL with its key, and the reply.
-impl fmt::Debug for ModelError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ModelError").field(&self.kind()).field(&self.to_string()).finish()
-    }
-}
+// Leaves out the source, which may show a URL with its key, and the reply.
+debug_as!(ModelError, kind = kind(), message = to_string());
 
 impl Error for ModelError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {

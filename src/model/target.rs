@@ -177,8 +177,4 @@ impl fmt::Display for Target {
     }
 }
 
-impl fmt::Debug for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Target").field(&self.to_string()).finish()
-    }
-}
+debug_as!(Target, name = to_string());

@@ -42,7 +42,7 @@ pub fn transient() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Cl
         Some(failure) => Retry::because(failure.to_string()).into(),
         None => Verdict::Pass,
     };
-    Closure::new("transient", decide).times(5)
+    Closure("transient", decide).times(5)
 }
 
 /// Makes the wait that a server names a floor under any retry. It is one of the defaults.
@@ -70,7 +70,7 @@ pub fn transient() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Cl
 /// # Ok(()) }
 /// ```
 pub fn server_wait() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
-    Closure::new("server_wait", |attempt: &ModelAttempt<'_>| {
+    Closure("server_wait", |attempt: &ModelAttempt<'_>| {
         let Some(wait) = attempt.server_wait() else { return Verdict::Pass };
         let room = (wait / 5).min(attempt.longest_wait().saturating_sub(wait));
         let jitter = Duration::from_secs_f64(room.as_secs_f64() * fastrand::f64()).min(room);
@@ -105,7 +105,7 @@ pub fn server_wait() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + 
 pub fn failure_backoff(
     backoff: Backoff,
 ) -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
-    Closure::new("failure_backoff", move |attempt: &ModelAttempt<'_>| {
+    Closure("failure_backoff", move |attempt: &ModelAttempt<'_>| {
         let head_start = match attempt.failure().map(ModelError::kind) {
             None | Some(ErrorKind::BadSample | ErrorKind::Repetition) => return Verdict::Pass,
             Some(ErrorKind::RateLimit) if attempt.server_wait().is_none() => 2,
@@ -197,7 +197,7 @@ fn flaw(attempt: &ModelAttempt<'_>) -> Option<String> {
 /// ```
 pub fn patient(limit: Duration) -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
     let backoff = Backoff::exponential(Duration::from_secs(1)).with_jitter();
-    Closure::new("patient", move |attempt: &ModelAttempt<'_>| {
+    Closure("patient", move |attempt: &ModelAttempt<'_>| {
         let Some(failure) = attempt.failure().filter(|failure| failure.is_transient()) else {
             return Verdict::Pass;
         };
@@ -237,5 +237,5 @@ pub fn throttled() -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Cl
         _ => Verdict::Pass,
     };
     let backoff = Backoff::exponential(Duration::from_secs(4)).up_to(Duration::from_secs(240));
-    Closure::new("throttled", decide).with_backoff(backoff).times(5)
+    Closure("throttled", decide).with_backoff(backoff).times(5)
 }

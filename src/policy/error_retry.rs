@@ -139,15 +139,7 @@ impl<Res: 'static, E: 'static> RetryPolicy<ModelRequest, Res, E> for ErrorRetry<
     }
 }
 
-impl<E> Clone for ErrorRetry<E> {
-    fn clone(&self) -> Self {
-        Self {
-            as_error: self.as_error,
-            note: self.note.clone(),
-            is_controlled: self.is_controlled.clone(),
-        }
-    }
-}
+clone_fields!(ErrorRetry<E> { as_error, note, is_controlled });
 
 debug_as!(ErrorRetry<E>);
 

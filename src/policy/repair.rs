@@ -43,7 +43,7 @@ pub(crate) fn repair_with(
     conversation: Option<bool>,
     media: bool,
 ) -> impl RetryPolicy<ModelRequest, Candidate, ModelError> + Clone {
-    Closure::new("repair", move |attempt: &ModelAttempt<'_>| {
+    Closure("repair", move |attempt: &ModelAttempt<'_>| {
         let Some(refusal) = attempt.failure().and_then(|error| error.0.failure.refusal.as_ref())
         else {
             return Verdict::Pass;

@@ -1,14 +1,12 @@
 //! Makes an attempt's request from the caller's. A target's address, key, fields and repairs are
 //! applied here, and nowhere else.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 
 use crate::{
+    base::hash,
     model::{
         ModelRequest, Target,
         request::{Memory, secrets},
@@ -165,11 +163,7 @@ fn repairs(request: &ModelRequest) -> Option<&Repairs> {
 
 /// The caller's own key is left out of the hash, since it may be refreshed.
 fn target_id(request: &ModelRequest) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    request.endpoint().hash(&mut hasher);
-    if let Some(target) = &request.memory().target {
-        (&target.model, &target.endpoint).hash(&mut hasher);
-        target.headers.values().for_each(|key| key.hash(&mut hasher));
-    }
-    hasher.finish()
+    let target = request.memory().target.as_ref();
+    let target = target.map(|to| (&to.model, &to.endpoint, Vec::from_iter(to.headers.values())));
+    hash((request.endpoint(), target))
 }

@@ -1,16 +1,13 @@
 //! A call's targets, and which of them its request may go to.
 
-use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    mem,
-    sync::Arc,
-};
+use std::{mem, sync::Arc};
 
 use super::{
     Digest, Schedule,
     aim::{self, aim},
 };
 use crate::{
+    base::hash,
     hook::{Count, RetryState},
     model::{Candidate, ModelError, ModelRequest, Target, request::secrets},
     wire::{EditError, ErrorKind, model_in_url, request::Purpose, stored},
@@ -176,6 +173,5 @@ pub(super) fn only_the_model_differs(one: &ModelRequest, other: &ModelRequest) -
 }
 
 fn address_of(request: &ModelRequest) -> [u64; 2] {
-    let hasher = BuildHasherDefault::<DefaultHasher>::new();
-    [hasher.hash_one(request.endpoint()), hasher.hash_one(request.account())]
+    [hash(request.endpoint()), hash(request.account())]
 }

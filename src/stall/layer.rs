@@ -7,8 +7,7 @@ use std::{
 use futures::Stream;
 use http::Response;
 use http_body::Body;
-use tower::Service;
-use tower_layer::Layer;
+use tower::{Layer, Service};
 
 use super::{
     Bodies, Held, HeldBody, HeldFuture, HeldStream, ResponseFuture, StallBody, StallStream,

@@ -11,7 +11,6 @@ mod replicas;
 
 use std::{
     collections::BTreeMap,
-    fmt,
     hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState},
     sync::{Arc, Mutex},
 };
@@ -131,8 +130,4 @@ impl Default for Health {
     }
 }
 
-impl fmt::Debug for Health {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Health").field(&self.targets()).finish()
-    }
-}
+debug_as!(Health, targets = targets());

@@ -7,11 +7,6 @@ use http::HeaderMap;
 
 use crate::base::duration::{self, MILLISECOND, SECOND};
 
-/// The server's own clock is the better one to measure its dates by.
-pub(super) fn server_time(headers: &HeaderMap) -> Option<SystemTime> {
-    httpdate::parse_http_date(headers.get("date")?.to_str().ok()?.trim()).ok()
-}
-
 pub(super) fn in_headers(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::trim);
     let millis = |name| positive(duration::parse_number(header(name)?, MILLISECOND)?);

@@ -127,7 +127,9 @@ pub(crate) fn status(
     let said =
         header("x-should-retry").and_then(|said| said.trim().to_ascii_lowercase().parse().ok());
     report.should_retry = said.or(report.should_retry);
-    let now = hint::server_time(headers).unwrap_or(now);
+    // The server's own clock is the better one to measure its dates by.
+    let date = header("date").and_then(|date| httpdate::parse_http_date(date.trim()).ok());
+    let now = date.unwrap_or(now);
     report.header_wait = hint::in_headers(headers, now);
     judge(report, request, now)
 }

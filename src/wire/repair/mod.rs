@@ -8,7 +8,6 @@ mod apply;
 mod conversation;
 mod ladder;
 mod pieces;
-mod pointer;
 
 pub(super) use self::pieces::thinking_in;
 pub(crate) use self::{apply::Repairs, conversation::Conversation, ladder::Permitted};

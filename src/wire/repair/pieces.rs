@@ -1,14 +1,10 @@
 //! Lists the pieces of a turn that a repair may change, and what each would become. Whatever is not
 //! listed here always reaches the model.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
-    iter::successors,
-};
+use std::{collections::HashMap, hash::Hash, iter::successors};
 
 use crate::{
-    base::text::is_among,
+    base::{hash, text::is_among},
     wire::{
         Dialect,
         json::{Json, quote},
@@ -282,8 +278,4 @@ fn new_id(prefix: &str, id: &str) -> String {
         .chars()
         .chain(rests.filter_map(|rest| char::from_digit((rest % 36) as u32, 36)))
         .collect()
-}
-
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
