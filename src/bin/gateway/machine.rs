@@ -20,7 +20,9 @@ pub fn worker_count() -> usize {
 /// Starts a thread with a runtime of its own. An event then passes from the provider's connection to
 /// the client's without waking another thread.
 pub fn worker() -> io::Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+    // A call that another worker ends for room is woken through the global queue, and its memory is
+    // given to others at once. At tokio's default of one turn in 31, such calls pile up.
+    let runtime = Builder::new_current_thread().enable_all().global_queue_interval(1).build()?;
     let handle = runtime.handle().clone();
     thread::Builder::new()
         .name("worker".into())

@@ -54,6 +54,12 @@ use self::{
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
+/// Returns a buffer of 1 MiB or more as soon as it is freed. Otherwise the sizes that held answers
+/// have outgrown stay resident for ten seconds, and take more than the answers do.
+// SAFETY: jemalloc reads this symbol as a pointer to a C string, and nothing else defines it.
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_OPTIONS: &[u8; 27] = b"oversize_threshold:1048576\0";
+
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
     run().await.unwrap_or_else(settings::report)
