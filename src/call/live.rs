@@ -8,6 +8,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use tracing::Instrument;
 
 use super::{Call, Recovery};
 use crate::{
@@ -121,7 +122,8 @@ impl Pieces for LiveCall {
                     if let Some(piece) = ready!(reader.poll_next(cx, view)) {
                         return Poll::Ready(Some(Ok(piece)));
                     } else if let Self::Reading(call, reader) = mem::replace(self, Self::Moving) {
-                        *self = Self::Running(go_on(call, reader, view).boxed());
+                        let span = call.span.clone();
+                        *self = Self::Running(go_on(call, reader, view).instrument(span).boxed());
                     }
                 }
                 Self::Running(running) => {

@@ -13,6 +13,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyExt, Either, Full, combinators::UnsyncBoxBody};
 use serde_json::json;
 use tower_retry_hook::{ErrorKind, ModelBody, ModelError};
+use tracing::{Level, level_filters::LevelFilter};
 
 use super::{open_call::OpenCall, shutdown::Shutdown};
 
@@ -71,12 +72,14 @@ impl Body for Forwarded {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, ModelError>>> {
         let Self { body, call, shutdown } = &mut *self;
-        let _in_the_call = call.span.enter();
+        // The library's spans are inside this one, and so give its lines the id if they are on. Entering
+        // both would add a twelfth to the cost of an event.
+        let _in_the_call = (LevelFilter::current() < Level::INFO).then(|| call.span.enter());
         let next = Pin::new(&mut *body).poll_frame(cx);
         match &next {
             Poll::Ready(Some(Ok(_))) => call.has_sent_bytes.store(true, Relaxed),
             Poll::Ready(Some(Err(error))) => {
-                tracing::warn!(%error, "an answer failed after it had begun")
+                tracing::warn!(parent: &call.span, %error, "an answer failed after it had begun")
             }
             _ => {}
         }

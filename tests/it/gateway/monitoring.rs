@@ -24,6 +24,23 @@ async fn each_line_has_the_calls_id_and_the_last_says_what_retries_cost() {
 }
 
 #[tokio::test]
+async fn lines_about_a_stream_that_has_begun_have_its_id_at_any_level() {
+    for level in ["info", "warn"] {
+        let script = [Turn::answer(TEXT).cut_after(2), Turn::status(400)];
+        let server = Provider::new(script).serve().await.unwrap();
+        let flags = format!("--delivery resume --log-level {level}");
+        let mut gateway = Gateway::start(server.url(), &flags).await;
+        let response = gateway.send(chat()).await;
+        let id = response.headers()["x-retry-call"].to_str().unwrap().to_owned();
+        read(response).await;
+        for words in ["retrying", "failed after it had begun"] {
+            let line = gateway.line_with(words).await;
+            assert!(line.contains(&id), "{line}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn calls_are_counted_by_outcome_and_a_fallback_that_never_answers_has_its_label() {
     let (fine, spent) = (Turn::answer(TEXT), Turn::status(402));
     let script = [
