@@ -75,7 +75,7 @@ pub(crate) struct Answer {
     /// The arguments of a call that is being streamed by paths.
     pub(super) partial: Option<Box<PartialArguments>>,
     /// A finish reason said that there are tool calls.
-    promised_call: bool,
+    announced_call: bool,
     /// There is output without an event, which may be a tool call.
     may_have_call: bool,
     /// The most that the parsed form may take, in bytes.
@@ -244,7 +244,7 @@ impl Answer {
     pub(super) fn finish_as(&mut self, reason: FinishReason) {
         self.marks.ending = true;
         self.choices.set(true);
-        self.promised_call |= reason == FinishReason::ToolCalls;
+        self.announced_call |= reason == FinishReason::ToolCalls;
         // A repeated finish that only says "stop" must not hide the first.
         if self.choices.current == 0 && (self.reason.is_none() || reason != FinishReason::Stop) {
             self.reason = Some(reason);
@@ -299,10 +299,11 @@ impl Answer {
 
     /// The failure of an ended answer whose finish reason says that there are tool calls, when
     /// there are none.
-    pub(crate) fn broken_promise(&self) -> Option<Failure> {
+    pub(crate) fn missing_tool_call(&self) -> Option<Failure> {
         let is_cut =
             matches!(self.reason, Some(FinishReason::TokenLimit | FinishReason::ContentFilter));
-        let missing = self.promised_call && !self.has_tool_call() && !self.may_have_call && !is_cut;
+        let missing =
+            self.announced_call && !self.has_tool_call() && !self.may_have_call && !is_cut;
         missing.then(|| {
             Failure::new(ErrorKind::BadSample, "the answer ends with a tool call that is not there")
         })

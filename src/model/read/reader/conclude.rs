@@ -102,7 +102,7 @@ impl Reader {
 
     /// Fails an answer that announced a tool call and has none.
     fn require_tool_call(&mut self) -> Result<(), ModelError> {
-        let Some(failure) = self.parser.answer.broken_promise() else { return Ok(()) };
+        let Some(failure) = self.parser.answer.missing_tool_call() else { return Ok(()) };
         self.splicer.iter_mut().for_each(|splicer| splicer.expect_tool());
         Err(self.source.exchange.fail(failure))
     }
