@@ -57,6 +57,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 /// Returns a buffer of 1 MiB or more as soon as it is freed. Otherwise the sizes that held answers
 /// have outgrown stay resident for ten seconds, and take more than the answers do.
 // SAFETY: jemalloc reads this symbol as a pointer to a C string, and nothing else defines it.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static ALLOCATOR_OPTIONS: &[u8; 27] = b"oversize_threshold:1048576\0";
 
